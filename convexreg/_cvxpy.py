@@ -1,0 +1,31 @@
+"""One call for all of CVXPY's solvers, which differ in their options and in how they fail."""
+
+import math
+import warnings
+from typing import Any
+
+# For each solver: its tolerances, the least that is worth asking, its time limit, and the rest.
+_OPTIONS: dict[str, tuple[tuple[str, ...], float, str | None, dict[str, Any]]] = {
+    "CLARABEL": (("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12, "time_limit", {}),
+    "ECOS": (("abstol", "reltol", "feastol"), 1e-11, None, {"max_iters": 200}),
+    "OSQP": (("eps_abs", "eps_rel"), 1e-10, "time_limit", {"max_iter": 20_000}),
+    "SCS": (("eps_abs", "eps_rel"), 1e-10, "time_limit_secs", {"max_iters": 20_000}),
+}
+
+
+def run(problem: Any, solver: str, accuracy: float, seconds: float = math.inf) -> str | None:
+    """Solve a CVXPY problem. Returns None if it now has values, else why it has none."""
+    import cvxpy as cp
+
+    tolerances, finest, time_limit, rest = _OPTIONS.get(solver, ((), 0.0, None, {}))
+    options = dict.fromkeys(tolerances, max(accuracy, finest)) | rest
+    if time_limit and seconds < math.inf:
+        options[time_limit] = max(seconds, 1e-3)
+    try:
+        with warnings.catch_warnings():
+            # Whether the answer is accurate is for the certificate to say.
+            warnings.simplefilter("ignore")
+            problem.solve(solver=solver, warm_start=False, **options)
+    except (cp.SolverError, ValueError, ArithmeticError):
+        return "numerical failure"
+    return None if problem.status in cp.settings.SOLUTION_PRESENT else str(problem.status)

@@ -1,0 +1,184 @@
+"""Arrays, sparse matrices and data frames, read into one numeric matrix."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import LARGEST, Array, Matrix, as_floats, dense, not_finite, require_finite
+from convexreg.errors import InputError
+
+Column: TypeAlias = int | str
+
+
+def as_columns(columns: Any) -> tuple[Column, ...]:
+    """One column or several, as a tuple of positions and names."""
+    several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    listed = list(columns) if several else [columns]
+    if not listed or any(
+        isinstance(column, bool) or not isinstance(column, str | numbers.Integral)
+        for column in listed
+    ):
+        raise InputError(f"Give columns by position or name, such as [0, 2], got {columns!r}.")
+    return tuple(str(column) if isinstance(column, str) else int(column) for column in listed)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of the training inputs. A text column is held as indices into its levels."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+    levels: tuple[tuple[int, tuple[Any, ...]], ...] = ()
+
+    @classmethod
+    def read(cls, X: Any) -> tuple["Schema", Matrix]:
+        """The schema of ``X`` and its matrix."""
+        if not _is_frame(X):
+            matrix = _numeric_matrix(X)
+            return cls(matrix.shape[1]), matrix
+        named = all(isinstance(name, str) for name in X.columns)
+        if named and not X.columns.is_unique:
+            twice = X.columns[X.columns.duplicated()][0]
+            raise InputError(f"X has two columns named {twice!r}. Rename one.")
+        levels = tuple(
+            (position, _levels(X.iloc[:, position]))
+            for position, dtype in enumerate(X.dtypes)
+            if dtype.kind not in "biuf"
+        )
+        schema = cls(X.shape[1], tuple(X.columns) if named else None, levels)
+        return schema, schema.encode(X)
+
+    def encode(self, X: Any) -> Matrix:
+        """New rows as a matrix with these columns. A data frame is matched by name."""
+        if _is_frame(X) and self.names is not None:
+            missing = [name for name in self.names if name not in X.columns]
+            if missing:
+                raise InputError(f"X lacks the training column {missing[0]!r}. Add it.")
+            X = X[list(self.names)]
+        elif not _is_frame(X):
+            if self.levels:
+                raise InputError("The training data has text columns, so give a data frame.")
+            X = _numeric_matrix(X)
+        if X.shape[1] != self.width:
+            raise InputError(
+                f"X has {X.shape[1]} columns, but the training data has {self.width}. "
+                f"Give an array of shape (rows, {self.width})."
+            )
+        if not _is_frame(X):
+            return X
+        matrix = np.empty(X.shape)
+        for position in range(self.width):
+            matrix[:, position] = self._encode_column(position, X.iloc[:, position])
+        return matrix
+
+    def decode(self, matrix: Matrix) -> Any:
+        """The rows as the user would give them: a data frame if the training data was one."""
+        if self.names is None and not self.levels:
+            return matrix.copy()
+        import pandas as pd
+
+        frame = pd.DataFrame(dense(matrix), columns=self.names, copy=True)
+        for position, levels in self.levels:
+            frame[frame.columns[position]] = [levels[int(code)] for code in frame.iloc[:, position]]
+        return frame
+
+    def position(self, column: Column) -> int:
+        if isinstance(column, str):
+            if self.names is not None and column in self.names:
+                return self.names.index(column)
+            known = f"its columns are {list(self.names)}" if self.names else "it has no names"
+            raise InputError(f"X has no column {column!r}: {known}. Give a name or a position.")
+        if not -self.width <= column < self.width:
+            raise InputError(f"X has no column {column}: positions run from 0 to {self.width - 1}.")
+        return column % self.width
+
+    def numeric_positions(self, columns: Sequence[Column] | None = None) -> tuple[int, ...]:
+        """The positions of ``columns``, which must hold numbers; by default, of all that do."""
+        text = dict(self.levels)
+        if columns is None:
+            return tuple(position for position in range(self.width) if position not in text)
+        positions = tuple(self.position(column) for column in columns)
+        for position in positions:
+            if position in text:
+                raise InputError(
+                    f"Column {self.label(position)} holds text where numbers are needed. Encode "
+                    "it, leave it out with kernel.on([...]), or use it in offsets.Groups."
+                )
+        return positions
+
+    def label(self, position: int) -> str:
+        return repr(self.names[position]) if self.names else str(position)
+
+    def _encode_column(self, position: int, cells: Any) -> Array:
+        levels = dict(self.levels).get(position)
+        if levels is None:
+            return as_floats(f"X[{self.label(position)}]", cells)
+        codes = {level: code for code, level in enumerate(levels)}
+        encoded = np.array([codes.get(cell, -1) for cell in cells.tolist()])
+        if (encoded < 0).any():
+            row = int(np.argmin(encoded))
+            raise InputError(
+                f"Row {row} of column {self.label(position)} is {cells.iloc[row]!r}, which is "
+                f"missing or not among the training values {list(levels[:10])}. Drop that row."
+            )
+        return encoded
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The training rows of positive weight: what declarations are bound to."""
+
+    schema: Schema
+    X: Matrix
+    weights: Array
+
+    @classmethod
+    def unweighted(cls, X: Any) -> "Sample":
+        schema, matrix = Schema.read(X)
+        return cls(schema, matrix, np.ones(matrix.shape[0]))
+
+    def column(self, position: int) -> Array:
+        return dense(self.X[:, [position]])[:, 0]
+
+    def select(self, positions: Sequence[int]) -> "Sample":
+        """The sample of these numeric columns alone."""
+        names = self.schema.names and tuple(self.schema.names[position] for position in positions)
+        return Sample(Schema(len(positions), names), self.X[:, list(positions)], self.weights)
+
+
+def _is_frame(X: Any) -> bool:
+    return hasattr(X, "iloc") and X.ndim == 2
+
+
+def _levels(cells: Any) -> tuple[Any, ...]:
+    present = cells.dropna().unique().tolist()
+    return tuple(sorted(present, key=lambda level: (type(level).__name__, level)))
+
+
+def _numeric_matrix(X: Any) -> Matrix:
+    if sparse.issparse(X):
+        return _sparse_matrix(X)
+    if isinstance(X, np.memmap) and X.dtype == np.float64:
+        require_finite("X", X)
+        matrix: Array = X
+    else:
+        matrix = as_floats("X", X)
+    if matrix.ndim not in (1, 2) or 0 in matrix.shape[1:]:
+        raise InputError(f"X must have shape (rows, columns), got shape {matrix.shape}.")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _sparse_matrix(X: Any) -> Matrix:
+    if X.ndim != 2 or X.dtype.kind == "c":
+        raise InputError(f"Sparse X must be real and 2-D, got {X.dtype} of shape {X.shape}.")
+    matrix = sparse.csr_array(X, dtype=np.float64, copy=True)
+    matrix.sum_duplicates()
+    bad = np.flatnonzero(~(np.abs(matrix.data) < LARGEST))
+    if bad.size:
+        row = np.searchsorted(matrix.indptr, bad[0], side="right") - 1
+        raise not_finite(f"X[{row}, {matrix.indices[bad[0]]}]", matrix.data[bad[0]])
+    return matrix

@@ -1,0 +1,87 @@
+"""Factorizations of positive semidefinite matrices."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import EPS, Array
+from convexreg._memory import require_memory
+from convexreg.errors import InputError
+
+
+def pivoted_cholesky(
+    column: Callable[[int], Array], diagonal: Array, noise: float = EPS, entry_bytes: int = 16
+) -> tuple[Array, Array]:
+    """F with F F' = K to the level of K's ``noise``, and the pivots: F[pivots] is triangular.
+
+    Only the pivots' columns are computed, so a low rank costs little. ``entry_bytes`` is the
+    memory that the caller will spend on each entry of F.
+    """
+    size = len(diagonal)
+    unit = np.where(diagonal > 0, diagonal, 1.0)
+    remaining = diagonal / unit
+    rows = np.empty((min(size, 64), size))
+    pivots: list[int] = []
+    while size and remaining.max() > noise * (16 + len(pivots)):
+        pivot, rank = int(remaining.argmax()), len(pivots)
+        what = f"Factoring a Gram matrix of {size:,} rows, even to rank {rank + 1:,},"
+        require_memory(float(entry_bytes) * (rank + 1) * size, what)
+        if rank == len(rows):
+            rows = np.vstack([rows, np.empty((min(rank, size - rank), size))])
+        row = column(pivot) - rows[:rank, pivot] @ rows[:rank]
+        row[pivots] = 0.0
+        rows[rank] = row / np.sqrt(remaining[pivot] * unit[pivot])
+        remaining -= rows[rank] ** 2 / unit
+        remaining[pivot] = 0.0
+        pivots.append(pivot)
+    return rows[: len(pivots)].T, np.array(pivots, dtype=np.intp)
+
+
+def shifted_cholesky(make: Callable[[], Array], share: float) -> tuple[Array, float]:
+    """The lower factor of a matrix with its diagonal raised by a ``share``, and that share.
+
+    The share grows until the factor exists. ``make`` gives a new matrix, which is overwritten;
+    only its upper triangle is read, and the factor's is left as it was.
+    """
+    while True:
+        matrix = make()
+        matrix[np.diag_indices(len(matrix))] *= 1 + share
+        cholesky = linalg.get_lapack_funcs("potrf", (matrix,))
+        factor, failed = cholesky(matrix.T, lower=True, overwrite_a=True, clean=False)
+        if not failed:
+            return factor, share
+        if share > len(matrix):
+            raise InputError("The Gram matrix is not positive semidefinite. Use a true kernel.")
+        share = max(30 * share, 16 * float(np.finfo(matrix.dtype).eps))
+
+
+def semidefinite_noise(K: Array, name: str) -> float:
+    """How far rounding has moved K from the semidefinite cone, per entry and relative to K.
+
+    The answer is ``EPS`` when K is as semidefinite as float64 can tell. A matrix that is
+    asymmetric or indefinite beyond the rounding of its own precision is refused.
+    """
+    scale = float(np.abs(K).max(initial=0.0))
+    if scale == 0:
+        return EPS
+    with np.errstate(over="ignore"):
+        single = bool((K.astype(np.float32) == K).all())
+    allowed = float(np.finfo(np.float32).eps) if single else 1e4 * EPS
+    asymmetry = np.abs(K - K.T)
+    if asymmetry.max() > 16 * allowed * scale:
+        i, j = np.unravel_index(asymmetry.argmax(), K.shape)
+        raise InputError(
+            f"{name} is not symmetric: entry [{i}, {j}] is {K[i, j]:.6g} and entry [{j}, {i}] is "
+            f"{K[j, i]:.6g}. Give a symmetric matrix, such as (K + K.T) / 2."
+        )
+    reach = (len(K) + 16) * scale
+    if linalg.lapack.dpotrf(K + 4 * EPS * reach * np.eye(len(K)), clean=False)[1] == 0:
+        return EPS
+    lowest = float(linalg.eigvalsh(K, subset_by_index=[0, 0])[0])
+    if lowest < -allowed * reach:
+        raise InputError(
+            f"{name} is not positive semidefinite: it has the negative eigenvalue {lowest:.4g}, "
+            "so the objective is not convex. Use a true kernel, or clip the negative eigenvalues."
+        )
+    return max(2 * EPS, -lowest / scale)

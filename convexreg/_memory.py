@@ -1,0 +1,49 @@
+"""The memory budget, which large allocations are counted against before they are made."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from convexreg._arrays import require_number
+from convexreg.errors import InputError, TooLargeError
+
+NYSTROM_ADVICE = "Use kernel=kernels.Nystrom(kernel, rank=1000), which streams over the rows"
+_gigabytes: ContextVar[float | None] = ContextVar("memory_budget", default=None)
+
+
+@contextmanager
+def memory_budget(gigabytes: float) -> Iterator[None]:
+    """Limit the working memory of the solves inside a ``with`` block.
+
+    The default is 2 GB, or the environment variable ``CONVEXREG_MEMORY_GB``, which also reaches
+    worker processes. The data and vectors of their length are not counted.
+
+    >>> with memory_budget(8):
+    ...     solution = problem.solve()
+    """
+    token = _gigabytes.set(require_number("gigabytes", gigabytes))
+    try:
+        yield
+    finally:
+        _gigabytes.reset(token)
+
+
+def budget_bytes() -> float:
+    setting = _gigabytes.get() or os.environ.get("CONVEXREG_MEMORY_GB", 2.0)
+    try:
+        return 1e9 * require_number("CONVEXREG_MEMORY_GB", float(setting))
+    except ValueError:
+        raise InputError(f"CONVEXREG_MEMORY_GB is {setting!r}; give a positive number.") from None
+
+
+def fits(size: float) -> bool:
+    return size <= budget_bytes()
+
+
+def require_memory(size: float, what: str, way_out: str = NYSTROM_ADVICE) -> None:
+    if not fits(size):
+        raise TooLargeError(
+            f"{what} needs {size / 1e9:.3g} GB of memory, and the budget is "
+            f"{budget_bytes() / 1e9:.3g} GB. {way_out}, or raise convexreg.memory_budget."
+        )

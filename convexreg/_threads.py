@@ -1,0 +1,72 @@
+"""Threads over single-threaded BLAS, as many as threadpoolctl allows BLAS itself."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be found too)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _BlasLimit:
+    """BLAS's thread count is global, so overlapping users share one saved setting."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.saved: list[int] = []
+
+    def change(self, users: int) -> None:
+        with self.lock:
+            if self.users == 0:
+                self.saved = [library.num_threads for library in _blas_libraries()]
+            was_idle, self.users = self.users == 0, self.users + users
+            if was_idle or self.users == 0:
+                for library, count in zip(_blas_libraries(), self.saved, strict=True):
+                    library.set_num_threads(1 if self.users else count)
+
+
+_limit = _BlasLimit()
+_this_thread = threading.local()
+
+
+@contextmanager
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and give the number of threads that it was allowed.
+
+    Idle BLAS threads spin for a while after each call, and would take cores from ours.
+    """
+    _limit.change(+1)
+    try:
+        yield min(_limit.saved, default=1)
+    finally:
+        _limit.change(-1)
+
+
+def parallel_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Run ``work`` on each task. Results keep their order, and nested calls run serially."""
+    if len(tasks) < 2 or getattr(_this_thread, "is_worker", False):
+        return [work(task) for task in tasks]
+    with serial_blas() as count:
+        if count == 1:
+            return [work(task) for task in tasks]
+        pool = ThreadPoolExecutor(
+            count, initializer=setattr, initargs=(_this_thread, "is_worker", True)
+        )
+        try:
+            futures = [pool.submit(copy_context().run, work, task) for task in tasks]
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(cancel_futures=True)

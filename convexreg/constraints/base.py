@@ -1,0 +1,116 @@
+"""Constraints as declared, and as rules on the model's values once bound to the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._cvxpy import run
+from convexreg._inputs import Column, Sample
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.sites import Sites
+from convexreg.losses.base import Loss
+from convexreg.offsets.spaces import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The rest of the problem, as a constraint needs to know it."""
+
+    sample: Sample
+    kernel: Kernel
+    space: Space
+    loss: Loss
+    outputs: int
+    several: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """matrix @ p ≤ bound, with equality in the ``equal`` rows.
+
+    p holds the model's values at the sites, one output after another.
+    """
+
+    sites: Sites
+    matrix: Any
+    bound: Array
+    equal: Array
+
+    def rows(self, values: Array) -> Array:
+        return self.matrix @ values.ravel("F")
+
+    def pull(self, multipliers: Array) -> Array:
+        """The multipliers' force on each value."""
+        outputs = self.matrix.shape[1] // len(self.sites)
+        return (self.matrix.T @ multipliers).reshape((len(self.sites), outputs), order="F")
+
+    def slack(self, multipliers: Array, values: Array) -> float:
+        """The rule's share of the duality gap."""
+        return float(np.abs(multipliers) @ np.abs(self.bound - self.rows(values)))
+
+    def excess(self, values: Array) -> float:
+        """The most by which the values break the rule."""
+        over = self.rows(values) - self.bound
+        return float(np.where(self.equal, np.abs(over), over).max(initial=0.0))
+
+    def conditions(self, values: Any) -> list[Any]:
+        """The rule as CVXPY constraints."""
+        over = self.matrix @ values.flatten("F") - self.bound
+        at_most, exactly = np.flatnonzero(~self.equal), np.flatnonzero(self.equal)
+        return [over[at_most] <= 0] * bool(at_most.size) + [over[exactly] == 0] * bool(exactly.size)
+
+    def multipliers(self, conditions: list[Any], pull: Array) -> Array:
+        """The multipliers, given the solved ``conditions`` and their force on the values."""
+        found = np.zeros(len(self.bound))
+        duals = [np.ravel(condition.dual_value) for condition in conditions]
+        found[np.argsort(self.equal, kind="stable")] = np.concatenate([np.zeros(0), *duals])
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class ConvexSet(Rule):
+    """Values in a set given by CVXPY constraints. The multipliers are a normal to the set."""
+
+    fn: Callable[[Any], list[Any]]
+
+    def slack(self, multipliers: Array, values: Array) -> float:
+        import cvxpy as cp
+
+        size = float(np.abs(multipliers).sum())
+        if size == 0:
+            return 0.0
+        # The window keeps the search finite when rounding tilts the normal off an unbounded face.
+        span = 16 * (np.abs(values).max() or 1.0)
+        step = cp.Variable(values.shape)
+        gain = cp.Maximize(cp.sum(cp.multiply(self.pull(multipliers) / size, step)))
+        search = cp.Problem(gain, [*self.fn(values + step), cp.abs(step) <= span])
+        failure = run(search, "CLARABEL", 1e-11)
+        return np.inf if failure else size * abs(float(search.value))
+
+    def excess(self, values: Array) -> float:
+        import cvxpy as cp
+
+        conditions = self.fn(cp.Variable(values.shape, value=values))
+        return max(float(np.max(condition.violation())) for condition in conditions)
+
+    def conditions(self, values: Any) -> list[Any]:
+        return self.fn(values)
+
+    def multipliers(self, conditions: list[Any], pull: Array) -> Array:
+        return pull.ravel("F")
+
+
+class Constraint(ABC):
+    """A convex condition on the model."""
+
+    @abstractmethod
+    def _bind(self, setting: Setting) -> Rule:
+        """The condition as a rule."""
+
+    def _label_columns(self) -> tuple[Column, ...]:
+        """The columns read as labels, which may hold text."""
+        return ()

@@ -1,0 +1,72 @@
+"""A shape: infinitely many inequalities, of which a solver sees a growing, finite selection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import Array
+from convexreg._expansion import Expansion
+from convexreg.constraints.base import Rule
+from convexreg.constraints.regions import Interval, Points, Probe
+from convexreg.kernels.base import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """mix @ φ(z) ≤ limits for every z of a region; φ(z) is a derivative of all the outputs."""
+
+    region: Interval | Points
+    mix: Array
+    limits: Array
+
+    def first_rule(self) -> "ShapeRule":
+        places, count = self.region.first_places(), len(self.mix)
+        return self.rule(np.tile(places, count), np.repeat(np.arange(count), len(places)))
+
+    def rule(self, places: Array, lines: Array) -> "ShapeRule":
+        """Line ``lines[j]`` of the shape, imposed at ``places[j]``."""
+        matrix = sparse.hstack(
+            [sparse.diags_array(weights) for weights in self.mix[lines].T], "csr"
+        )
+        sites, equal = self.region.at(places), np.zeros(len(places), bool)
+        return ShapeRule(sites, matrix, self.limits[lines], equal, self, places, lines)
+
+    def peaks(
+        self, function: Expansion, kernel: Kernel, norm: float, floor: float
+    ) -> list[tuple[Array, Array]]:
+        probe = Probe(
+            function,
+            kernel,
+            lambda sites: function.at(sites) @ self.mix.T - self.limits,
+            norm * float(np.linalg.norm(self.mix, axis=1).max()),
+        )
+        return self.region.peaks(probe, floor)
+
+
+@dataclass(frozen=True, eq=False)
+class ShapeRule(Rule):
+    """The selected inequalities. They relax the shape, so their dual bounds its optimum."""
+
+    shape: Shape
+    places: Array
+    lines: Array
+
+    def tightened(self, margin: float, live: Array) -> Rule:
+        """A plain rule with room to spare in its ``live`` rows, those that a model can change."""
+        return Rule(self.sites, self.matrix, self.bound - margin * live, self.equal)
+
+    def excess_anywhere(self, function: Expansion, kernel: Kernel, norm: float) -> float:
+        peaks = self.shape.peaks(function, kernel, norm, 0.0)
+        return max(float(heights.max(initial=0.0)) for _, heights in peaks)
+
+    def refined(
+        self, function: Expansion, kernel: Kernel, norm: float, floor: float
+    ) -> "ShapeRule":
+        """This rule, extended to the places where the model's breach is above ``floor``."""
+        places, lines = [self.places], [self.lines]
+        for line, (peaks, heights) in enumerate(self.shape.peaks(function, kernel, norm, floor)):
+            known, worst = self.places[self.lines == line], peaks[np.argsort(-heights)[:128]]
+            places.append(np.setdiff1d(self.shape.region.around(worst, known), known))
+            lines.append(np.full(len(places[-1]), line))
+        return self.shape.rule(np.concatenate(places), np.concatenate(lines))

@@ -1,0 +1,160 @@
+"""Shape constraints.
+
+``over`` is an interval (low, high), by default the data's range, or a table of points. A shape
+holds on the whole interval when the model is smooth and additive in the column. Otherwise it holds
+at the training rows within the interval. ``solution.guarantees`` says which.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from convexreg._arrays import Array, as_floats, dense
+from convexreg._inputs import Column, as_columns
+from convexreg.constraints.base import Constraint, Rule, Setting
+from convexreg.constraints.regions import Interval, Points
+from convexreg.constraints.shape_rule import Shape
+from convexreg.errors import InputError
+from convexreg.kernels.base import Partial
+from convexreg.kernels.sites import Sites
+from convexreg.losses.piecewise import Pinball
+
+
+@dataclass(frozen=True)
+class _SignedDerivative(Constraint):
+    column: Column
+    _: KW_ONLY
+    over: Any = None
+    _order: ClassVar[int]
+    _sign: ClassVar[float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "column", as_columns([self.column])[0])
+        _interval(self.over)
+
+    def _bind(self, setting: Setting) -> Rule:
+        (column,) = setting.sample.schema.numeric_positions([self.column])
+        if column not in _columns_read(setting):
+            raise InputError(
+                f"{self!r} is about a column that neither the kernel nor the offset reads. "
+                "Name a column of the model."
+            )
+        region = _region(setting, self.over, Partial(column, self._order), column)
+        mix = -self._sign * np.eye(setting.outputs)
+        return Shape(region, mix, np.zeros(len(mix))).first_rule()
+
+
+class Increasing(_SignedDerivative):
+    """The prediction never falls as the column grows: ∂u/∂x ≥ 0."""
+
+    _order, _sign = 1, 1.0
+
+
+class Decreasing(_SignedDerivative):
+    """The prediction never rises as the column grows: ∂u/∂x ≤ 0."""
+
+    _order, _sign = 1, -1.0
+
+
+class Convex(_SignedDerivative):
+    """The prediction is convex in the column: ∂²u/∂x² ≥ 0."""
+
+    _order, _sign = 2, 1.0
+
+
+class Concave(_SignedDerivative):
+    """The prediction is concave in the column: ∂²u/∂x² ≤ 0."""
+
+    _order, _sign = 2, -1.0
+
+
+@dataclass(frozen=True)
+class Bounded(Constraint):
+    """lower ≤ u ≤ upper: on an interval if the model reads one column, and else at points."""
+
+    lower: float | None = None
+    upper: float | None = None
+    _: KW_ONLY
+    over: Any = None
+
+    def __post_init__(self) -> None:
+        given = [limit for limit in (self.lower, self.upper) if limit is not None]
+        if not given or as_floats("lower and upper", given).ndim != 1:
+            raise InputError(f"Bounded needs a number as lower, as upper or as both, got {given}.")
+        _interval(self.over)
+
+    def _bind(self, setting: Setting) -> Rule:
+        sides = [(s, v) for s, v in ((-1.0, self.lower), (1.0, self.upper)) if v is not None]
+        mix = np.vstack([sign * np.eye(setting.outputs) for sign, _ in sides])
+        limits = np.repeat([sign * limit for sign, limit in sides], setting.outputs)
+        return Shape(_value_region(setting, self.over), mix, limits).first_rule()
+
+
+@dataclass(frozen=True)
+class NonCrossing(Constraint):
+    """A lower quantile's curve never lies above a higher one's: u_s ≤ u_t for τ_s < τ_t."""
+
+    _: KW_ONLY
+    over: Any = None
+
+    def __post_init__(self) -> None:
+        _interval(self.over)
+
+    def _bind(self, setting: Setting) -> Rule:
+        if setting.outputs < 2:
+            raise InputError(
+                "NonCrossing needs several outputs, as in losses.Pinball([0.1, 0.5, 0.9])."
+            )
+        ranked = np.eye(setting.outputs)
+        if isinstance(setting.loss, Pinball) and setting.loss._outputs():
+            ranked = ranked[np.argsort(setting.loss.quantile)]
+        mix = ranked[:-1] - ranked[1:]
+        return Shape(_value_region(setting, self.over), mix, np.zeros(len(mix))).first_rule()
+
+
+def _interval(over: Any) -> Array | None:
+    """``over`` as (low, high), or None if it is the default or a table of points."""
+    if over is None or np.ndim(over) == 2:
+        return None
+    ends = as_floats("over", over)
+    if ends.shape != (2,) or ends[0] > ends[1]:
+        raise InputError(
+            f"over must be an interval (low, high) or a 2-D table of points, got {over!r}."
+        )
+    return ends
+
+
+def _columns_read(setting: Setting) -> set[int]:
+    width = setting.sample.schema.width
+    return setting.kernel._columns(width) | setting.space.columns_read(width)
+
+
+def _value_region(setting: Setting, over: Any) -> Interval | Points:
+    read = _columns_read(setting)
+    if len(read) == 1:
+        return _region(setting, over, Partial(min(read), 0), min(read))
+    if _interval(over) is not None:
+        raise InputError(
+            f"over={over!r} is an interval of one column, but the model reads {len(read)}. Give a "
+            "table of points, or leave it out to use the training rows."
+        )
+    return _region(setting, over, Partial(), None)
+
+
+def _region(setting: Setting, over: Any, partial: Partial, column: int | None) -> Interval | Points:
+    sample, ends = setting.sample, _interval(over)
+    points = sample.X if over is None or ends is not None else sample.schema.encode(over)
+    if column is not None and points is sample.X:
+        cells = sample.column(column)
+        low, high = (cells.min(), cells.max()) if ends is None else ends
+        interval = Interval(dense(sample.X[[0]])[0], partial, float(low), float(high))
+        if interval.nodes(setting.kernel, setting.space):
+            return interval
+        points = points[np.flatnonzero((low <= cells) & (cells <= high))]
+    if not points.shape[0]:
+        raise InputError(
+            "This model can keep the shape only at stated points, and over holds none of the "
+            "training rows. Give over a table of points."
+        )
+    return Points(Sites(points, partial))

@@ -1,0 +1,122 @@
+"""Constraints on the model's values at finitely many points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import require_number
+from convexreg._inputs import Column, as_columns
+from convexreg.constraints.base import Constraint, ConvexSet, Rule, Setting
+from convexreg.errors import InputError
+from convexreg.kernels.sites import Sites
+
+_MOST_GROUPS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class At(Constraint):
+    """Convex constraints on the predictions at some points; ``fn(values)`` lists them.
+
+    >>> At([[0.0], [1.0]], lambda values: [values[0] == 0, values[1] >= 2])
+    """
+
+    points: Any
+    fn: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise InputError(f"At takes a function values -> constraints, got {self.fn!r}.")
+
+    def __repr__(self) -> str:
+        return f"At(<{np.shape(self.points)[0]} points>)"
+
+    def _bind(self, setting: Setting) -> Rule:
+        import cvxpy as cp
+
+        sites = Sites(setting.sample.schema.encode(self.points))
+        if not len(sites):
+            raise InputError("At needs at least one point.")
+
+        def listed(values: Any) -> list[Any]:
+            return self._conditions(values if setting.several else values[:, 0])
+
+        shape = len(sites), setting.outputs
+        values = cp.Variable(shape, value=np.zeros(shape))
+        conditions = listed(values)
+        if any([leaf.id for leaf in each.variables()] != [values.id] for each in conditions):
+            raise InputError("Each constraint of At must use its values, and no other variable.")
+        kinds = cp.constraints.Inequality, cp.constraints.Equality
+        if not all(isinstance(each, kinds) and each.expr.is_affine() for each in conditions):
+            size = values.size
+            identity = sparse.eye_array(size, format="csr")
+            return ConvexSet(sites, identity, np.zeros(size), np.ones(size, bool), listed)
+        gradients = [next(iter(each.expr.grad.values())) for each in conditions]
+        rows = [
+            sparse.csr_array(g if sparse.issparse(g) else np.atleast_2d(g)).T for g in gradients
+        ]
+        return Rule(
+            sites,
+            sparse.csr_array(sparse.vstack(rows)),
+            -np.concatenate([np.ravel(each.expr.value, order="F") for each in conditions]),
+            np.concatenate([np.full(each.size, isinstance(each, kinds[1])) for each in conditions]),
+        )
+
+    def _conditions(self, values: Any) -> list[Any]:
+        import cvxpy as cp
+
+        try:
+            found = self.fn(values)
+        except Exception as error:
+            raise InputError(
+                f"The function of At raised {type(error).__name__}: {error}\nIts argument is a "
+                f"CVXPY expression of shape {values.shape}; use CVXPY's functions on it."
+            ) from error
+        conditions = list(found) if isinstance(found, list | tuple) else [found]
+        if not conditions or not all(isinstance(each, cp.Constraint) for each in conditions):
+            raise InputError(f"At needs CVXPY constraints, such as [values >= 0], got {found!r}.")
+        for each in conditions:
+            if not each.is_dcp():
+                raise InputError(
+                    f"The constraint {each} is not convex by CVXPY's rules. Write it as "
+                    "convex <= concave, or as affine == affine."
+                )
+        return conditions
+
+
+@dataclass(frozen=True)
+class Parity(Constraint):
+    """|mean prediction in one group − mean in another| ≤ tolerance, over the training rows.
+
+    There is a multiplier for each ordered pair of groups: (0, 1), (0, 2), ..., (1, 0), ...
+    """
+
+    column: Column
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "column", as_columns([self.column])[0])
+        require_number("tolerance", self.tolerance, zero=True)
+
+    def _bind(self, setting: Setting) -> Rule:
+        sample = setting.sample
+        cells = sample.column(sample.schema.position(self.column))
+        levels, group = np.unique(cells, return_inverse=True)
+        if not 2 <= len(levels) <= _MOST_GROUPS:
+            raise InputError(
+                f"Parity compares 2 to {_MOST_GROUPS} groups, but column {self.column!r} has "
+                f"{len(levels)} distinct values. Name a column of groups."
+            )
+        shares = sample.weights / np.bincount(group, sample.weights)[group]
+        means = sparse.csr_array((shares, (group, np.arange(len(group)))))
+        first, second = np.array(list(permutations(range(len(levels)), 2))).T
+        matrix = sparse.block_diag([means[first] - means[second]] * setting.outputs, format="csr")
+        count = matrix.shape[0]
+        bound = np.full(count, float(self.tolerance))
+        return Rule(Sites(sample.X), sparse.csr_array(matrix), bound, np.zeros(count, bool))
+
+    def _label_columns(self) -> tuple[Column, ...]:
+        return (self.column,)

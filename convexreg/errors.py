@@ -1,0 +1,34 @@
+"""The exceptions and warnings of convexreg."""
+
+__all__ = [
+    "ConvergenceWarning",
+    "ConvexRegError",
+    "InfeasibleError",
+    "InputError",
+    "NoMinimizerError",
+    "TooLargeError",
+]
+
+
+class ConvexRegError(Exception):
+    """The base of every error: ``except ConvexRegError`` catches them all."""
+
+
+class InputError(ConvexRegError, ValueError):
+    """An argument cannot be used, such as ``lam=-1``. The message says what to change."""
+
+
+class NoMinimizerError(ConvexRegError):
+    """The objective keeps falling along a direction; ``problem.existence()`` gives it."""
+
+
+class InfeasibleError(ConvexRegError):
+    """No model meets all the constraints, such as f(0) ≥ 1 with f(0) ≤ 0."""
+
+
+class TooLargeError(ConvexRegError):
+    """The work would pass a stated limit, such as ``memory_budget``. Nothing was allocated."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A result needs a second look, such as a solve that ended with ``optimal`` False."""

@@ -1,0 +1,381 @@
+"""The kernel interface, and the algebra that its operators build."""
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexreg._arrays import Array, Matrix, blocks, require_number
+from convexreg._inputs import Column, Sample, as_columns
+from convexreg._memory import require_memory
+from convexreg._threads import parallel_map
+from convexreg.errors import InputError
+
+# Entries in a block of a Gram matrix that is used once and dropped.
+BLOCK_ENTRIES = 2**18
+_FEATURE_ROWS = 4096
+
+
+class Partial(NamedTuple):
+    """A derivative of some order along one column. Order 0 is the value itself."""
+
+    column: int = 0
+    order: int = 0
+
+
+VALUE = Partial()
+
+
+class Kernel(ABC):
+    """A positive semidefinite function K(x, x′).
+
+    ``k(X, Z)`` is the Gram matrix. ``k1 + k2``, ``k1 * k2``, ``2 * k`` and ``k.on(columns)`` are
+    kernels too. A new kernel subclasses this and defines ``gram``; ``check_kernel`` tests it.
+    """
+
+    # Makes numpy leave ``np.float64(2) * kernel`` to us.
+    __array_ufunc__ = None
+
+    @abstractmethod
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        """A new array of K(x, z) for the rows of two float64 matrices, dense or CSR."""
+
+    def diagonal(self, X: Matrix) -> Array:
+        """K(x, x) for each row of a float64 matrix."""
+        parts = [np.diag(self.gram(X[rows], X[rows])) for rows in blocks(X.shape[0], 128)]
+        return np.concatenate([np.empty(0), *parts])
+
+    def on(self, columns: Any) -> "Kernel":
+        """This kernel on some columns only, given by position or by name."""
+        return OnColumns(self, as_columns(columns))
+
+    def __call__(self, X: Any, Z: Any = None) -> Array:
+        """The Gram matrix of the rows of X against those of Z, or of X against itself."""
+        sample = Sample.unweighted(X)
+        other = sample.X if Z is None or Z is X else sample.schema.encode(Z)
+        require_memory(8.0 * sample.X.shape[0] * other.shape[0], "This Gram matrix")
+        return self._bind(sample).gram(sample.X, other)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Kernel):
+            return Product(self, other)
+        if isinstance(other, numbers.Real):
+            return Scaled(self, require_number("A kernel's factor", other, zero=True))
+        return NotImplemented
+
+    __rmul__ = __mul__
+
+    def _bind(self, sample: Sample) -> "Kernel":
+        """This kernel with all that depends on the data filled in."""
+        sample.schema.numeric_positions([position for position, _ in sample.schema.levels])
+        return self
+
+    def _children(self) -> tuple["Kernel", ...]:
+        return ()
+
+    def _parts(self) -> list["Kernel"]:
+        """This kernel and all that it is built from."""
+        return [self, *(part for child in self._children() for part in child._parts())]
+
+    def _semidefinite(self) -> bool:
+        """Whether a theorem makes every Gram matrix semidefinite; if not, ours is tested."""
+        children = self._children()
+        return bool(children) and all(child._semidefinite() for child in children)
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        """K(X, Z) @ coef, without holding K(X, Z)."""
+        rows, columns = X.shape[0], Z.shape[0]
+        total = np.zeros((rows, *coef.shape[1:]))
+        if self._rank(X.shape[1]) <= min(columns, 256):
+            weights = self._weights(Z, coef)
+            for part in blocks(rows, _FEATURE_ROWS):
+                total[part] = self._features(X[part]) @ weights
+            return total
+
+        def fill(part: slice) -> None:
+            for piece in blocks(columns, 1024):
+                total[part] += self.gram(X[part], Z[piece]) @ coef[piece]
+
+        parallel_map(fill, blocks(rows, BLOCK_ENTRIES // min(max(columns, 1), 1024)))
+        return total
+
+    def _rank(self, width: int) -> float:
+        """The number of explicit features on inputs of this width, or infinity."""
+        return math.inf
+
+    def _features(self, X: Matrix) -> Array:
+        """A dense Φ(X) with K(X, Z) = Φ(X) Φ(Z)', for a kernel of finite ``_rank``."""
+        raise NotImplementedError
+
+    def _weights(self, X: Matrix, coef: Array) -> Array:
+        """Φ(X)' @ coef: a function's coordinates in the features."""
+        total = np.zeros((int(self._rank(X.shape[1])), *coef.shape[1:]))
+        for part in blocks(X.shape[0], _FEATURE_ROWS):
+            total += self._features(X[part]).T @ coef[part]
+        return total
+
+    def _envelope(self, X: Matrix) -> Array:
+        """An upper bound on the diagonal, where that is cheaper than the diagonal itself."""
+        return self.diagonal(X)
+
+    def _expansion(self, points: Matrix, coef: Array) -> tuple["Kernel", Matrix, Array]:
+        """Σ coef_i K(points_i, ·) in the form that a model keeps."""
+        return self, points, coef
+
+    def _columns(self, width: int) -> set[int]:
+        """The columns that the kernel reads."""
+        return set().union(*(child._columns(width) for child in self._children())) or set(
+            range(width)
+        )
+
+    def _null_space(self, X: Matrix) -> list[Array]:
+        """Values of the functions that the kernel leaves to an unpenalized offset."""
+        return [values for child in self._children() for values in child._null_space(X)]
+
+    def _derivative(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        """K(x, z) differentiated by ``left`` in x and by ``right`` in z."""
+        if left.order or right.order:
+            return self._differentiate(X, Z, left, right)
+        return self.gram(X, Z)
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        raise InputError(
+            f"{self!r} lacks the derivative of order {max(left.order, right.order)} that this "
+            "shape needs. Put a Gaussian, polynomial or linear kernel on that column."
+        )
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        """r with |∂ᵐf| ≤ rᵐ·‖f‖ between knots, for every f of the space and an order m ≥ 4.
+
+        Infinite if there is none, or if the slope along that column depends on other columns.
+        """
+        return math.inf
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(Kernel):
+    """k1 + k2 + ..."""
+
+    terms: tuple[Kernel, ...]
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self._differentiate(X, Z, VALUE, VALUE)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return sum((term.diagonal(X) for term in self.terms), np.zeros(X.shape[0]))
+
+    def _bind(self, sample: Sample) -> Kernel:
+        return Sum(tuple(term._bind(sample) for term in self.terms))
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return self.terms
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return sum((term._apply(X, Z, coef) for term in self.terms), np.zeros(()))
+
+    def _rank(self, width: int) -> float:
+        return sum(term._rank(width) for term in self.terms)
+
+    def _features(self, X: Matrix) -> Array:
+        return np.hstack([term._features(X) for term in self.terms])
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        total = np.zeros((X.shape[0], Z.shape[0]))
+        for term in self.terms:
+            total += term._derivative(X, Z, left, right)
+        return total
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        largest = max(term._roughness(along, width) for term in self.terms)
+        return largest * len(self.terms) ** (0.5 / along.order)
+
+
+@dataclass(frozen=True, repr=False)
+class Product(Kernel):
+    """k1 * k2"""
+
+    first: Kernel
+    second: Kernel
+
+    def __repr__(self) -> str:
+        return f"{_bracketed(self.first)} * {_bracketed(self.second)}"
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self.first.gram(X, Z) * self.second.gram(X, Z)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self.first.diagonal(X) * self.second.diagonal(X)
+
+    def _bind(self, sample: Sample) -> Kernel:
+        bound = Product(self.first._bind(sample), self.second._bind(sample))
+        if bound._null_space(sample.X[:1]):
+            raise InputError(f"{self!r} is no kernel: a spline can be added, but not multiplied.")
+        return bound
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return self.first, self.second
+
+    def _rank(self, width: int) -> float:
+        return self.first._rank(width) * self.second._rank(width)
+
+    def _features(self, X: Matrix) -> Array:
+        pairs = self.first._features(X)[:, :, None] * self.second._features(X)[:, None, :]
+        return pairs.reshape(X.shape[0], int(self._rank(X.shape[1])))
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        total = np.zeros((X.shape[0], Z.shape[0]))
+        for i, j in np.ndindex(left.order + 1, right.order + 1):  # Leibniz's rule
+            share = Partial(left.column, i), Partial(right.column, j)
+            rest = Partial(left.column, left.order - i), Partial(right.column, right.order - j)
+            ways = math.comb(left.order, i) * math.comb(right.order, j)
+            total += (
+                ways * self.first._derivative(X, Z, *share) * self.second._derivative(X, Z, *rest)
+            )
+        return total
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        return math.inf if along.column in self._columns(width) else 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class Scaled(Kernel):
+    """factor * k"""
+
+    kernel: Kernel
+    factor: float
+
+    def __repr__(self) -> str:
+        return f"{self.factor:g} * {_bracketed(self.kernel)}"
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self._differentiate(X, Z, VALUE, VALUE)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self.factor * self.kernel.diagonal(X)
+
+    def _bind(self, sample: Sample) -> Kernel:
+        return Scaled(self.kernel._bind(sample), self.factor)
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return (self.kernel,)
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self.factor * self.kernel._apply(X, Z, coef)
+
+    def _rank(self, width: int) -> float:
+        return self.kernel._rank(width)
+
+    def _features(self, X: Matrix) -> Array:
+        return math.sqrt(self.factor) * self.kernel._features(X)
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        return self.factor * self.kernel._derivative(X, Z, left, right)
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        rate = self.kernel._roughness(along, width)
+        return self.factor and self.factor ** (0.5 / along.order) * rate
+
+
+@dataclass(frozen=True, repr=False)
+class OnColumns(Kernel):
+    """k.on(columns). Binding turns the columns into positions."""
+
+    kernel: Kernel
+    columns: tuple[Column, ...]
+
+    def __repr__(self) -> str:
+        return f"{_bracketed(self.kernel)}.on({list(self.columns)})"
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self.kernel.gram(self._select(X), self._select(Z))
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self.kernel.diagonal(self._select(X))
+
+    def _bind(self, sample: Sample) -> Kernel:
+        positions = sample.schema.numeric_positions(self.columns)
+        if len(set(positions)) < len(positions):
+            raise InputError(f"{self!r} names a column twice. Name each once.")
+        return OnColumns(self.kernel._bind(sample.select(positions)), positions)
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return (self.kernel,)
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self.kernel._apply(self._select(X), self._select(Z), coef)
+
+    def _rank(self, width: int) -> float:
+        return self.kernel._rank(len(self.columns))
+
+    def _features(self, X: Matrix) -> Array:
+        return self.kernel._features(self._select(X))
+
+    def _columns(self, width: int) -> set[int]:
+        return {int(self.columns[inner]) for inner in self.kernel._columns(len(self.columns))}
+
+    def _null_space(self, X: Matrix) -> list[Array]:
+        return self.kernel._null_space(self._select(X))
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        if any(side.order and side.column not in self.columns for side in (left, right)):
+            return np.zeros((X.shape[0], Z.shape[0]))
+        selected = self._select(X), self._select(Z)
+        return self.kernel._derivative(*selected, self._inner(left), self._inner(right))
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        if along.column not in self.columns:
+            return 0.0
+        return self.kernel._roughness(self._inner(along), len(self.columns))
+
+    def _select(self, X: Matrix) -> Matrix:
+        return X[:, list(self.columns)]
+
+    def _inner(self, partial: Partial) -> Partial:
+        return (
+            Partial(self.columns.index(partial.column), partial.order) if partial.order else VALUE
+        )
+
+
+@dataclass(frozen=True)
+class Zero(Kernel):
+    """What ``kernel=None`` stands for: the model is its offset alone."""
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return np.zeros((X.shape[0], Z.shape[0]))
+
+    def diagonal(self, X: Matrix) -> Array:
+        return np.zeros(X.shape[0])
+
+    def _bind(self, sample: Sample) -> Kernel:
+        return self
+
+    def _semidefinite(self) -> bool:
+        return True
+
+    def _rank(self, width: int) -> float:
+        return 0
+
+    def _features(self, X: Matrix) -> Array:
+        return np.zeros((X.shape[0], 0))
+
+    def _columns(self, width: int) -> set[int]:
+        return set()
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        return self.gram(X, Z)
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        return 0.0
+
+
+def _bracketed(kernel: Kernel) -> str:
+    return f"({kernel!r})" if isinstance(kernel, Sum | Product | Scaled) else repr(kernel)

@@ -1,0 +1,107 @@
+"""Kernels of the inner product."""
+
+import math
+from collections import Counter
+from dataclasses import KW_ONLY, dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from convexreg._arrays import Array, Matrix, dense, require_count, require_number
+from convexreg.kernels.base import Kernel, Partial
+from convexreg.kernels.geometry import inner_products, squared_norms
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """x·x′."""
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return inner_products(X, Z)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return squared_norms(X)
+
+    def _semidefinite(self) -> bool:
+        return True
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return np.asarray(X @ self._weights(Z, coef))
+
+    def _weights(self, X: Matrix, coef: Array) -> Array:
+        return np.asarray(X.T @ coef)
+
+    def _rank(self, width: int) -> float:
+        return width
+
+    def _features(self, X: Matrix) -> Array:
+        return dense(X)
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        return Polynomial(1)._differentiate(X, Z, left, right)
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """(gamma·x·x′ + coef0)^degree."""
+
+    degree: int
+    _: KW_ONLY
+    gamma: float = 1.0
+    coef0: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_count("degree", self.degree)
+        require_number("gamma", self.gamma)
+        require_number("coef0 (a negative one gives no kernel)", self.coef0, zero=True)
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self._power(inner_products(X, Z), self.degree)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self._power(squared_norms(X), self.degree)
+
+    def _power(self, products: Array, degree: int) -> Array:
+        base = self.gamma * products + self.coef0
+        power = np.ones_like(base)
+        with np.errstate(over="ignore"):
+            for _ in range(degree):  # Many times faster than numpy's general power.
+                power *= base
+        return power
+
+    def _semidefinite(self) -> bool:
+        return True
+
+    def _rank(self, width: int) -> float:
+        return math.comb(width + (self.coef0 > 0) + self.degree - 1, self.degree)
+
+    def _features(self, X: Matrix) -> Array:
+        base = math.sqrt(self.gamma) * dense(X)
+        if self.coef0:
+            base = np.column_stack([base, np.full(len(base), math.sqrt(self.coef0))])
+        monomials = list(combinations_with_replacement(range(base.shape[1]), self.degree))
+        repeats = [math.prod(map(math.factorial, Counter(m).values())) for m in monomials]
+        features = np.sqrt([math.factorial(self.degree) / count for count in repeats])
+        for columns in zip(*monomials, strict=True):
+            features = features * base[:, columns]
+        return features
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        i, j = left.order, right.order
+        x, z = dense(X[:, [right.column]]), dense(Z[:, [left.column]]).T
+        products = inner_products(X, Z)
+        total = np.zeros_like(products)
+        # Along one column, k of the derivatives in z fall on the factor z^i and not on the power.
+        for k in range(min(i, j) + 1 if left.column == right.column else 1):
+            if (used := i + j - k) <= self.degree:
+                ways = math.comb(j, k) * math.perm(i, k) * math.perm(self.degree, used)
+                power = self._power(products, self.degree - used)
+                total += ways * self.gamma**used * z ** (i - k) * x ** (j - k) * power
+        return total
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        separable = width == 1 or self.degree == 1
+        return 0.0 if separable and self.degree < along.order else math.inf

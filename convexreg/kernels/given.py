@@ -1,0 +1,101 @@
+"""Kernels whose values the user supplies. Their Gram matrices are tested before use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array, Matrix, as_floats, dense
+from convexreg._inputs import Sample
+from convexreg.errors import InputError
+from convexreg.kernels.base import Kernel
+
+
+@dataclass(frozen=True)
+class Precomputed(Kernel):
+    """X is the Gram matrix, as in scikit-learn: n × n to fit, and test rows × n to predict."""
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        """Here X holds kernel values, and Z the numbers of training rows."""
+        return dense(X[:, Z[:, 0].astype(np.intp)])
+
+    def diagonal(self, X: Matrix) -> Array:
+        raise InputError(
+            "This needs K(x, x) at the test points, which kernels.Precomputed() does not have. "
+            "Use kernels.Lookup(K) with a matrix over the training and test points."
+        )
+
+    def _bind(self, sample: Sample) -> Kernel:
+        raise InputError(
+            "kernels.Precomputed() must be a problem's whole kernel, since X is its Gram matrix. "
+            "To combine given matrices, use kernels.Lookup(K) with row numbers as X."
+        )
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self.gram(X, Z) @ coef
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(Kernel):
+    """K[i, j] of a given matrix. X is one column of row numbers, so matrices can be combined.
+
+    >>> Problem(np.arange(n), y, loss=loss, kernel=Lookup(K1) + Lookup(K2), lam=1e-3)
+    """
+
+    K: Array
+
+    def __post_init__(self) -> None:
+        matrix = as_floats("K", self.K)
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise InputError(f"A Gram matrix must be square, got shape {matrix.shape}.")
+        object.__setattr__(self, "K", matrix)
+
+    def __repr__(self) -> str:
+        return f"Lookup(<{len(self.K)} × {len(self.K)}>)"
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self.K[np.ix_(self._numbers(X), self._numbers(Z))]
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self.K.diagonal()[self._numbers(X)]
+
+    def _numbers(self, X: Matrix) -> Array:
+        if X.shape[1] != 1:
+            raise InputError(
+                f"Lookup reads one column of row numbers, got {X.shape[1]} columns. "
+                "Choose it with .on(column)."
+            )
+        numbers = dense(X)[:, 0]
+        wrong = (numbers != np.floor(numbers)) | (numbers < 0) | (numbers >= len(self.K))
+        if wrong.any():
+            raise InputError(
+                f"Lookup needs row numbers from 0 to {len(self.K) - 1}, got {numbers[wrong][0]:g}."
+            )
+        return numbers.astype(np.intp)
+
+
+@dataclass(frozen=True)
+class Custom(Kernel):
+    """``fn(X, Z)`` gives the Gram matrix of two arrays of rows.
+
+    >>> Custom(lambda X, Z: np.minimum(X, Z.T))  # Brownian motion, on one positive column
+    """
+
+    fn: Callable[[Any, Any], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise InputError(f"Custom takes a function (X, Z) -> Gram matrix, got {self.fn!r}.")
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        shape = X.shape[0], Z.shape[0]
+        if 0 in shape:
+            return np.zeros(shape)
+        values = as_floats("The custom kernel's Gram matrix", self.fn(X.copy(), Z.copy()))
+        if values.shape != shape:
+            raise InputError(
+                f"The custom kernel returned shape {values.shape} for {shape[0]} and {shape[1]} "
+                f"rows. It must take two arrays of rows and return shape {shape}."
+            )
+        return values

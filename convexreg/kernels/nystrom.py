@@ -1,0 +1,112 @@
+"""The Nyström kernel: a kernel restricted to the span of a few of its sections."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import EPS, Array, Matrix, blocks, require_count, require_instance
+from convexreg._inputs import Sample
+from convexreg._linalg import semidefinite_noise
+from convexreg._memory import require_memory
+from convexreg.errors import InputError
+from convexreg.kernels.base import VALUE, Kernel, Partial
+
+
+@dataclass(frozen=True)
+class Nystrom(Kernel):
+    """K(x, C) K(C, C)⁻¹ K(C, x′), for ``rank`` centres C drawn from the training rows.
+
+    The model is the best one in the span of the centres, and only they are kept.
+    """
+
+    kernel: Kernel
+    rank: int
+    _: KW_ONLY
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_instance("kernel", self.kernel, Kernel, "kernels.Gaussian()")
+        require_count("rank", self.rank)
+        require_count("seed", self.seed, least=0)
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self(X, Z)
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return (self.kernel,)
+
+    def _bind(self, sample: Sample) -> Kernel:
+        kernel = self.kernel._bind(sample)
+        if kernel._null_space(sample.X[:1]):
+            raise InputError(f"{self!r} cannot hold a spline. Use a Matern or Gaussian kernel.")
+        return Projected.draw(kernel, sample.X, self.rank, self.seed)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Projected(Kernel):
+    """A bound Nyström kernel. ``factor`` is the Cholesky factor of K(centres, centres)."""
+
+    kernel: Kernel
+    centres: Matrix
+    #: The centres' numbers among the rows of the sample.
+    rows: Array
+    factor: Array
+
+    @classmethod
+    def draw(cls, kernel: Kernel, X: Matrix, rank: int, seed: int) -> "Projected":
+        size = X.shape[0]
+        rank = min(rank, size)
+        require_memory(32.0 * rank**2, f"A Nyström kernel of rank {rank:,}", "Lower the rank")
+        rows = np.sort(np.random.default_rng(seed).choice(size, rank, replace=False))
+        gram = kernel.gram(X[rows], X[rows])
+        noise = EPS if kernel._semidefinite() else semidefinite_noise(gram, repr(kernel))
+        # Centres that the others span almost to rounding would only amplify rounding errors.
+        floor = max(1e-12, 100 * noise) * gram.diagonal().max()
+        factor, order, rank, _ = linalg.lapack.dpstrf(gram, tol=floor, lower=True)
+        kept = rows[order[:rank] - 1]
+        return cls(kernel, X[kept], kept, np.tril(factor[:rank, :rank]))
+
+    def __repr__(self) -> str:
+        return f"Nystrom({self.kernel!r}, rank={len(self.rows)})"
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self._differentiate(X, Z, VALUE, VALUE)
+
+    def diagonal(self, X: Matrix) -> Array:
+        parts = [(self._features(X[rows]) ** 2).sum(axis=1) for rows in blocks(X.shape[0], 2048)]
+        return np.concatenate([np.empty(0), *parts])
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return (self.kernel,)
+
+    def _semidefinite(self) -> bool:
+        return True
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        kernel, centres, weights = self._expansion(Z, coef)
+        return kernel._apply(X, centres, weights)
+
+    def _expansion(self, points: Matrix, coef: Array) -> tuple[Kernel, Matrix, Array]:
+        weights = self._weights(points, coef)
+        return self.kernel, self.centres, linalg.solve_triangular(self.factor, weights, 1, True)
+
+    def _weights(self, X: Matrix, coef: Array) -> Array:
+        values = self.kernel._apply(self.centres, X, coef)
+        return linalg.solve_triangular(self.factor, values, lower=True)
+
+    def _envelope(self, X: Matrix) -> Array:
+        return self.kernel._envelope(X)
+
+    def _rank(self, width: int) -> float:
+        return len(self.rows)
+
+    def _features(self, X: Matrix, partial: Partial = VALUE) -> Array:
+        sections = self.kernel._derivative(X, self.centres, partial, VALUE)
+        return linalg.solve_triangular(self.factor, sections.T, lower=True, check_finite=False).T
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        return self._features(X, left) @ self._features(Z, right).T
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        return self.kernel._roughness(along, width)

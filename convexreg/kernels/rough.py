@@ -1,0 +1,66 @@
+"""Kernels of the distance whose functions have few derivatives."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from convexreg._arrays import Array, Matrix, require_number
+from convexreg._inputs import Sample
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.geometry import distances
+
+
+@dataclass(frozen=True)
+class Laplacian(Kernel):
+    """exp(−gamma·‖x − x′‖₁). As in scikit-learn, ``gamma=None`` is 1 / columns."""
+
+    gamma: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.gamma is not None:
+            require_number("gamma", self.gamma)
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        exponents = distances(X, Z, "cityblock")
+        exponents *= -(self.gamma or 1 / X.shape[1])
+        return np.exp(exponents, out=exponents)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return np.ones(X.shape[0])
+
+    def _bind(self, sample: Sample) -> Kernel:
+        super()._bind(sample)
+        return Laplacian(self.gamma or 1 / sample.schema.width)
+
+    def _semidefinite(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Matern(Kernel):
+    """2^(1−nu)/Γ(nu) · r^nu · K_nu(r), with r = √(2·nu)·‖x − x′‖/length_scale and nu ≤ 30."""
+
+    nu: float = 1.5
+    length_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_number("nu (its limit is the Gaussian kernel)", self.nu, at_most=30)
+        require_number("length_scale", self.length_scale)
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        nu = self.nu
+        r = np.minimum(math.sqrt(2 * nu) / self.length_scale * distances(X, Z, "euclidean"), 700.0)
+        if polynomial := {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}.get(nu):
+            return np.polyval(polynomial, r) * np.exp(-r)
+        with np.errstate(invalid="ignore", over="ignore"):
+            values = 2 ** (1 - nu) / special.gamma(nu) * r**nu * special.kv(nu, r)
+        # The Bessel function overflows only where the kernel is 1 to rounding.
+        return np.where(np.isfinite(values), values, 1.0)
+
+    def diagonal(self, X: Matrix) -> Array:
+        return np.ones(X.shape[0])
+
+    def _semidefinite(self) -> bool:
+        return True

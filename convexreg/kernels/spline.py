@@ -1,0 +1,119 @@
+"""Cubic and thin-plate splines."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from convexreg._arrays import Array, Matrix, dense
+from convexreg._inputs import Sample
+from convexreg.errors import InputError
+from convexreg.kernels.base import VALUE, Kernel, Partial
+from convexreg.kernels.geometry import distances
+
+
+@dataclass(frozen=True)
+class Spline(Kernel):
+    """Penalizes curvature: ‖f‖² = ∫ f″² on one column, and the thin-plate energy on two.
+
+    With r = ‖x − x′‖ the kernels are r³/12 and r²·ln r/(8π). Straight lines cost nothing, so the
+    offset must hold them, as ``offsets.Polynomial(1)`` does.
+    """
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        r = distances(X, Z, "euclidean")
+        return r * r * r / 12 if X.shape[1] == 1 else special.xlogy(r * r, r) / (8 * math.pi)
+
+    def __call__(self, X: object, Z: object = None) -> Array:
+        """The matrix of r³/12 or r²·ln r/(8π), semidefinite only away from straight lines."""
+        sample = Sample.unweighted(X)
+        self._require_width(sample)
+        return self.gram(sample.X, sample.X if Z is None else sample.schema.encode(Z))
+
+    def _bind(self, sample: Sample) -> Kernel:
+        self._require_width(sample)
+        points = np.unique(dense(sample.X), axis=0)
+        spread = np.ptp(points, axis=0)
+        affine = _affine((points - points.mean(axis=0)) / np.where(spread > 0, spread, 1.0))
+        if np.linalg.matrix_rank(affine) < affine.shape[1]:
+            raise InputError(
+                "A spline needs two distinct points on one column, or three off a straight line "
+                "on two. Give more varied rows, or fewer columns."
+            )
+        pivots = linalg.qr(affine.T, mode="r", pivoting=True)[1]
+        return AnchoredSpline(points[pivots[: affine.shape[1]]])
+
+    def _require_width(self, sample: Sample) -> None:
+        super()._bind(sample)
+        if sample.schema.width > 2:
+            raise InputError(
+                f"Spline takes one or two columns, got {sample.schema.width}. Choose them with "
+                "Spline().on(columns); a sum of such kernels is an additive model."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnchoredSpline(Kernel):
+    """The spline kernel for the functions that vanish at the anchors.
+
+    Subtracting from f the straight line through its values at the anchors changes no curvature,
+    and makes the kernel semidefinite, so that solvers and bounds need no special case.
+    """
+
+    anchors: Array
+
+    def __repr__(self) -> str:
+        return "Spline()"
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        return self._differentiate(X, Z, VALUE, VALUE)
+
+    def diagonal(self, X: Matrix) -> Array:
+        lines, anchors = self._lines(X, VALUE), self.anchors
+        pull = lines @ Spline().gram(anchors, anchors) - 2 * Spline().gram(X, anchors)
+        return np.maximum((lines * pull).sum(axis=1), 0.0)
+
+    def _semidefinite(self) -> bool:
+        return True
+
+    def _null_space(self, X: Matrix) -> list[Array]:
+        return [self._lines(X, VALUE)]
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        if max(left.order, right.order) > (X.shape[1] == 1):
+            return super()._differentiate(X, Z, left, right)
+        anchors = self.anchors
+        left_lines, right_lines = self._lines(X, left), self._lines(Z, right)
+        to_anchors = _radial(X, anchors, left, VALUE) - left_lines @ Spline().gram(anchors, anchors)
+        result = _radial(X, Z, left, right)
+        result -= left_lines @ _radial(anchors, Z, VALUE, right)
+        result -= to_anchors @ right_lines.T
+        return result
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        return 0.0 if width == 1 else math.inf
+
+    @cached_property
+    def _lagrange(self) -> Array:
+        return np.linalg.inv(_affine(self.anchors - self.anchors[0]))
+
+    def _lines(self, X: Matrix, partial: Partial) -> Array:
+        """The straight lines that are 1 at one anchor and 0 at the others, or their slopes."""
+        if partial.order:
+            return np.tile(self._lagrange[1], (X.shape[0], 1))
+        return _affine(dense(X) - self.anchors[0]) @ self._lagrange
+
+
+def _affine(points: Array) -> Array:
+    return np.column_stack([np.ones(len(points)), points])
+
+
+def _radial(X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+    if not (left.order or right.order):
+        return Spline().gram(X, Z)
+    step = dense(X) - dense(Z).T
+    if left.order and right.order:
+        return -np.abs(step) / 2
+    return (left.order - right.order) * step * np.abs(step) / 4

@@ -1,0 +1,62 @@
+"""The contract that every loss must meet."""
+
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array, as_floats, require_instance
+from convexreg.errors import InputError
+from convexreg.losses.base import Loss
+
+
+def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
+    """Test a loss's methods against each other, and raise ``InputError`` at the first fault.
+
+    The tests are convexity, the subdifferential, the slopes, the conjugate, and the CVXPY
+    expression against the numpy value. ``y`` gives targets to try, if not all are allowed.
+
+    >>> check_loss(Huber(delta=0.5))
+    """
+    import cvxpy as cp
+
+    require_instance("loss", loss, Loss, "losses.Hinge()")
+    rng = np.random.default_rng(seed)
+    if y is None:
+        y = np.arange(-8, 9) / 4 if loss.targets == "real" else [-1.0, 1.0]
+    y = rng.choice(as_floats("y", y).ravel(), (400, loss._outputs() or 1))
+    # Half of the points are on a grid, where kinks tend to be.
+    u, other = np.concatenate(
+        [rng.integers(-12, 13, (2, 200, y.shape[1])) / 4, rng.normal(0, 3, (2, 200, y.shape[1]))], 1
+    )
+    inside = np.isfinite(loss.value(y, u) + loss.value(y, other)).all(axis=1)
+    if not inside.any():
+        raise InputError(f"{loss!r} is not finite at any of the points tried. Give other y.")
+    y, u, other = y[inside], u[inside], other[inside]
+    value, elsewhere = loss.value(y, u), loss.value(y, other)
+
+    def require(excess: Array, fault: str) -> None:
+        failed = ~(excess <= (1e-9 if loss._exact else 1e-4) * (1 + abs(value) + abs(elsewhere)))
+        if failed.any():
+            at = np.unravel_index(failed.argmax(), failed.shape)
+            raise InputError(
+                f"{loss!r}: {fault}, by {excess[at]:.3g} at y = {y[at]:g}, u = {u[at]:g}."
+            )
+
+    require(loss.value(y, (u + other) / 2) - (value + elsewhere) / 2, "value is not convex")
+    lowest, highest = loss.slopes(y)
+    for side, slope in zip((-1, 1), loss.subdifferential(y, u), strict=True):
+        secant = side * (loss.value(y, u + side * 1e-6) - value) / 1e-6
+        known = np.isfinite(secant)
+        slope, secant = np.where(known, slope, 0.0), np.where(known, secant, 0.0)
+        tangent = value + slope * (other - u)
+        require(known * (tangent - elsewhere), "subdifferential has a slope that is no subgradient")
+        require(abs(secant - slope) - 1e-3 * (1 + abs(slope)), "subdifferential is too narrow")
+        outside = np.maximum(lowest - slope, slope - highest)
+        require(np.where(known, outside, 0.0), "a subgradient lies outside slopes")
+        slack = np.where(known, value + loss.conjugate(y, slope) - slope * u, 0.0)
+        require(abs(slack), "conjugate is not a·u − value at a subgradient a")
+    variable = cp.Variable(u.shape, value=u)
+    expression = loss.expression(y, variable)
+    if expression.shape != u.shape or not expression.is_convex():
+        raise InputError(f"{loss!r}: expression must be elementwise and convex by CVXPY's rules.")
+    require(abs(expression.value - value), "expression differs from value")

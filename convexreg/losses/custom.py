@@ -1,0 +1,144 @@
+"""A loss written as a CVXPY expression, whose dual side is found numerically."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import EPS, Array
+from convexreg.errors import InputError
+from convexreg.losses.base import Loss
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Custom(Loss):
+    """Any convex, elementwise CVXPY expression ``fn(y, u)``; y is an array, u an expression.
+
+    The conjugate is found by a numerical search, so certificates have ``rigorous`` False.
+
+    >>> Custom(lambda y, u: 3 * cp.pos(y - u) + cp.pos(u - y))  # too low costs three times more
+    """
+
+    fn: Callable[[Any, Any], Any]
+    _exact = False
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise InputError(f"Custom takes a function (y, u) -> expression, got {self.fn!r}.")
+
+    def expression(self, y: Array, u: Any) -> Any:
+        import cvxpy as cp
+
+        if u.ndim == 2:  # The user's function sees one output at a time.
+            outputs = [self.expression(y[:, t], u[:, t]) for t in range(u.shape[1])]
+            return cp.vstack(outputs).T
+        try:
+            expression = self.fn(y.copy(), u)
+        except Exception as error:
+            raise InputError(
+                f"The loss raised {type(error).__name__}: {error}\nIts u is a CVXPY expression: "
+                "use CVXPY's functions, such as cp.abs and cp.multiply, and not numpy's."
+            ) from error
+        if not isinstance(expression, cp.Expression) or expression.shape != u.shape:
+            raise InputError(
+                f"The loss must be an elementwise CVXPY expression of shape {u.shape}, got "
+                f"{type(expression).__name__} of shape {getattr(expression, 'shape', ())}. Do not "
+                "sum it, and write products as cp.multiply(y, u)."
+            )
+        if not expression.is_convex():
+            raise InputError(
+                f"The loss is not convex by CVXPY's rules: its curvature is "
+                f"{expression.curvature.lower()}. Build it from convex atoms, as in cp.pos(y - u)."
+            )
+        if {leaf.id for leaf in expression.variables()} != {leaf.id for leaf in u.variables()}:
+            raise InputError("The loss must depend on u and on no other CVXPY variable.")
+        return expression
+
+    def value(self, y: Array, u: Array) -> Array:
+        y, u = np.broadcast_arrays(y, u)
+        return self._evaluator(y)(u)
+
+    def subdifferential(self, y: Array, u: Array) -> tuple[Array, Array]:
+        y, u = np.broadcast_arrays(y, u)
+        loss, step = self._evaluator(y), 1e-7 * _span(y, u)
+        here = loss(u)
+        with np.errstate(invalid="ignore"):
+            return (here - loss(u - step)) / step, (loss(u + step) - here) / step
+
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        loss, far = self._evaluator(y), 2.0**30 * _span(y)
+        ends = []
+        for side in (-1.0, 1.0):
+            near, middle, distant = (loss(np.full(y.shape, side * far * k)) for k in (1, 2, 4))
+            with np.errstate(invalid="ignore"):
+                first, second = (middle - near) / far, (distant - middle) / (2 * far)
+                straight = np.abs(second - first) <= 1e-6 * np.abs(first)
+            ends.append(side * np.where(straight, second, np.inf))
+        return ends[0], ends[1]
+
+    def conjugate(self, y: Array, a: Array) -> Array:
+        y, a = np.broadcast_arrays(y, a)
+        return self._best_gain(y, a, y) + a * y
+
+    def _slack(self, y: Array, u: Array, a: Array) -> Array:
+        return np.maximum(self.value(y, u) + self._best_gain(y, a, u), 0.0)
+
+    def _require_elementwise(self, y: Array) -> None:
+        """Refuse a loss in which one row's prediction changes another row's cost."""
+        loss, rng = self._evaluator(y), np.random.default_rng(0)
+        for centre in (y, np.zeros(y.shape)):
+            for _ in range(4):
+                u, other = centre + _span(y) * rng.uniform(-0.5, 1.0, (2, *y.shape))
+                kept = rng.random(y.shape) < 0.5
+                if not np.allclose(loss(u)[kept], loss(np.where(kept, u, other))[kept], atol=0):
+                    raise InputError(
+                        "The loss is not elementwise: one row's cost depends on other rows' "
+                        "predictions. Couple predictions through constraints.At instead."
+                    )
+
+    def _formula(self) -> str:
+        name = getattr(self.fn, "__name__", "<lambda>")
+        return f"{'loss' if name == '<lambda>' else name}(y_i, u_i)"
+
+    def _evaluator(self, y: Array) -> Callable[[Array], Array]:
+        import cvxpy as cp
+
+        variable = cp.Variable(y.shape)
+        expression = self.expression(y, variable)
+        domain = expression.domain
+
+        def evaluate(u: Array) -> Array:
+            variable.save_value(np.asarray(u, dtype=np.float64))
+            with np.errstate(all="ignore"):
+                values = np.array(expression.value, dtype=np.float64)
+                for condition in domain:  # CVXPY evaluates atoms outside their domains too.
+                    outside = np.asarray(condition.residual) > 0
+                    values[np.broadcast_to(outside.reshape(len(y), -1).T, y.T.shape).T] = np.inf
+            return np.where(np.isnan(values), np.inf, values)
+
+        return evaluate
+
+    def _best_gain(self, y: Array, a: Array, centre: Array) -> Array:
+        """The largest a·(u − centre) − ℓ(u), by golden-section search.
+
+        The search is over a wide window and not the whole line, where a slope that is one
+        rounding error too steep would gain without bound.
+        """
+        loss, reach = self._evaluator(y), 64 * _span(y, centre)
+        low, high = np.full(y.shape, -reach), np.full(y.shape, reach)
+        best = -loss(centre)
+        while (high - low).max() > EPS * reach:
+            left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
+            at_left, at_right = a * left - loss(centre + left), a * right - loss(centre + right)
+            # Where both are outside the loss's domain, that domain lies towards the centre.
+            go_right = np.where(at_left == at_right, right < 0, at_right > at_left)
+            low, high = np.where(go_right, left, low), np.where(go_right, high, right)
+            best = np.maximum(best, np.maximum(at_left, at_right))
+        return best
+
+
+def _span(*arrays: Array) -> float:
+    return max(float(np.abs(array).max(initial=0.0)) for array in arrays) or 1.0

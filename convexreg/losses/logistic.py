@@ -1,0 +1,43 @@
+"""The logistic loss."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, xlog1py, xlogy
+
+from convexreg._arrays import Array
+from convexreg.losses.base import Loss
+
+
+@dataclass(frozen=True)
+class Logistic(Loss):
+    """ln(1 + exp(−y·u)), for labels y = ±1."""
+
+    targets = "labels"
+    strictly_convex = True
+
+    def value(self, y: Array, u: Array) -> Array:
+        return np.logaddexp(0.0, -y * u)
+
+    def subdifferential(self, y: Array, u: Array) -> tuple[Array, Array]:
+        slope = -y * expit(-y * u)
+        return slope, slope
+
+    def conjugate(self, y: Array, a: Array) -> Array:
+        share = np.clip(-y * a, 0.0, 1.0)
+        return np.where(share == -y * a, xlogy(share, share) + xlog1py(1 - share, -share), np.inf)
+
+    def slopes(self, y: Array) -> tuple[Array, Array]:
+        return np.minimum(-y, 0.0), np.maximum(-y, 0.0)
+
+    def expression(self, y: Array, u: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.logistic(-cp.multiply(y, u))
+
+    def _curvature(self, u: Array) -> Array:
+        return expit(u) * expit(-u)
+
+    def _formula(self) -> str:
+        return "ln(1 + exp(−y_i·u_i))"

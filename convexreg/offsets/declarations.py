@@ -1,0 +1,221 @@
+"""The offsets that a user declares."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from itertools import combinations_with_replacement
+from typing import Any, Literal
+
+import numpy as np
+from scipy import linalg
+
+from convexreg import kernels
+from convexreg._arrays import EPS, Array, as_floats, dense, require_count, require_instance
+from convexreg._inputs import Column, Sample, as_columns
+from convexreg._linalg import pivoted_cholesky, semidefinite_noise
+from convexreg._memory import require_memory
+from convexreg.errors import InputError
+from convexreg.offsets.spaces import (
+    BoundOffset,
+    Eigenfunctions,
+    Functions,
+    Indicators,
+    Monomials,
+    Span,
+    block_diagonal,
+)
+
+
+class Offset(ABC):
+    """A space of offset functions. ``o1 + o2`` holds both, their coefficients in that order."""
+
+    def __add__(self, other: "Offset") -> "Offset":
+        return Sum((self, other)) if isinstance(other, Offset) else NotImplemented
+
+    @abstractmethod
+    def _bind(self, sample: Sample) -> BoundOffset:
+        """The basis, scaled on the sample, and its penalty."""
+
+    def _label_columns(self) -> tuple[Column, ...]:
+        """The columns read as labels, which may hold text."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Constant(Offset):
+    """An intercept b: free, or with the penalty lam·b² ("square") or lam·b ("linear")."""
+
+    penalty: Literal["square", "linear"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.penalty not in (None, "square", "linear"):
+            raise InputError(f'penalty must be None, "square" or "linear", got {self.penalty!r}.')
+
+    def _bind(self, sample: Sample) -> BoundOffset:
+        space = Monomials((), np.zeros((1, 0), dtype=int), np.zeros(0), np.ones(0))
+        root = np.ones((int(self.penalty == "square"), 1))
+        return BoundOffset(space, root, np.array([float(self.penalty == "linear")]))
+
+
+@dataclass(frozen=True)
+class Polynomial(Offset):
+    """The polynomials up to a total degree in some columns (by default, all that hold numbers).
+
+    Coefficients are shown on the raw monomials, lowest degree first: 1, x₁, x₂, x₁², x₁x₂, x₂².
+    """
+
+    degree: int
+    _: KW_ONLY
+    columns: Any = None
+
+    def __post_init__(self) -> None:
+        require_count("degree", self.degree, least=0)
+        if self.columns is not None:
+            object.__setattr__(self, "columns", as_columns(self.columns))
+
+    def _bind(self, sample: Sample) -> BoundOffset:
+        columns = sample.schema.numeric_positions(self.columns)[: None if self.degree else 0]
+        _require_room(sample, math.comb(len(columns) + self.degree, self.degree), self)
+        exponents = [
+            [factors.count(j) for j in range(len(columns))]
+            for degree in range(self.degree + 1)
+            for factors in combinations_with_replacement(range(len(columns)), degree)
+        ]
+        values = dense(sample.X[:, list(columns)])
+        low, high = values.min(axis=0), values.max(axis=0)
+        scale = np.where(high > low, (high - low) / 2, 1.0)
+        return BoundOffset.free(
+            Monomials(columns, np.array(exponents, int), (low + high) / 2, scale)
+        )
+
+
+@dataclass(frozen=True)
+class Groups(Offset):
+    """One free intercept for each value of a column, in sorted order: ``Groups("site")``."""
+
+    column: Column
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "column", as_columns([self.column])[0])
+
+    def _bind(self, sample: Sample) -> BoundOffset:
+        position = sample.schema.position(self.column)
+        levels = np.unique(sample.column(position))
+        _require_room(sample, len(levels), self)
+        return BoundOffset.free(Indicators(position, levels))
+
+    def _label_columns(self) -> tuple[Column, ...]:
+        return (self.column,)
+
+
+@dataclass(frozen=True, eq=False)
+class Basis(Offset):
+    """The span of the columns of ``fn(X)``, with the penalty lam·d'Rd if ``penalty`` is R.
+
+    >>> Basis(lambda X: np.column_stack([np.sin(X[:, 0]), np.cos(X[:, 0])]))
+    """
+
+    fn: Callable[[Any], Any]
+    _: KW_ONLY
+    penalty: Any = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise InputError(f"Basis takes a function X -> basis values, got {self.fn!r}.")
+        if self.penalty is not None:
+            object.__setattr__(self, "penalty", as_floats("penalty", self.penalty))
+
+    def __repr__(self) -> str:
+        penalty = "" if self.penalty is None else ", penalty=R"
+        return f"Basis({getattr(self.fn, '__name__', 'fn')}{penalty})"
+
+    def _bind(self, sample: Sample) -> BoundOffset:
+        largest = np.abs(Functions.call(self.fn, sample.schema, sample.X)).max(axis=0)
+        # Powers of two scale without rounding.
+        scale = np.ldexp(1.0, np.frexp(largest)[1])
+        space = Functions(self.fn, sample.schema, scale)
+        _require_room(sample, space.size, self)
+        if self.penalty is None:
+            return BoundOffset.free(space)
+        if self.penalty.shape != (space.size, space.size):
+            raise InputError(
+                f"penalty has shape {self.penalty.shape}, but the basis has {space.size} "
+                f"functions. Give a {space.size} × {space.size} matrix."
+            )
+        return BoundOffset(space, _square_root(self.penalty) / scale, np.zeros(space.size))
+
+
+@dataclass(frozen=True)
+class Kernel(Offset):
+    """The functions of a kernel's space, unpenalized: ``Kernel(kernels.Linear())``.
+
+    ``rank`` keeps the leading eigenfunctions on the training rows. A kernel of infinite rank
+    needs it, or the offset would interpolate the data.
+    """
+
+    kernel: kernels.Kernel
+    _: KW_ONLY
+    rank: int | None = None
+
+    def __post_init__(self) -> None:
+        require_instance("kernel", self.kernel, kernels.Kernel, "kernels.Linear()")
+        if self.rank is not None:
+            require_count("rank", self.rank)
+
+    def _bind(self, sample: Sample) -> BoundOffset:
+        kernel, X = self.kernel._bind(sample), sample.X
+        too_rich = InputError(
+            f"{self.kernel!r} has infinite rank, so as an offset it would interpolate the data. "
+            "Keep its leading functions, as in offsets.Kernel(kernel, rank=5)."
+        )
+        finite = math.isfinite(kernel._rank(X.shape[1]))
+        if self.rank is None and kernel._semidefinite() and not finite:
+            raise too_rich
+        if not kernel._semidefinite():
+            kernels.check_kernel(kernel, X)
+        factor, pivots = pivoted_cholesky(
+            lambda j: kernel.gram(X, X[[j]])[:, 0], kernel.diagonal(X)
+        )
+        if self.rank is None and not finite and len(pivots) == X.shape[0]:
+            raise too_rich
+        weighted = np.sqrt(sample.weights / sample.weights.sum())[:, None] * factor
+        _, sizes, directions = np.linalg.svd(weighted, full_matrices=False)
+        kept = directions[: self.rank].T / sizes[: self.rank]
+        mixing = linalg.solve_triangular(factor[pivots], kept, lower=True, trans="T")
+        return BoundOffset.free(Eigenfunctions(kernel, X[pivots], mixing))
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(Offset):
+    """o1 + o2 + ... With no terms, what ``offset=None`` stands for."""
+
+    terms: tuple[Offset, ...] = ()
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+    def _bind(self, sample: Sample) -> BoundOffset:
+        parts = [term._bind(sample) for term in self.terms]
+        return BoundOffset(
+            Span(tuple(part.space for part in parts)),
+            block_diagonal([part.root for part in parts]),
+            np.concatenate([np.zeros(0), *(part.linear for part in parts)]),
+        )
+
+    def _label_columns(self) -> tuple[Column, ...]:
+        return tuple(column for term in self.terms for column in term._label_columns())
+
+
+def _require_room(sample: Sample, size: int, offset: Offset) -> None:
+    what = f"{offset!r}, with its {size:,} functions,"
+    require_memory(32.0 * size * (sample.X.shape[0] + size), what, "Use a smaller offset")
+
+
+def _square_root(penalty: Array) -> Array:
+    """A matrix S with independent rows and S'S = R."""
+    noise = semidefinite_noise(penalty, "The offset's penalty")
+    unit = np.sqrt(np.where(penalty.diagonal() > 0, penalty.diagonal(), 1.0))
+    values, vectors = np.linalg.eigh(penalty / np.outer(unit, unit))
+    kept = values > max(noise, 8 * EPS) * len(values) * values[-1]
+    return (vectors[:, kept] * np.sqrt(values[kept])).T * unit

@@ -1,0 +1,239 @@
+"""Offsets once bound to the data: bases that are well scaled on the training rows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, special
+
+from convexreg._arrays import Array, Matrix, as_floats, dense
+from convexreg._inputs import Schema
+from convexreg.errors import InputError
+from convexreg.kernels.base import Kernel, Partial
+from convexreg.kernels.sites import Sites
+
+
+class Space(ABC):
+    """A basis of offset functions."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of basis functions."""
+
+    @abstractmethod
+    def at(self, sites: Sites) -> Array:
+        """The basis functions' values or derivatives, one row for each site."""
+
+    @abstractmethod
+    def columns_read(self, width: int) -> set[int]:
+        """The columns that the functions depend on."""
+
+    def degree_along(self, column: int, width: int) -> float:
+        """The functions' polynomial degree in a column.
+
+        Infinite if there is none, or if the slope along that column depends on other columns.
+        """
+        return math.inf if column in self.columns_read(width) else 0
+
+    def to_declared(self) -> Array:
+        """The matrix that takes coefficients in this basis to those that the user declared."""
+        return np.eye(self.size)
+
+    def from_declared(self) -> Array:
+        return np.linalg.inv(self.to_declared())
+
+
+@dataclass(frozen=True, eq=False)
+class Monomials(Space):
+    """Monomials of columns mapped to [−1, 1]. With no column, the constant."""
+
+    columns: tuple[int, ...]
+    exponents: Array
+    centre: Array
+    scale: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.exponents)
+
+    def at(self, sites: Sites) -> Array:
+        column, order = sites.partial
+        if order and column not in self.columns:
+            return np.zeros((len(sites), self.size))
+        values = np.ones((len(sites), self.size))
+        for j, position in enumerate(self.columns):
+            scaled = (dense(sites.points[:, [position]]) - self.centre[j]) / self.scale[j]
+            taken = order if position == column else 0
+            used = np.flatnonzero(self.exponents[:, j] + taken)
+            powers = self.exponents[used, j]
+            factor = special.perm(powers, taken) / self.scale[j] ** taken
+            values[:, used] *= factor * scaled ** np.maximum(powers - taken, 0)
+        return values
+
+    def columns_read(self, width: int) -> set[int]:
+        return set(self.columns)
+
+    def degree_along(self, column: int, width: int) -> float:
+        if column not in self.columns:
+            return 0
+        degree = int(self.exponents.max())
+        return degree if degree == 1 or len(self.columns) == 1 else math.inf
+
+    def to_declared(self) -> Array:
+        return self._substitution(1 / self.scale, -self.centre / self.scale)
+
+    def from_declared(self) -> Array:
+        return self._substitution(self.scale, self.centre)
+
+    def _substitution(self, slope: Array, intercept: Array) -> Array:
+        """Column m holds the coefficients of monomial m of slope·t + intercept, in those of t."""
+        matrix = np.ones((self.size, self.size))
+        for j, powers in enumerate(self.exponents.T):
+            low, high = powers[:, None], powers[None, :]
+            rest = np.maximum(high - low, 0)
+            matrix *= np.rint(special.comb(high, low)) * slope[j] ** low * intercept[j] ** rest
+        return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Indicators(Space):
+    """One indicator for each value of a column, in sorted order."""
+
+    column: int
+    levels: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+    def at(self, sites: Sites) -> Array:
+        if sites.partial.order:
+            if sites.partial.column == self.column:
+                raise InputError("A column of groups has no slope. Put the shape on another one.")
+            return np.zeros((len(sites), self.size))
+        cells = dense(sites.points[:, [self.column]])
+        matches = cells == self.levels
+        if not (known := matches.any(axis=1)).all():
+            row = int(known.argmin())
+            raise InputError(
+                f"Row {row} is in a group (value {cells[row, 0]:g} of column {self.column}) that "
+                "the training rows lack, so it has no intercept. Drop the row, or refit with it."
+            )
+        return matches.astype(np.float64)
+
+    def columns_read(self, width: int) -> set[int]:
+        return {self.column}
+
+
+@dataclass(frozen=True, eq=False)
+class Functions(Space):
+    """A user's basis, each function divided by its largest training value."""
+
+    fn: Callable[[Any], Any]
+    schema: Schema
+    scale: Array
+
+    @staticmethod
+    def call(fn: Callable[[Any], Any], schema: Schema, X: Matrix) -> Array:
+        values = as_floats("The offset's basis fn(X)", fn(schema.decode(X)))
+        if values.ndim not in (1, 2) or len(values) != X.shape[0]:
+            raise InputError(
+                f"The offset's basis returned shape {values.shape} for {X.shape[0]} rows. It must "
+                "give one row for each row of X and one column for each function."
+            )
+        return values[:, None] if values.ndim == 1 else values
+
+    @property
+    def size(self) -> int:
+        return len(self.scale)
+
+    def at(self, sites: Sites) -> Array:
+        if sites.partial.order:
+            raise InputError(
+                "offsets.Basis has no known derivatives, which this shape needs. Use "
+                "offsets.Polynomial, or compare values with constraints.At."
+            )
+        if not len(sites):
+            return np.zeros((0, self.size))
+        values = self.call(self.fn, self.schema, sites.points)
+        if values.shape[1] != self.size:
+            raise InputError(
+                f"The offset's basis gave {values.shape[1]} functions here and {self.size} on the "
+                "training rows. It must give the same functions for any rows."
+            )
+        return values / self.scale
+
+    def columns_read(self, width: int) -> set[int]:
+        return set(range(width))
+
+    def to_declared(self) -> Array:
+        return np.diag(1 / self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Eigenfunctions(Space):
+    """A kernel's leading eigenfunctions on the training rows."""
+
+    kernel: Kernel
+    centres: Matrix
+    mixing: Array
+
+    @property
+    def size(self) -> int:
+        return int(self.mixing.shape[1])
+
+    def at(self, sites: Sites) -> Array:
+        return sites.apply(self.kernel, Sites(self.centres), self.mixing)
+
+    def columns_read(self, width: int) -> set[int]:
+        return self.kernel._columns(width)
+
+    def degree_along(self, column: int, width: int) -> float:
+        return 15 if self.kernel._roughness(Partial(column, 16), width) == 0 else math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Span(Space):
+    """Several bases side by side. With none, there is no offset."""
+
+    parts: tuple[Space, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def at(self, sites: Sites) -> Array:
+        return np.hstack([np.zeros((len(sites), 0)), *(part.at(sites) for part in self.parts)])
+
+    def columns_read(self, width: int) -> set[int]:
+        return set().union(*(part.columns_read(width) for part in self.parts))
+
+    def degree_along(self, column: int, width: int) -> float:
+        return max((part.degree_along(column, width) for part in self.parts), default=0)
+
+    def to_declared(self) -> Array:
+        return block_diagonal([part.to_declared() for part in self.parts])
+
+    def from_declared(self) -> Array:
+        return block_diagonal([part.from_declared() for part in self.parts])
+
+
+@dataclass(frozen=True, eq=False)
+class BoundOffset:
+    """A space with its penalty ‖root·d‖² + linear·d, where d is in the space's own basis."""
+
+    space: Space
+    root: Array
+    linear: Array
+
+    @classmethod
+    def free(cls, space: Space) -> "BoundOffset":
+        return cls(space, np.zeros((0, space.size)), np.zeros(space.size))
+
+
+def block_diagonal(matrices: list[Array]) -> Array:
+    return matrices[0] if len(matrices) == 1 else linalg.block_diag(np.zeros((0, 0)), *matrices)
