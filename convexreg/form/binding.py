@@ -1,0 +1,236 @@
+"""From the user's arrays and declarations to the standard form, and back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import (
+    EPS,
+    LARGEST,
+    Array,
+    as_floats,
+    dense,
+    require_instance,
+    require_number,
+)
+from convexreg._expansion import Expansion, Term
+from convexreg._inputs import Column, Sample, Schema
+from convexreg._linalg import semidefinite_noise
+from convexreg._memory import require_memory
+from convexreg.certificate import Certificate
+from convexreg.constraints.base import Constraint, Setting
+from convexreg.errors import InputError
+from convexreg.form.gram import Gram
+from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.standard import Form
+from convexreg.kernels.base import Kernel, OnColumns, Zero
+from convexreg.kernels.given import Lookup, Precomputed
+from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.sites import Sites
+from convexreg.losses import Custom, Loss
+from convexreg.model import Model
+from convexreg.offsets.declarations import Offset, Sum
+
+# A larger matrix is tested on a random part, and its certificates are not rigorous.
+_MOST_ROWS_TESTED = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How the user's arrays map to the form's."""
+
+    schema: Schema
+    #: The rows of positive weight, which the form holds, and their numbers among all ``rows``.
+    sample: Sample
+    kept: Array
+    rows: int
+    #: Whether the user's arrays have a trailing axis of outputs.
+    several: bool
+    precomputed: bool
+
+    def shown(self, values: Array) -> Array:
+        return values if self.several else values[:, 0]
+
+    def spread(self, values: Array) -> Array:
+        """Values of the form's rows as the user's array, with 0 in the rows of zero weight."""
+        full = np.zeros((self.rows, values.shape[1]))
+        full[self.kept] = values
+        return self.shown(full)
+
+    def read(self, name: str, values: Any, rows: int, outputs: int) -> Array:
+        """A user's array of coefficients, with the trailing axis that the form always has."""
+        array = as_floats(name, () if values is None else values)
+        shape = (rows, outputs) if self.several else (rows,)
+        if array.size != rows * outputs or (min(rows, outputs) > 1 and array.shape != shape):
+            raise InputError(f"{name} must have shape {shape}, got {array.shape}.")
+        return array.reshape(rows, outputs)
+
+    def model(
+        self, form: Form, coef: Array, offset: Array, certificate: Certificate | None = None
+    ) -> Model:
+        function = form.function(coef, offset)
+        if self.precomputed:
+            (term,) = function.terms
+            terms = (Term(Precomputed(), term.sites, term.coef),)
+            function = Expansion(terms, function.space, offset)
+        return Model(self.schema, function, self.several, certificate, form.diagonal_shift)
+
+
+def bind(
+    X: Any,
+    y: Any,
+    *,
+    loss: Loss,
+    kernel: Kernel | KernelSet | None,
+    offset: Offset | None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    constraints: Sequence[Constraint] = (),
+) -> tuple[Form, Layout]:
+    """Check a declaration, and fill in all that depends on the data. The form has lam = 1."""
+    kernel, offset = Zero() if kernel is None else kernel, Sum() if offset is None else offset
+    require_instance("loss", loss, Loss, "losses.Hinge()")
+    require_instance("kernel", kernel, Kernel | KernelSet, "kernels.Gaussian(), or None")
+    require_instance("offset", offset, Offset, "offsets.Constant(), or None")
+    for constraint in constraints:
+        require_instance("Each constraint", constraint, Constraint, "constraints.Increasing(0)")
+
+    schema, matrix = Schema.read(X)
+    rows = int(matrix.shape[0])
+    targets, several = _targets(y, rows, loss)
+    counts = _sample_weights(sample_weight, rows)
+    weights = counts * _class_weights(class_weight, targets, counts, loss) / counts.sum()
+    kept = np.flatnonzero(weights > 0)
+    if not kept.size:
+        raise InputError("class_weight leaves no row of positive weight. Give a class some weight.")
+    precomputed = isinstance(kernel, Precomputed)
+    if precomputed:
+        kernel, sample = Lookup(dense(matrix)), Sample(Schema(1), kept[:, None] * 1.0, counts[kept])
+    else:
+        sample = Sample(schema, matrix if len(kept) == rows else matrix[kept], counts[kept])
+
+    declared = [offset, *constraints]
+    hull = kernel._bind(sample) if isinstance(kernel, KernelSet) else None
+    labels = [column for each in declared for column in each._label_columns()]
+    member = hull._start() if hull else _bind_kernel(kernel, sample, labels)
+    bound = offset._bind(sample)
+    if precomputed and (constraints or bound.space.columns_read(1)):
+        raise InputError(
+            "With kernels.Precomputed(), X has no features for constraints, or for an offset other "
+            "than a constant. Use kernels.Lookup(K).on(column), with row numbers in that column."
+        )
+    gram = Gram.of(member, sample.X)
+    if not gram.reach.max() < LARGEST**0.5:
+        raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
+    frame = OffsetFrame.of(bound, bound.space.at(Sites(sample.X)), weights[kept])
+    _require_null_space(member, sample, frame)
+    noise = max((_noise(k, sample) for k in (hull._untested() if hull else [member])), default=EPS)
+    form = Form(loss, targets[kept], weights[kept, None], 1.0, gram, frame, hull=hull, noise=noise)
+    if isinstance(loss, Custom):
+        loss._require_elementwise(form.y)
+    if constraints:
+        setting = Setting(sample, member, bound.space, loss, form.outputs, several)
+        form = form.with_rules(tuple(constraint._bind(setting) for constraint in constraints))
+        _ = form.reach  # Refuses, now, a kernel that lacks the derivatives.
+    return form, Layout(schema, sample, kept, rows, several, precomputed)
+
+
+def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Kernel:
+    """A kernel on all columns skips those of text that the rest of the problem reads as groups."""
+    schema = sample.schema
+    text = {position for position, _ in schema.levels}
+    chosen = any(isinstance(part, OnColumns) for part in kernel._parts())
+    if (
+        text
+        and not chosen
+        and text <= set(map(schema.position, labels))
+        and len(text) < schema.width
+    ):
+        kernel = kernel.on(schema.numeric_positions())
+    return kernel._bind(sample)
+
+
+def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
+    if rows == 0:
+        raise InputError("X has no rows. Give at least one.")
+    if loss.targets == "none":
+        if y is not None:
+            raise InputError(f"{loss!r} takes no y. Leave it out.")
+        return np.ones((rows, 1)), False
+    if y is None:
+        raise InputError(f"{loss!r} needs y, with one value for each row of X.")
+    name = f"y (labels −1 and +1 for {loss!r})" if loss.targets == "labels" else "y"
+    targets = as_floats(name, y)
+    if targets.ndim not in (1, 2) or len(targets) != rows or targets.size == 0:
+        raise InputError(
+            f"y has shape {targets.shape}, but X has {rows} rows. Give shape ({rows},), or "
+            f"({rows}, T) for several targets."
+        )
+    if loss.targets == "labels" and (np.abs(targets) != 1).any():
+        raise InputError(
+            f"{loss!r} needs the labels -1 and +1, but y holds {np.unique(targets)[:5].tolist()}. "
+            "Use np.where(y == positive, 1, -1), or estimators.KernelClassifier for any labels."
+        )
+    copies = loss._outputs()
+    if copies and targets.size > rows:
+        raise InputError(f"{loss!r} fits several outputs to one target, but y has several.")
+    return np.tile(targets.reshape(rows, -1), copies or 1), targets.ndim == 2 or bool(copies)
+
+
+def _sample_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(rows)
+    counts = as_floats("sample_weight", sample_weight)
+    if counts.shape != (rows,):
+        raise InputError(f"sample_weight must have shape ({rows},), got {counts.shape}.")
+    if counts.min() < 0:
+        raise InputError(
+            f"sample_weight[{counts.argmin()}] is {counts.min():g}, but weights must not be "
+            "negative. Use 0 to drop a row."
+        )
+    if not counts.any():
+        raise InputError("Every sample_weight is zero. At least one row needs a positive weight.")
+    return counts
+
+
+def _class_weights(class_weight: Any, targets: Array, counts: Array, loss: Loss) -> Array | float:
+    if class_weight is None:
+        return 1.0
+    if targets.shape[1] != 1 or loss.targets == "none" or (np.abs(targets) != 1).any():
+        raise InputError("class_weight needs one column of labels ±1. Use sample_weight instead.")
+    positive = targets[:, 0] > 0
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(positive, counts, minlength=2)
+        shares = counts.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
+        return shares[positive.astype(int)]
+    if not isinstance(class_weight, Mapping) or not set(class_weight) <= {-1, 1}:
+        raise InputError(
+            f'class_weight must be "balanced" or like {{1: 2.0, -1: 1.0}}, got {class_weight!r}.'
+        )
+    given = {k: require_number(f"class_weight[{k}]", w, zero=True) for k, w in class_weight.items()}
+    return np.where(positive, given.get(1, 1.0), given.get(-1, 1.0))
+
+
+def _noise(kernel: Kernel, sample: Sample) -> float:
+    if kernel._semidefinite():
+        return EPS
+    points, size = sample.X, sample.X.shape[0]
+    tested = min(size, _MOST_ROWS_TESTED)
+    require_memory(32.0 * tested**2, f"Testing that {kernel!r} is semidefinite")
+    if tested < size:
+        points = points[np.sort(np.random.default_rng(0).choice(size, tested, replace=False))]
+    noise = semidefinite_noise(kernel.gram(points, points), f"The Gram matrix of {kernel!r}")
+    return noise if tested == size else max(noise, 2 * EPS)
+
+
+def _require_null_space(kernel: Kernel, sample: Sample, frame: OffsetFrame) -> None:
+    for values in kernel._null_space(sample.X):
+        fit = frame.flat @ np.linalg.lstsq(frame.flat, values)[0]
+        if np.abs(fit - values).max() > 1e-6 * np.abs(values).max():
+            raise InputError(
+                "A spline does not penalize straight lines, so its null space must be in the "
+                "offset, unpenalized. Use offset=offsets.Polynomial(1), or one that includes the "
+                "spline's columns."
+            )

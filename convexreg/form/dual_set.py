@@ -1,0 +1,122 @@
+"""The set of feasible dual points, and the way into it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import EPS, Array
+from convexreg.form.standard import Form
+
+
+@dataclass(frozen=True, eq=False)
+class DualSet:
+    """The vectors w with lower ≤ w ≤ upper and flat' w = level."""
+
+    lower: Array
+    upper: Array
+    flat: Array
+    level: Array
+
+    @classmethod
+    def of(cls, form: Form) -> "DualSet":
+        """The set of a form, in the order of ``pack``."""
+        lowest, highest = form.loss.slopes(form.y)
+        signs = [np.where(rule.equal, np.inf, 0.0) for rule in form.rules]
+        lower = [
+            (-form.dual_scale * highest).ravel("F"),
+            *(np.full(len(s), -np.inf) for s in signs),
+        ]
+        upper = [(-form.dual_scale * lowest).ravel("F"), *signs]
+        flat, level = lift(form, form.offset.flat), np.tile(form.offset.level, form.outputs)
+        return cls(np.concatenate(lower) + 0.0, np.concatenate(upper) + 0.0, flat, level)
+
+    def residual(self, w: Array) -> Array:
+        """level − flat' w, or exactly 0 in the entries where that is only rounding."""
+        missing = self.level - w @ self.flat
+        rounding = 8 * EPS * (np.abs(w) @ np.abs(self.flat).max(axis=1, initial=0.0))
+        return np.where(np.abs(missing) <= rounding, 0.0, missing)
+
+    def repair(self, w: Array) -> Array | None:
+        """A point of the set near w, or None if none is found.
+
+        Entries at a bound or at zero stay there if the others can make up the difference.
+        """
+        w = np.clip(w, self.lower, self.upper)
+        if not self.residual(w).any():
+            return w
+        pinned = (w == self.lower) | (w == self.upper) | (w == 0)
+        lower, upper = np.where(pinned, w, self.lower), np.where(pinned, w, self.upper)
+        for box in (DualSet(lower, upper, self.flat, self.level), self):
+            # The second projection removes the rounding errors of a long first one.
+            point = box._project(box._project(w))
+            if not self.residual(point).any():
+                return point
+        return None
+
+    def _project(self, w: Array) -> Array:
+        """clip(w + flat·μ) with the μ that meets the equalities, by Newton's method."""
+        point, unclipped = w, w
+        floor = 1e-10 * (self.flat**2).sum(axis=0).max() * np.eye(len(self.level)) / len(w)
+        for _ in range(30):
+            if not (missing := self.residual(point)).any():
+                break
+            moving = self.flat[(self.lower < unclipped) & (unclipped < self.upper)]
+            step = np.linalg.solve(moving.T @ moving + floor, missing)
+            direction = self.flat @ step
+            length = self._line_search(unclipped, direction, float(self.level @ step))
+            if length is None:
+                return np.clip(unclipped + 2.0**40 * direction, self.lower, self.upper)
+            unclipped = unclipped + length * direction
+            point = np.clip(unclipped, self.lower, self.upper)
+        return point
+
+    def _line_search(self, start: Array, direction: Array, goal: float) -> float | None:
+        """The t at which the rising direction·clip(start + t·direction) meets the goal."""
+        from scipy.optimize import brentq
+
+        def shortfall(t: float) -> float:
+            return goal - float(direction @ np.clip(start + t * direction, self.lower, self.upper))
+
+        at_start = shortfall(0.0)
+        if at_start <= 0 or abs(shortfall(1.0)) <= 1e-6 * at_start:
+            return 1.0
+        for end in 16.0 ** np.arange(11):
+            if shortfall(end) <= 0:
+                return float(brentq(shortfall, 0.0, end, xtol=1e-300, rtol=1e-13, disp=False))
+        return None
+
+
+def pack(form: Form, dual: Array, multipliers: tuple[Array, ...]) -> Array:
+    """A dual point as one vector: v, an output at a time, then −multipliers / (2·lam)."""
+    return np.concatenate([dual.ravel("F"), *(each / (-2 * form.lam) for each in multipliers)])
+
+
+def unpack(form: Form, w: Array) -> tuple[Array, tuple[Array, ...]]:
+    ends = np.cumsum([form.y.size, *(len(rule.bound) for rule in form.rules)])
+    dual, *rest = np.split(w, ends[:-1])
+    multipliers = tuple(-2 * form.lam * each + 0.0 for each in rest)
+    return dual.reshape(form.y.shape, order="F"), multipliers
+
+
+def lift(form: Form, columns: Array) -> Array:
+    """Functions given at all the sites, as seen by a packed vector: one copy for each output."""
+    if form.outputs == 1 and not form.rules:
+        return columns
+    rows = [linalg.block_diag(*[columns[span]] * form.outputs) for span in form.spans]
+    seen = [rule.matrix @ block for rule, block in zip(form.rules, rows[1:], strict=True)]
+    return np.vstack([rows[0], *seen])
+
+
+def feasible_dual(
+    form: Form, dual: Array, multipliers: tuple[Array, ...]
+) -> tuple[Array, tuple[Array, ...]] | None:
+    """A feasible dual point near the given one, or None if none is found."""
+    parts = form.parts()
+    repaired = []
+    for part, columns in zip(parts, np.hsplit(dual, len(parts)), strict=True):
+        w = DualSet.of(part).repair(pack(part, columns, multipliers))
+        if w is None:
+            return None
+        repaired.append(unpack(part, w))
+    return np.hstack([columns for columns, _ in repaired]), repaired[0][1]

@@ -1,0 +1,143 @@
+"""The Gram matrix of the training rows as an operator, held whole only on request."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import Array, Matrix, blocks
+from convexreg._memory import fits, require_memory
+from convexreg._threads import parallel_map
+from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
+from convexreg.kernels.gaussian import Gaussian
+
+
+class Gram:
+    """K(X, X). ``rows`` and ``columns`` are arrays of distinct row numbers; None is every row.
+
+    A ``dtype`` of float32 permits single precision, for proposals that float64 will check.
+    """
+
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
+        self.kernel, self.X, self.size = kernel, X, int(X.shape[0])
+        self.rank = kernel._rank(X.shape[1])
+        self.held: Array | None = None
+        self._last: tuple[Array, Array] | None = None
+
+    @staticmethod
+    def of(kernel: Kernel, X: Matrix) -> "Gram":
+        """The fastest operator for this kernel."""
+        tiled = type(kernel) is Gaussian and not sparse.issparse(X) and X.shape[0] > 300
+        return (GaussianGram if tiled else Gram)(kernel, X)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return self.kernel.diagonal(self.X)
+
+    @cached_property
+    def reach(self) -> Array:
+        """A bound on √K(x, x) for each row."""
+        return np.sqrt(np.maximum(self.kernel._envelope(self.X), 0.0))
+
+    @property
+    def cheap(self) -> bool:
+        """Whether computing a product afresh is as fast as reading it from a cache."""
+        return self.rank <= 32
+
+    def hold(self) -> Array:
+        """The whole matrix, kept for later calls. Callers must not write to it."""
+        if self.held is None:
+            require_memory(8.0 * self.size**2, f"The Gram matrix of {self.size:,} rows")
+            self.held = self._compute(None, None, np.float64)
+        return self.held
+
+    def hold_if_room(self, share: float) -> None:
+        if fits(8.0 * self.size**2 / share):
+            self.hold()
+
+    def block(self, rows: Array | None, columns: Array | None, dtype: Any = np.float64) -> Array:
+        """A new array of some entries."""
+        if self.held is None:
+            return self._compute(rows, columns, dtype)
+        if columns is None:
+            return (
+                self.held.astype(dtype)
+                if rows is None
+                else self.held[rows].astype(dtype, copy=False)
+            )
+        if rows is None:
+            return self.block(columns, None, dtype).T
+        return self.held.take(rows, axis=0).take(columns, axis=1).astype(dtype, copy=False)
+
+    def product(
+        self, rows: Array | None, columns: Array, coef: Array, dtype: Any = np.float64
+    ) -> Array:
+        """K[rows, columns] @ coef, in float64."""
+        if self.held is None:
+            return self._stream(rows, columns, coef, dtype)
+        if 4 * len(columns) < self.size:
+            values = self.held[columns].T @ coef
+        else:
+            spread = np.zeros((self.size, *coef.shape[1:]))
+            spread[columns] = coef
+            values = self.held @ spread
+        return values if rows is None else values[rows]
+
+    def __matmul__(self, coef: Array) -> Array:
+        """K @ coef for a 2-D ``coef``. Solvers and certificates often ask for the same one."""
+        last = self._last
+        if last is None or not np.array_equal(last[0], coef):
+            support = np.flatnonzero(coef.any(axis=1))
+            self._last = last = coef.copy(), self.product(None, support, coef[support])
+        return last[1].copy()
+
+    def _points(self, rows: Array | None) -> Matrix:
+        return self.X if rows is None or _is_everything(rows, self.size) else self.X[rows]
+
+    def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
+        left, right = self._points(rows), self._points(columns)
+        out = np.empty((left.shape[0], right.shape[0]), dtype)
+
+        def fill(part: slice) -> None:
+            out[part] = self.kernel.gram(left[part], right)
+
+        parallel_map(fill, blocks(len(out), max(BLOCK_ENTRIES // max(out.shape[1], 1), 128)))
+        return out
+
+    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
+        return self.kernel._apply(self._points(rows), self._points(columns), coef)
+
+
+class GaussianGram(Gram):
+    """The compiled tiles, with the points lifted once for each precision."""
+
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
+        super().__init__(kernel, X)
+        self._lifted: dict[Any, Any] = {}
+
+    @property
+    def cheap(self) -> bool:
+        return bool(self.X.shape[1] <= 32)
+
+    def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
+        return self._tiles(rows, columns, dtype).matrix().astype(dtype, copy=False)
+
+    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
+        return self._tiles(rows, columns, dtype).product(coef)
+
+    def _tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
+        from convexreg.kernels.gaussian_tiles import Lifted, Tiles
+
+        assert isinstance(self.kernel, Gaussian)
+        gamma = self.kernel._gamma
+        if dtype not in self._lifted:
+            self._lifted[dtype] = Lifted.of(gamma, self.X, self.X.mean(axis=0), dtype)
+        lifted = self._lifted[dtype]
+        return Tiles(
+            gamma, *(lifted if side is None else lifted.take(side) for side in (rows, columns))
+        )
+
+
+def _is_everything(rows: Array, size: int) -> bool:
+    return len(rows) == size and bool((np.diff(rows) > 0).all())

@@ -1,0 +1,61 @@
+"""The offset's coefficients, split by what determines them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg._arrays import EPS, Array
+from convexreg.offsets.spaces import BoundOffset
+
+
+@dataclass(frozen=True, eq=False)
+class OffsetFrame:
+    """d = free·β + penalized·γ + idle·(anything).
+
+    The penalty is ‖γ‖². The functions of ``free`` are orthonormal on the weighted rows, and those
+    of ``idle`` vanish on all of them. The dual sees the offset through two matrices only: the
+    equalities ``flat``' v = ``level``, and the addition of ``bump`` @ ``bump``' to K.
+    """
+
+    bound: BoundOffset
+    #: Ψ, with a row for each training row and each site.
+    basis: Array
+    free: Array
+    penalized: Array
+    idle: Array
+    flat: Array
+    bump: Array
+    level: Array
+
+    @classmethod
+    def of(cls, bound: BoundOffset, basis: Array, weights: Array) -> "OffsetFrame":
+        """``weights`` are those of the first rows of ``basis``; the rest are sites."""
+        root, size = bound.root, basis.shape[1]
+        unpenalized, penalized = np.eye(size), np.zeros((size, 0))
+        if len(root):
+            orthogonal, triangle = np.linalg.qr(root.T, mode="complete")
+            unpenalized = orthogonal[:, len(root) :]
+            penalized = np.linalg.solve(triangle[: len(root)], orthogonal[:, : len(root)].T).T
+        # A site counts like an average row, whatever the units of its derivative.
+        at_sites = np.abs(basis[len(weights) :]).max(axis=1, initial=0.0)
+        site_scale = np.sqrt(weights.mean()) / np.where(at_sites > 0, at_sites, 1.0)
+        scale = np.concatenate([np.sqrt(weights), site_scale])[:, None]
+        # The rank is judged without the weights: a light row still pins the offset.
+        values = basis @ unpenalized
+        unweighted = np.concatenate([np.full(len(weights), np.sqrt(weights.mean())), site_scale])
+        _, sizes, directions = np.linalg.svd(np.linalg.qr(unweighted[:, None] * values, mode="r"))
+        largest = max(sizes.max(initial=0.0), np.sqrt(weights.mean()))
+        rank = int((sizes > 4 * EPS * (size + np.sqrt(len(basis))) * largest).sum())
+        seen = directions[:rank].T
+        triangle = np.linalg.qr(scale * (values @ seen), mode="r")
+        free = unpenalized @ seen @ np.linalg.inv(triangle)
+        idle = unpenalized @ directions[rank:].T
+        level = free.T @ bound.linear / 2
+        return cls(bound, basis, free, penalized, idle, basis @ free, basis @ penalized, level)
+
+    def coefficients(self, beta: Array, coef: Array) -> Array:
+        """d for the free part β and the γ that is optimal with the kernel coefficients."""
+        return self.free @ beta + self.penalized @ (self.bump.T @ coef)
+
+    def penalty(self, offset: Array) -> float:
+        return float(((self.bound.root @ offset) ** 2).sum() + (self.bound.linear @ offset).sum())

@@ -1,0 +1,50 @@
+"""The fitted function, apart from the problem that produced it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from convexreg._arrays import Array
+from convexreg._expansion import Expansion
+from convexreg._inputs import Schema
+from convexreg._report import report
+from convexreg.certificate import Certificate
+from convexreg.kernels.sites import Sites
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A fitted function: its support vectors or centres, constraints' terms, and offset.
+
+    Solvers and filters make models, and ``load`` returns them.
+
+    >>> solution.model.predict(X_new)
+    """
+
+    _schema: Schema
+    _function: Expansion
+    #: Whether predictions have a trailing axis of outputs.
+    _several: bool
+    #: The certificate that the model earned; None for a spectral filter, which has no objective.
+    certificate: Certificate | None = None
+    #: The multiple of K(x, x) that is added to predictions (SVDD).
+    _diagonal_shift: float = 0.0
+
+    def predict(self, X: Any) -> Array:
+        """The real value f(x) + g(x) for each row of X. A classifier's label is its sign."""
+        points = self._schema.encode(X)
+        values = self._function.at(Sites(points))
+        if self._diagonal_shift:
+            values += (
+                self._diagonal_shift * self._function.terms[0].kernel.diagonal(points)[:, None]
+            )
+        return values if self._several else values[:, 0]
+
+    def __repr__(self) -> str:
+        terms, certificate = self._function.terms, self.certificate
+        fields = [
+            ("kernel", terms[0].kernel),
+            ("kernel terms", sum(len(term.sites) for term in terms)),
+            ("offset functions", self._function.space.size),
+            ("certified", certificate is not None and certificate.optimal),
+        ]
+        return report("Model", fields)
