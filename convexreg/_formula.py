@@ -1,0 +1,42 @@
+"""A problem, written as its formula."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convexreg._report import report
+from convexreg.form.binding import Layout
+from convexreg.form.standard import Form
+from convexreg.offsets import Constant
+
+
+def formula(
+    form: Form, layout: Layout, kernel: Any, offset: Any, constraints: Sequence[Any]
+) -> str:
+    bound, constant = form.offset.bound, isinstance(offset, Constant)
+    weighted = not np.allclose(form.weights, 1 / form.rows, rtol=1e-12, atol=0)
+    objective = f"{'Σ q_i·' if weighted else '(1/n) Σ '}{form.loss._formula()}"
+    penalties = ["‖f‖²"] * (kernel is not None and form.max_norm is None)
+    penalties += ["b²" if constant else "d'Rd"] * bool(bound.root.size)
+    penalties += ["b"] * bool(bound.linear.any())
+    objective += "".join(f" + lam·{penalty}" for penalty in penalties)
+    terms = ["f(x_i)"] * (kernel is not None)
+    terms += ["b" if constant else "ψ(x_i)·d"] * (offset is not None)
+    shift = f" − K(x_i, x_i)/{-1 / form.diagonal_shift:g}" if form.diagonal_shift else ""
+
+    fields: list[tuple[str, Any]] = [("minimize", objective)]
+    if form.max_norm is not None:
+        fields.append(("subject to", f"‖f‖ ≤ {form.max_norm:g}"))
+    fields += [("subject to", constraint) for constraint in constraints]
+    fields.append(("where", f"u_i = {' + '.join(terms) or '0'}{shift}"))
+    if kernel is not None:
+        fields.append(("kernel", kernel if form.hull or layout.precomputed else form.kernel))
+    if offset is not None and not constant:
+        fields.append(("offset ψ", offset))
+    if penalties:
+        total = float(layout.sample.weights.sum())
+        fields.append(("lam", f"{form.lam:g} (C = {1 / (2 * form.lam * total):g})"))
+    outputs = f", {form.outputs} outputs whose objectives add up" if form.outputs > 1 else ""
+    fields.append(("data", f"n = {form.rows:,} rows, {layout.schema.width:,} columns{outputs}"))
+    return report("Problem", fields)

@@ -1,0 +1,141 @@
+"""One solve from start to end: the checks before it, and the verdict after."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import EPS, require_number
+from convexreg._progress import progress_line
+from convexreg.checks.existence import existence
+from convexreg.checks.feasibility import contradictory
+from convexreg.checks.optimal_offsets import settled
+from convexreg.errors import ConvergenceWarning, InfeasibleError, InputError, NoMinimizerError
+from convexreg.form.grading import Graded, grade
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels.base import Zero
+from convexreg.solvers import driver
+from convexreg.solvers.base import Settings
+from convexreg.solvers.driver import Outcome
+
+
+def tolerance(form: Form, tol: float | None) -> float:
+    if tol is None:
+        return 1e-8 if form.hull is None else 1e-6
+    return require_number("tol", tol, at_most=0.5)
+
+
+@contextmanager
+def settings_for(
+    form: Form,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    polish: bool = True,
+    formulation: str | None = None,
+    progress: bool | None = None,
+) -> Iterator[Settings]:
+    require_formulation(form, formulation)
+    seconds = math.inf if time_limit is None else require_number("time_limit", time_limit)
+    with progress_line(progress) as tell:
+        yield Settings(tolerance(form, tol), polish, formulation, time.monotonic() + seconds, tell)
+
+
+def require_formulation(form: Form, formulation: Any) -> None:
+    if formulation is not None and form.hull is None:
+        raise InputError(f"formulation={formulation!r} is for hulls of kernels. Leave it out.")
+    if formulation not in (None, "socp", "qcqp", "sdp"):
+        raise InputError(f'formulation must be "socp", "qcqp" or "sdp", got {formulation!r}.')
+
+
+def require_minimizer(form: Form) -> None:
+    verdict = existence(form)
+    if verdict.exists is False:
+        require_feasible(form)
+        raise NoMinimizerError(
+            f"This problem has no minimizer. {verdict.reason} Penalize or shrink the offset, or "
+            "lower lam if its penalty is linear; problem.existence() gives the direction."
+        )
+
+
+def require_feasible(form: Form) -> None:
+    if contradictory(form):
+        raise InfeasibleError(
+            "The constraints contradict each other, or ask for more than this kernel, offset and "
+            "max_norm can do. Drop or loosen one."
+        )
+
+
+def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None = None) -> Outcome:
+    if not isinstance(solver, str):
+        raise InputError(f'solver must be a name, such as "auto" or "clarabel", got {solver!r}.')
+    require_minimizer(form)
+    outcome = driver.solve(form, solver.lower(), settings, start)
+    graded = outcome.graded
+    if not graded.feasible:
+        require_feasible(graded.form)
+    if form.kernel == Zero():  # The dual point is no part of the model.
+        graded = grade(
+            replace(graded.candidate, coef=0 * graded.candidate.coef + 0.0), settings.tol
+        )
+    return replace(outcome, graded=settled(graded) if settings.polish else graded)
+
+
+def exact(graded: Graded) -> Graded:
+    """The same problem's solution, to rounding error where the solvers can reach it."""
+    form, certificate = graded.form, graded.certificate
+    if form.hull is not None or not form.loss._exact:
+        return graded
+    if certificate.optimal and certificate.gap <= 2 * graded.rounding_gap + 1e-14 * abs(
+        certificate.primal
+    ):
+        return graded
+    finer = driver.solve(form, "auto", Settings(1e-11), graded.candidate).graded
+    finer = settled(grade(finer.candidate, min(certificate.tol, 1e-8)))
+    return finer if finer.beats(graded) else graded
+
+
+def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> None:
+    form, certificate = outcome.graded.form, outcome.graded.certificate
+    if form.hull is not None and (caution := form.hull._caution(form.kernel)):
+        warnings.warn(caution, UserWarning, stacklevel=stacklevel + 1)
+    if not certificate.optimal:
+        warnings.warn(
+            f"The solution is not proved optimal: its relative gap is "
+            f"{certificate.relative_gap:.1e}, and tol is {certificate.tol:g}. "
+            f"{_likely_cause(outcome, settings)}",
+            ConvergenceWarning,
+            stacklevel=stacklevel + 1,
+        )
+
+
+def _likely_cause(outcome: Outcome, settings: Settings) -> str:
+    graded, form = outcome.graded, outcome.graded.form
+    certificate, largest = graded.certificate, float(form.gram.reach.max()) ** 2
+    if settings.expired:
+        return "The time limit ended the solve: raise time_limit."
+    if not graded.feasible:
+        return (
+            f"A constraint is still broken, by {certificate.constraint_residual:.1e}; the "
+            "constraints may leave almost no room. Loosen them, or raise lam."
+        )
+    if graded.rounding_gap > certificate.gap / 100 or EPS * largest / form.lam > certificate.tol:
+        return (
+            f"The scale is the likely cause: K(x, x) reaches {largest:.1e} and |y| "
+            f"{np.abs(form.y).max():.1e} against lam = {form.lam:.1e}, so rounding errors swamp "
+            "the gap. Standardize the columns and the target, or raise lam."
+        )
+    if existence(form).exists is None:
+        return "There may be no minimizer: see problem.existence()."
+    if outcome.failures:
+        return f"{'; '.join(outcome.failures)}. Standardize the data, or try another solver."
+    if not settings.polish:
+        return f"This is the answer of {outcome.solver} as it stands: leave polish=True."
+    return (
+        f"{outcome.solver} reached the limit of its work or accuracy. Standardize the data, raise "
+        "lam or tol, or try another solver."
+    )

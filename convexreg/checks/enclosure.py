@@ -1,0 +1,79 @@
+"""Intervals that hold the exact optimum's predictions.
+
+With ρ = ``error_bound``, the optimum's f(x) is within ρ·√K(x, x) of ours. The gap does not bound a
+free offset directly, but it does bound the optimum's Fenchel-Young slack against our dual point.
+That confines each fitted value to an interval, and so the offset to a polyhedron.
+"""
+
+import numpy as np
+
+from convexreg._arrays import EPS, Array, Matrix
+from convexreg.checks.polyhedron import Polyhedron
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Form
+from convexreg.kernels.sites import Sites
+
+
+def prediction_errors(graded: Graded, points: Matrix) -> tuple[Array, Array]:
+    """Bounds below and above on the optimum's predictions less ours, for each point and output."""
+    form, frame, radius = graded.form, graded.form.offset, graded.certificate.error_bound
+    reach = np.sqrt(np.maximum(form.kernel.diagonal(points), 0.0))
+    if radius == np.inf:
+        unknown = np.full((len(reach), form.outputs), np.inf)
+        return -unknown, unknown
+    basis, candidate = frame.bound.space.at(Sites(points)), graded.candidate
+    terms = np.outer(reach, form.reach @ np.abs(candidate.coef)) + np.abs(basis) @ np.abs(
+        candidate.offset
+    )
+    error = radius * _joint_reach(reach, basis @ frame.penalized) + 8 * EPS * terms
+    error[np.abs(basis @ frame.idle).max(axis=1, initial=0.0) > 1e-9] = np.inf
+    below, above = -error, error.copy()
+
+    rows = slice(form.rows)
+    play = (
+        radius * _joint_reach(form.gram.reach, frame.bump[rows]) + graded.evaluation.rounding[rows]
+    )
+    if frame.level.size:
+        fall, rise = (_room(form, graded, side) + play for side in (-1.0, 1.0))
+        for output in range(form.outputs):
+            moves = Polyhedron(frame.flat[rows], -fall[:, output], rise[:, output])
+            for column, axis in zip((basis @ frame.free).T, np.eye(len(frame.level)), strict=True):
+                used = column != 0
+                ends = np.outer(column[used], moves.extent(axis))
+                below[used, output] += ends.min(axis=1)
+                above[used, output] += ends.max(axis=1)
+    return below, above
+
+
+def _joint_reach(reach: Array, bump: Array) -> Array:
+    """The gap bounds f and the penalized offset together, as one function of K + bump·bump'."""
+    return np.sqrt(reach**2 + (bump**2).sum(axis=1))[:, None]
+
+
+def _room(form: Form, graded: Graded, side: float) -> Array:
+    """How far each fitted value can move to one side before its slack alone exceeds the gap."""
+    at, subgradients = graded.evaluation, graded.subgradients
+    size = float(np.abs(at.fitted).max() + np.abs(form.y).max()) or 1.0
+    allowed = graded.certificate.gap / form.weights
+
+    def exceeds(exponents: Array) -> Array:
+        move = side * size * 2.0**exponents
+        with np.errstate(over="ignore", invalid="ignore"):
+            # The slack at u + move is at least this, as the slack at u is not negative.
+            moved = form.loss.value(form.y, at.fitted + move)
+            rounding = (
+                4
+                * EPS
+                * (np.abs(moved) + np.abs(at.losses) + np.abs(subgradients) * (abs(move) + size))
+            )
+            return (moved == np.inf) | (
+                moved - at.losses - subgradients * move > allowed + rounding
+            )
+
+    low, high = np.full(form.y.shape, -60.0), np.full(form.y.shape, 40.0)
+    bounded = exceeds(high)
+    for _ in range(30):
+        middle = (low + high) / 2
+        beyond = exceeds(middle)
+        low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
+    return np.where(bounded, size * 2.0**high, np.inf)

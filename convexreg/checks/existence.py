@@ -1,0 +1,172 @@
+"""Whether a minimizer exists.
+
+The penalty holds f and the penalized part of the offset, so the objective can only escape along
+the free offset. Far along a direction δ it changes at the rate
+
+    Σ q_i·max(lowest_i·t_i, highest_i·t_i) + lam·linear·δ,    t = Ψδ,
+
+where lowest and highest are the loss's limiting slopes.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import EPS, Array
+from convexreg._report import report
+from convexreg.constraints.base import ConvexSet
+from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.form.dual_set import DualSet
+from convexreg.form.standard import Form
+from convexreg.losses import Logistic
+from convexreg.losses.piecewise import PiecewiseQuadratic
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Existence:
+    """The answer of ``problem.existence()``."""
+
+    #: True, False, or None for undecided.
+    exists: bool | None
+    #: The result that the verdict rests on.
+    reason: str
+    #: Where there is no minimizer: offset coefficients along which the objective keeps falling.
+    direction: Array | None = None
+
+    def __repr__(self) -> str:
+        verdict = {True: "a minimizer exists", False: "there is no minimizer", None: "undecided"}
+        fields = [("reason", self.reason)]
+        if self.direction is not None:
+            fields.append(("direction", np.array2string(self.direction, precision=4)))
+        return report(f"Existence: {verdict[self.exists]}", fields)
+
+
+def existence(form: Form) -> Existence:
+    """The verdict for a form whose rules can be met. A direction is in the space's own basis."""
+    frame, loss = form.offset, form.loss
+    slide = frame.idle @ (frame.idle.T @ frame.bound.linear)
+    if np.abs(slide).max(initial=0.0) > 1e-9:
+        reason = "a free offset function cancels the constant, so its linear penalty falls forever"
+        return Existence(
+            False, f"Recession test: {reason}.", -np.tile(slide[:, None], form.outputs)
+        )
+    if not frame.level.size:
+        return Existence(True, "Proposition 5: with no free offset, the penalty bounds the model.")
+    lowest, highest = loss.slopes(form.y)
+    constant = len(frame.level) == 1 and np.ptp(frame.flat) == 0
+    if not frame.level.any():
+        if (lowest < 0).all() and (highest > 0).all():
+            source = "Proposition 7" if constant else "Proposition 7, for a finite offset space"
+            return Existence(True, f"{source}: the loss is coercive.")
+        both = (form.y > 0).any(axis=0) & (form.y < 0).any(axis=0)
+        if constant and loss.targets == "labels" and both.all():
+            return Existence(True, "Proposition 6: a margin loss, and both classes occur.")
+        if isinstance(loss, PiecewiseQuadratic):
+            return Existence(True, _ATTAINED)
+
+    parts = form.parts()
+    for output, part in enumerate(parts):
+        if escape := _escape(part, level_counts=not isinstance(loss, PiecewiseQuadratic)):
+            direction = np.zeros((len(frame.free), form.outputs))
+            steps = frame.free @ escape[0].reshape(part.outputs, -1).T
+            direction[:, output : output + part.outputs] = steps
+            return _verdict(form, direction, falling=escape[1])
+    if isinstance(loss, PiecewiseQuadratic):
+        return Existence(True, _ATTAINED)
+    return Existence(True, "Recession test: the objective rises along every offset direction.")
+
+
+_ATTAINED = (
+    "Recession test: the objective is bounded below, and a piecewise-quadratic one attains "
+    "its infimum."
+)
+
+
+def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
+    inexact = any(isinstance(rule, ConvexSet | ShapeRule) for rule in form.rules)
+    if inexact and not _shapes_allow(form, direction):
+        return Existence(None, "The loss allows an escape, and the constraints may or may not.")
+    if falling:
+        reason = "the objective falls without bound along an offset direction"
+        if form.offset.level.any():
+            reason += "; with a linear penalty, lam must not exceed the weight that resists it"
+        return Existence(False, f"Recession test: {reason}.", direction)
+    if isinstance(form.loss, Logistic):
+        reason = "the offset alone separates the classes, so the loss falls forever along it"
+        return Existence(False, f"Recession test: {reason}.", direction)
+    reason = "the objective never rises along an offset direction, and may or may not level off"
+    return Existence(None, f"Recession test: {reason}.")
+
+
+def _shapes_allow(form: Form, direction: Array) -> bool:
+    """Whether the direction keeps every shape everywhere, and not only at its first places."""
+    function = form.function(np.zeros((form.size, form.outputs)), direction)
+    for rule in form.rules:
+        if isinstance(rule, ConvexSet):
+            return False
+        if isinstance(rule, ShapeRule):
+            cone = replace(rule.shape, limits=0 * rule.shape.limits).first_rule()
+            if cone.excess_anywhere(function, form.kernel, 0.0) > 1e-9 * np.abs(direction).max():
+                return False
+    return True
+
+
+def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
+    """A direction β along which the objective falls (True) or, if that counts, never rises.
+
+    The rate is the support function of the dual's box, less what its equalities ask for.
+    """
+    dual = DualSet.of(form)
+    opaque = [np.full(len(r.bound), isinstance(r, ConvexSet)) for r in form.rules]
+    known = ~np.concatenate([np.zeros(form.y.size, bool), *opaque])
+    flat, lower, upper = dual.flat[known], dual.lower[known], dual.upper[known]
+
+    def rate(beta: Array) -> float:
+        """The rate along β, as a share of its terms' sizes; infinite against a wall."""
+        moves = flat @ beta
+        moves[np.abs(moves) <= 1e-9 * np.abs(moves).max()] = 0.0
+        terms = np.append(
+            -np.where(moves > 0, lower, upper)[moves != 0] * moves[moves != 0], dual.level @ beta
+        )
+        return (
+            np.inf if np.isinf(terms).any() else float(terms.sum() / (np.abs(terms).sum() or 1.0))
+        )
+
+    trials = (
+        [np.ones(1), -np.ones(1)] if flat.shape[1] == 1 else _trials(flat, lower, upper, dual.level)
+    )
+    rates = [rate(beta) for beta in trials]
+    # Weights that add up to lam exactly may miss it by rounding.
+    if not rates or min(rates) > (64 * EPS if level_counts else -64 * EPS):
+        return None
+    return trials[int(np.argmin(rates))], min(rates) < -64 * EPS
+
+
+def _trials(flat: Array, lower: Array, upper: Array, level: Array) -> list[Array]:
+    """Directions of least rate, by linear programs."""
+    from scipy.optimize import linprog
+
+    rows, size = flat.shape
+    limits = np.concatenate([lower, upper])
+    unit = np.abs(limits[np.isfinite(limits)]).max(initial=0.0) or 1.0
+    # t = rise − fall. Where a slope is infinite, that way is closed.
+    costs = np.concatenate([level, -lower, upper]) / unit
+    closed = np.isinf(costs)
+    costs[closed] = 0.0
+    bounds = [(None, None)] * size + [(0, 0 if shut else 1) for shut in closed[size:]]
+    link = sparse.hstack([flat, -sparse.eye_array(rows), sparse.eye_array(rows)])
+    found = [linprog(costs, A_eq=link, b_eq=np.zeros(rows), bounds=bounds)]
+    # Among the directions of rate 0, go as far as possible where moving is free, or is paid for.
+    gain = np.concatenate([-level / unit, 0 * costs[size:]]) if level.any() else 1.0 * (costs == 0)
+    gain[: size * (not level.any())] = 0.0
+    if not level.any():
+        bounds[size:] = [
+            (0, 0 if cost else top)
+            for cost, (_, top) in zip(costs[size:], bounds[size:], strict=True)
+        ]
+    found.append(
+        linprog(-gain, A_ub=costs[None], b_ub=[0.0], A_eq=link, b_eq=np.zeros(rows), bounds=bounds)
+    )
+    betas = [result.x[:size] for result in found if result.x is not None]
+    return [beta for beta in betas if np.abs(flat @ beta).max() > 1e-6]

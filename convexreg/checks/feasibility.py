@@ -1,0 +1,36 @@
+"""Whether any model meets the constraints."""
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._cvxpy import run
+from convexreg._linalg import pivoted_cholesky
+from convexreg.form.standard import Form
+
+
+def contradictory(form: Form) -> bool:
+    """Whether the rules rule out every model, already at their current sites."""
+    import cvxpy as cp
+
+    if not form.rules:
+        return False
+    sites = form.sites[1:]
+    gram = np.block([[left.gram(form.kernel, right) for right in sites] for left in sites])
+    # Only a direction that K lacks outright, to rounding, can make rules contradictory.
+    factor = pivoted_cholesky(lambda j: gram[:, j], gram.diagonal(), form.noise)[0]
+    basis = form.offset.basis[form.rows :]
+    theta, offset = (cp.Variable((max(m.shape[1], 1), form.outputs)) for m in (factor, basis))
+    conditions = []
+    if form.max_norm is not None and form.hull is None:
+        conditions.append(cp.norm(theta, "fro") <= form.max_norm)
+    else:
+        factor = factor / np.abs(factor).max(axis=0, initial=0.0)
+    values = _padded(factor) @ theta + _padded(basis) @ offset
+    for rule, span in zip(form.rules, form.spans[1:], strict=True):
+        conditions += rule.conditions(values[span.start - form.rows : span.stop - form.rows])
+    failure = run(cp.Problem(cp.Minimize(0), conditions), "CLARABEL", 1e-9)
+    return failure is not None and failure.startswith("infeasible")
+
+
+def _padded(matrix: Array) -> Array:
+    return matrix if matrix.shape[1] else np.zeros((len(matrix), 1))

@@ -1,0 +1,125 @@
+"""All the offsets that are optimal with the optimal f, and the one that ``solve`` returns.
+
+Any optimal dual point a is a subgradient at every optimal model. That confines each fitted value
+to an interval, and so the offsets to a polyhedron.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import Array
+from convexreg.checks.polyhedron import Polyhedron
+from convexreg.constraints.base import Rule
+from convexreg.form.dual_set import lift
+from convexreg.form.grading import Graded, grade
+from convexreg.form.standard import Form
+from convexreg.losses.piecewise import PiecewiseQuadratic
+
+# A subgradient this close to the end of its interval, relative to the largest, is at that end.
+_TIE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class OptimalOffsets:
+    """The offset of some outputs may move by ``directions`` @ x, for each x of ``moves``.
+
+    Rows of ``directions`` follow the offset's coefficients, one output after another.
+    """
+
+    directions: Array
+    moves: Polyhedron
+
+
+def decidable(form: Form) -> bool:
+    """Whether the optimal offsets can be computed exactly."""
+    known = form.loss.strictly_convex or isinstance(form.loss, PiecewiseQuadratic)
+    return known and all(type(rule) is Rule for rule in form.rules)
+
+
+def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
+    """One set for each of the form's ``parts``. The idle directions are left out."""
+    form, found = graded.form, []
+    parts = form.parts()
+    columns = zip(
+        *(np.hsplit(a, len(parts)) for a in (graded.evaluation.fitted, graded.subgradients)),
+        strict=True,
+    )
+    for part, (fitted, subgradients) in zip(parts, columns, strict=True):
+        low, high = (ends.ravel("F") for ends in _room(part, fitted, subgradients))
+        for rule, span, multipliers in zip(
+            form.rules, form.spans[1:], graded.candidate.multipliers, strict=True
+        ):
+            binding = rule.equal | (multipliers > _TIE * np.abs(subgradients * form.weights).max())
+            room = rule.bound - rule.rows(graded.evaluation.values[span])
+            low = np.append(low, np.where(binding, 0.0, -np.inf))
+            high = np.append(high, np.where(binding, 0.0, room))
+        flat, pinned = lift(part, form.offset.flat), low == high
+        loose = np.eye(flat.shape[1])
+        if flat.size and pinned.any():
+            _, sizes, vectors = np.linalg.svd(np.linalg.qr(flat[pinned], mode="r"))
+            loose = vectors[np.count_nonzero(sizes > 1e-10 * np.abs(flat).max()) :].T
+        directions = np.kron(np.eye(part.outputs), form.offset.free) @ loose
+        moves = Polyhedron(flat[~pinned], low[~pinned], high[~pinned]).within(loose)
+        found.append(OptimalOffsets(directions, moves))
+    return found
+
+
+def _room(form: Form, fitted: Array, subgradients: Array) -> tuple[Array, Array]:
+    """How far each fitted value may fall and rise, with its subgradient still one."""
+    if not isinstance(form.loss, PiecewiseQuadratic):
+        return np.zeros(fitted.shape), np.zeros(fitted.shape)
+    target, lower, upper, width, softness = form.loss.pieces(form.y)
+    tie = _TIE * np.abs(subgradients).max()
+    at_lowest, at_highest = subgradients <= lower + tie, subgradients >= upper - tie
+    a = np.where(at_lowest, lower, np.where(at_highest, upper, subgradients))
+    centre = target + softness * a - fitted
+    low = np.where(at_lowest, -np.inf, centre + np.where(a > tie, width, -width))
+    return low, np.where(at_highest, np.inf, centre + np.where(a < -tie, -width, width))
+
+
+def settled(graded: Graded) -> Graded:
+    """The solution with the offset that does not depend on the solver.
+
+    Each declared coefficient in turn goes to the middle of the range that is left to it: to the
+    finite end of a half-line, and to 0 on a whole line.
+    """
+    form, offset = graded.form, graded.candidate.offset
+    if not (graded.certificate.optimal and decidable(form) and form.offset.level.size):
+        return graded
+    sets = optimal_offsets(graded)
+    if not any(each.directions.size for each in sets):
+        return graded
+    declared = np.kron(np.eye(form.outputs // len(sets)), form.offset.bound.space.to_declared())
+    moved = []
+    for each, start in zip(sets, np.hsplit(offset, len(sets)), strict=True):
+        point, directions, moves = start.ravel("F"), each.directions, each.moves
+        for row in declared:
+            goal = row @ directions
+            if np.abs(goal).max(initial=0.0) <= 1e-10 * np.abs(row).max() * np.abs(directions).max(
+                initial=0.0
+            ):
+                continue
+            ends = [x for _, x in (moves.extreme(goal), moves.extreme(-goal)) if x is not None]
+            step = np.mean(ends, axis=0) if ends else _reach(moves, goal, -float(row @ point))
+            rest = linalg.null_space(goal[None])
+            point, directions, moves = (
+                point + directions @ step,
+                directions @ rest,
+                moves.moved(step).within(rest),
+            )
+        moved.append(point.reshape(start.shape, order="F"))
+    result = grade(replace(graded.candidate, offset=np.hstack(moved)), graded.certificate.tol)
+    return result if result.certificate.optimal else graded
+
+
+def _reach(moves: Polyhedron, goal: Array, value: float) -> Array:
+    """A point at which goal·x has a given value, in a polyhedron that is unbounded that way."""
+    capped = Polyhedron(
+        np.vstack([moves.matrix, goal]),
+        np.append(moves.low, -abs(value)),
+        np.append(moves.high, abs(value)),
+    )
+    point = capped.extreme(np.sign(value) * goal)[1]
+    return np.zeros(len(goal)) if point is None else point

@@ -1,0 +1,155 @@
+"""Whether a solution is the only one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg._arrays import EPS, Array
+from convexreg._memory import fits
+from convexreg._report import report
+from convexreg.checks.optimal_offsets import decidable, optimal_offsets
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Form
+from convexreg.losses import Hinge
+
+# The rank of a larger Gram matrix is not computed.
+_MOST_ROWS_RANKED = 3000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Uniqueness:
+    """The answer of ``solution.uniqueness()``. None means undecided."""
+
+    #: Whether f and the offset's coefficients are both unique.
+    unique: bool | None
+    #: The result that the verdict rests on.
+    reason: str
+    #: The least and the greatest optimal value of each offset coefficient: shape (k, 2), with a
+    #: trailing axis for several outputs. Infinite where unbounded, and NaN where undecided.
+    offset_range: Array
+    function_unique: bool | None
+    offset_unique: bool | None
+    #: Whether only one vector ``coef`` gives f: False when K is singular to rounding.
+    coef_unique: bool | None
+
+    def __repr__(self) -> str:
+        words = {True: "unique", False: "not unique", None: "undecided"}
+        fields = [
+            ("reason", self.reason),
+            ("function f", words[self.function_unique]),
+            ("offset", words[self.offset_unique]),
+            ("coefficients", words[self.coef_unique]),
+        ]
+        if self.offset_unique is False:
+            ranges = np.moveaxis(self.offset_range, 1, -1).reshape(-1, 2)
+            fields.append(
+                ("offset range", ", ".join(f"[{a:.6g}, {b:.6g}]" for a, b in ranges[:12]))
+            )
+        return report(f"Uniqueness: {words[self.unique]}", fields)
+
+
+def uniqueness(graded: Graded, several: bool) -> Uniqueness:
+    """The verdict, from a solution that is exact to rounding."""
+    form, certificate = graded.form, graded.certificate
+    ranges, reason = offset_ranges(graded), _reason(graded)
+    function_unique = True if form.hull is None and form.max_norm is None else None
+    if form.max_norm is not None and certificate.error_bound < np.inf:
+        function_unique = True
+    if function_unique is None:
+        reason = "Only the objective is certified: f is unique for a fixed kernel and lam > 0."
+        ranges = np.full(ranges.shape, np.nan)
+    offset_unique = None if np.isnan(ranges).any() else bool((ranges[:, 0] == ranges[:, 1]).all())
+    return Uniqueness(
+        function_unique and offset_unique,
+        reason,
+        ranges if several else ranges[:, :, 0],
+        function_unique,
+        offset_unique,
+        function_unique and _has_full_rank(form),
+    )
+
+
+def offset_ranges(graded: Graded) -> Array:
+    """The declared coefficients' ranges, of shape (k, 2, outputs); NaN where undecided."""
+    form, frame = graded.form, graded.form.offset
+    declared = frame.bound.space.to_declared()
+    centre = declared @ graded.candidate.offset
+    spread = np.zeros((centre.size, 2))
+    if frame.level.size and not (decidable(form) and graded.certificate.optimal):
+        spread[:] = 0.0 if _pinned_by_rows(form) else np.nan
+    elif frame.level.size:
+        sets = optimal_offsets(graded)
+        rows = np.kron(np.eye(form.outputs // len(sets)), declared)
+        # A range that moves no fitted value beyond its rounding error is a point.
+        rounding = 1e3 * float(graded.evaluation.rounding.max()) + 1e-10 * np.ptp(
+            graded.evaluation.fitted
+        )
+        extents = []
+        for each in sets:
+            for row in rows:
+                size = np.abs(row).max() * np.abs(each.directions).max(initial=0.0)
+                goal = row @ each.directions
+                low, high = each.moves.extent(np.where(np.abs(goal) > 1e-10 * size, goal, 0.0))
+                extents.append((low, high) if high - low > rounding * size else (0.0, 0.0))
+        spread = np.array(extents)
+    ranges = centre[:, None] + spread.reshape(form.outputs, len(centre), 2).transpose(1, 2, 0)
+    idle = np.abs(declared @ frame.idle).max(axis=1, initial=0.0) > 1e-9 * np.abs(declared).max(
+        axis=1, initial=0.0
+    )
+    ranges[idle] = np.array([[-np.inf], [np.inf]])
+    return ranges
+
+
+def _pinned_by_rows(form: Form) -> bool:
+    """Whether the loss is strictly convex and the training rows alone determine the offset."""
+    flat = form.offset.flat[: form.rows]
+    return form.loss.strictly_convex and np.linalg.matrix_rank(flat) == flat.shape[1]
+
+
+def _reason(graded: Graded) -> str:
+    form, frame = graded.form, graded.form.offset
+    if frame.idle.size:
+        return "Proposition 8: the offset's functions are linearly dependent on these rows."
+    if not frame.level.size:
+        return "Proposition 5: with no free offset, the objective is strictly convex."
+    if _pinned_by_rows(form):
+        return "Proposition 8: the loss is strictly convex, and the offset's basis has full rank."
+    if not graded.certificate.optimal:
+        return "Proposition 8 makes f unique; the offset's range needs a certified solution."
+    if not decidable(form):
+        return (
+            "Proposition 8 makes f unique; the offset's range needs a built-in loss and no shape."
+        )
+    constant = len(frame.level) == 1 and np.ptp(frame.flat) == 0 and not frame.level.any()
+    if isinstance(form.loss, Hinge) and constant and form.outputs == 1 and not form.rules:
+        return _proposition_9(graded)
+    return (
+        "Proposition 8 makes f unique. The optimal offsets are those that keep every subgradient "
+        "of Theorem 16 valid."
+    )
+
+
+def _proposition_9(graded: Graded) -> str:
+    form = graded.form
+    shortfall = 1 - form.y * graded.evaluation.fitted
+    on_margin = np.abs(shortfall) <= 1e-9 + 8 * graded.evaluation.rounding
+    inside = (shortfall > 0) & ~on_margin
+    i_plus, i_minus, b_plus, b_minus = (
+        form.rows * float(form.weights[rows & (form.y == label)].sum())
+        for rows in (inside, on_margin)
+        for label in (1, -1)
+    )
+    return (
+        "Proposition 9: b is unique iff I₊ ≠ I₋ + B₋ and I₋ ≠ I₊ + B₊. The weights inside the "
+        f"margin are I₊ = {i_plus:g} and I₋ = {i_minus:g}, and on it B₊ = {b_plus:g} and "
+        f"B₋ = {b_minus:g}."
+    )
+
+
+def _has_full_rank(form: Form) -> bool | None:
+    if form.gram.rank < form.rows:
+        return False
+    if form.rows > _MOST_ROWS_RANKED or not fits(16.0 * form.rows**2):
+        return None
+    values = np.linalg.eigvalsh(form.gram.block(None, None))
+    return bool(values[0] > max(form.noise, EPS) * form.rows * values[-1])

@@ -1,0 +1,83 @@
+"""Every solver's own answer to one problem."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexreg import _solving
+from convexreg._report import table
+from convexreg.errors import InputError, TooLargeError
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Form
+from convexreg.solvers import driver, registry
+from convexreg.solvers.conic import CONIC_NAMES
+
+
+@dataclass(frozen=True)
+class Row:
+    """One solver's result. If it declined or failed, there is a ``reason``, and NaNs."""
+
+    solver: str
+    objective: float = math.nan
+    relative_gap: float = math.nan
+    #: ‖f − f_ref‖, from the closed form if there is one, and else from the best certified answer.
+    distance: float = math.nan
+    seconds: float = math.nan
+    reason: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The answer of ``problem.compare()``."""
+
+    rows: tuple[Row, ...]
+
+    def __repr__(self) -> str:
+        def cells(row: Row) -> list[str]:
+            if row.reason:
+                return [row.solver, "-", "-", "-", "-", row.reason]
+            gap, distance = f"{row.relative_gap:.1e}", f"{row.distance:.1e}"
+            return [row.solver, f"{row.objective:.12g}", gap, distance, f"{row.seconds:.3f}", ""]
+
+        header = "solver", "objective", "relative gap", "distance", "seconds", ""
+        return table(header, map(cells, self.rows))
+
+
+def compare(form: Form, time_limit: float | None) -> Comparison:
+    _solving.require_minimizer(form)
+    _solving.require_feasible(form)
+    ours = [solver.name for solver in registry.automatic(form) if not solver.why_not(form)]
+    names = dict.fromkeys([*(n for n in ours if n not in CONIC_NAMES), "native", *CONIC_NAMES])
+    rows: dict[str, Row] = {}
+    answers: dict[str, Graded] = {}
+    for name in names:
+        with _solving.settings_for(form, None, time_limit, name not in CONIC_NAMES) as settings:
+            started = time.perf_counter()
+            try:
+                outcome = driver.solve(form, name, settings)
+            except (InputError, TooLargeError) as error:
+                rows[name] = Row(name, reason=str(error))
+                continue
+        if outcome.failures:
+            rows[name] = Row(name, reason="; ".join(outcome.failures))
+            continue
+        answers[name], certificate = outcome.graded, outcome.graded.certificate
+        seconds = time.perf_counter() - started
+        rows[name] = Row(name, certificate.primal, certificate.relative_gap, seconds=seconds)
+    for name, graded in answers.items():
+        best = answers.get("closed_form") or min(
+            answers.values(), key=lambda each: each.certificate.gap
+        )
+        rows[name] = replace(rows[name], distance=_distance(graded, best))
+    return Comparison(tuple(rows.values()))
+
+
+def _distance(first: Graded, second: Graded) -> float:
+    """‖f₁ − f₂‖. Under a hull the two lie in different spaces, and there is none."""
+    if first.form.hull is not None:
+        return math.nan
+    rows, one, other = first.form.rows, first.candidate.coef, second.candidate.coef
+    both = first.form.with_rules(first.form.rules + second.form.rules)
+    return math.sqrt(both.square(np.vstack([one[:rows] - other[:rows], one[rows:], -other[rows:]])))

@@ -1,0 +1,86 @@
+"""The CVXPY problem that ``to_cvxpy`` hands to the user."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from convexreg import _solving
+from convexreg.checks.optimal_offsets import settled
+from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.errors import InfeasibleError, InputError, NoMinimizerError
+from convexreg.form.binding import Layout
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Candidate, Form
+from convexreg.solution import Solution
+from convexreg.solvers import registry
+from convexreg.solvers.base import Settings, best_graded
+from convexreg.solvers.conic import polished
+from convexreg.solvers.driver import Outcome
+from convexreg.solvers.exchange import affordable_margins, working_form
+
+
+class CvxpyProblem:
+    """A problem's primal in CVXPY, and the way back to a ``Solution``.
+
+    It minimizes n·P, for the n rows of positive weight, since solvers do better on a sum than on
+    a mean. A shape is imposed at the places that a first solve found to be enough.
+    """
+
+    def __init__(
+        self,
+        form: Form,
+        layout: Layout,
+        formulation: str | None,
+        finish: Callable[[Graded, str], Solution],
+    ) -> None:
+        _solving.require_formulation(form, formulation)
+        self._settings = Settings(_solving.tolerance(form, None), formulation=formulation)
+        self._rules, self._finish = form.rules, finish
+        if any(isinstance(rule, ShapeRule) for rule in form.rules):
+            graded = _solving.solve(form, "auto", self._settings).graded
+            self._rules = graded.form.rules
+            margins = affordable_margins(graded, self._settings.tol / 2)
+            form = working_form(form.with_rules(self._rules), margins)
+        self._primal = registry.primal(form, self._settings)
+        #: The ``cvxpy.Problem``.
+        self.problem = self._primal.problem
+        #: The model's values at the rows of X that have positive weight.
+        self.fitted = layout.shown(self._primal.values[: form.rows] + form.shift)
+        self._handed = self.problem
+
+    def solution(self, *, polish: bool = True) -> Solution:
+        """The certified solution, once ``problem`` has been solved as it was handed over."""
+        self._require_solved()
+        raw = self._primal.candidates()
+        stream = chain(
+            polished(raw[0], self._settings) if polish and raw[0].is_finite() else (), raw
+        )
+        graded = best_graded(self._as_declared(stream), self._settings)
+        outcome = Outcome(
+            settled(graded) if polish else graded, self.problem.solver_stats.solver_name.lower()
+        )
+        _solving.warn_if_doubtful(outcome, replace(self._settings, polish=polish), stacklevel=2)
+        return self._finish(outcome.graded, outcome.solver)
+
+    def _as_declared(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
+        return (replace(each, form=replace(each.form, rules=self._rules)) for each in candidates)
+
+    def _require_solved(self) -> None:
+        problem = self._handed
+        changed = InputError(
+            "These values are not those of the problem as it was handed over: it is unsolved, or "
+            "a changed copy was solved. Call .problem.solve() first. Constraints of your own go "
+            "in Problem(constraints=[constraints.At(...)]), where the certificate covers them."
+        )
+        if problem is not self.problem or problem.status is None:
+            raise changed
+        if problem.status.startswith("infeasible"):
+            raise InfeasibleError("CVXPY's solver found the constraints contradictory. Loosen one.")
+        if problem.status.startswith("unbounded"):
+            raise NoMinimizerError("CVXPY's solver found no minimizer: see problem.existence().")
+        # A later solve of a changed copy overwrites the variables, but not this record.
+        recorded = problem.solution.primal_vars
+        if not all(np.array_equal(recorded.get(v.id), v.value) for v in problem.variables()):
+            raise changed

@@ -1,0 +1,175 @@
+"""The named regularization networks. Each function returns a ``Problem``.
+
+Give ``lam``, or scikit-learn's ``C`` = 1 / (2·lam·S), where S is the sum of the sample weights.
+Other keywords (``sample_weight``, ``class_weight``, ``constraints``, ``max_norm``, and ``offset``
+in place of the network's own) go to ``Problem``.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convexreg import losses
+from convexreg._arrays import as_floats, require_number
+from convexreg.errors import InputError
+from convexreg.kernels import Precomputed
+from convexreg.kernels.hull import KernelSet
+from convexreg.offsets import Constant
+from convexreg.problem import Problem
+from convexreg.solution import Ball
+
+__all__ = [
+    "l2_svm",
+    "logistic",
+    "ls_svm",
+    "modified_svm",
+    "one_class_svm",
+    "proximal_svm",
+    "quantile",
+    "rls",
+    "smooth_svm",
+    "svdd",
+    "svm",
+    "svr",
+]
+
+_FREE, _SQUARED, _LINEAR = Constant(), Constant("square"), Constant("linear")
+
+
+def svm(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """The support vector machine: hinge loss, free intercept."""
+    return _network(X, y, losses.Hinge(), _FREE, kernel, lam, C, options)
+
+
+def l2_svm(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """The L2-SVM: squared hinge loss, free intercept."""
+    return _network(X, y, losses.SquaredHinge(), _FREE, kernel, lam, C, options)
+
+
+def ls_svm(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """The least-squares SVM: square loss, free intercept."""
+    return _network(X, y, losses.Square(), _FREE, kernel, lam, C, options)
+
+
+def modified_svm(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """The modified SVM: hinge loss, with the penalty lam·b² on the intercept."""
+    return _network(X, y, losses.Hinge(), _SQUARED, kernel, lam, C, options)
+
+
+def smooth_svm(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """The smooth SVM: squared hinge loss, with the penalty lam·b² on the intercept."""
+    return _network(X, y, losses.SquaredHinge(), _SQUARED, kernel, lam, C, options)
+
+
+def proximal_svm(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """The proximal SVM: square loss, with the penalty lam·b² on the intercept."""
+    return _network(X, y, losses.Square(), _SQUARED, kernel, lam, C, options)
+
+
+def rls(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """Regularized least squares, or kernel ridge regression: square loss, no offset."""
+    return _network(X, y, losses.Square(), None, kernel, lam, C, options)
+
+
+def svr(
+    X: Any,
+    y: Any,
+    *,
+    kernel: Any,
+    epsilon: float = 0.1,
+    lam: float | None = None,
+    C: float | None = None,
+    **options: Any,
+) -> Problem:
+    """Support vector regression: the loss max(0, |u − y| − epsilon), free intercept."""
+    return _network(X, y, losses.EpsilonInsensitive(epsilon), _FREE, kernel, lam, C, options)
+
+
+def logistic(
+    X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
+) -> Problem:
+    """Kernel logistic regression: the loss ln(1 + exp(−y·u)), free intercept."""
+    return _network(X, y, losses.Logistic(), _FREE, kernel, lam, C, options)
+
+
+def quantile(
+    X: Any,
+    y: Any,
+    *,
+    kernel: Any,
+    quantile: float | Sequence[float] = 0.5,
+    lam: float | None = None,
+    C: float | None = None,
+    **options: Any,
+) -> Problem:
+    """Quantile regression: pinball loss, free intercept. A list fits several quantiles."""
+    return _network(X, y, losses.Pinball(quantile), _FREE, kernel, lam, C, options)
+
+
+def one_class_svm(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
+    """The one-class SVM: the loss max(0, −u), with the penalty lam·b and lam = nu.
+
+    At most a share nu of the rows has a negative prediction. scikit-learn's decision function
+    is 2·nu·S times the prediction.
+    """
+    lam = require_number("nu", nu, at_most=1)
+    return Problem(X, loss=losses.OneClass(), kernel=kernel, lam=lam, offset=_LINEAR, **options)
+
+
+def svdd(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
+    """The smallest ball that leaves out a share nu of the rows, for any kernel.
+
+    It minimizes radius² + (1/nu)·Σ q_i·max(0, distance_i² − radius²). The solution also has
+    ``centre`` and ``radius``, and predicts (radius² − distance²) / 4.
+    """
+    if kernel is None or isinstance(kernel, KernelSet | Precomputed):
+        raise InputError(
+            f"SVDD needs K(x, x) of one fixed kernel, which {kernel!r} does not give. Use "
+            "one_class_svm, which is the same where K(x, x) is constant, or kernels.Lookup."
+        )
+    lam = require_number("nu", nu, at_most=1)
+    return _Enclosing(X, loss=losses.OneClass(), kernel=kernel, lam=lam, offset=_LINEAR, **options)
+
+
+class _Enclosing(Problem):
+    """SVDD is the one-class problem with u shifted by −K(x, x)/4."""
+
+    _diagonal_shift = -0.25
+    _solution_type = Ball
+
+
+def _network(
+    X: Any,
+    y: Any,
+    loss: losses.Loss,
+    offset: Any,
+    kernel: Any,
+    lam: float | None,
+    C: float | None,
+    options: dict[str, Any],
+) -> Problem:
+    if C is not None:
+        if lam is not None:
+            raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
+        weights = options.get("sample_weight")
+        total = (
+            len(np.atleast_1d(y)) if weights is None else as_floats("sample_weight", weights).sum()
+        )
+        # Problem reports weights that are unusable.
+        lam = 1 / (2 * require_number("C", C) * (float(total) if total > 0 else 1.0))
+    return Problem(X, y, loss=loss, kernel=kernel, lam=lam, **{"offset": offset, **options})

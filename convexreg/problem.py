@@ -1,0 +1,283 @@
+"""The declaration of a regularization network, and all that can be asked of it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from convexreg import _solving
+from convexreg._arrays import as_floats, require_number
+from convexreg._formula import formula
+from convexreg.certificate import Certificate
+from convexreg.checks.existence import Existence, existence
+from convexreg.checks.feasibility import contradictory
+from convexreg.comparison import Comparison, compare
+from convexreg.constraints.base import Constraint
+from convexreg.cvxpy_problem import CvxpyProblem
+from convexreg.errors import ConvexRegError, InputError
+from convexreg.form.binding import bind
+from convexreg.form.grading import Evaluation, Graded, grade
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels import Kernel
+from convexreg.kernels.hull import KernelSet
+from convexreg.losses import Loss
+from convexreg.offsets import Constant
+from convexreg.offsets.declarations import Offset
+from convexreg.solution import Solution
+from convexreg.solvers.base import Settings
+
+_CONSTANT = Constant()
+
+
+class Problem:
+    """Minimize Σ q_i·ℓ(y_i, f(x_i) + g(x_i)) + lam·‖f‖² over f and an offset g.
+
+    q holds the sample weights, divided by their sum, times the class weights. Give ``lam``
+    (Tikhonov), or ``max_norm`` to minimize the loss subject to ‖f‖ ≤ max_norm (Ivanov).
+    ``offset=None`` is no offset, and ``kernel=None`` is the offset alone.
+
+    >>> problem = Problem(X, y, loss=losses.Hinge(), kernel=kernels.Gaussian(0.5), lam=1e-3)
+    >>> problem.solve().certificate.optimal
+    True
+    """
+
+    _diagonal_shift: ClassVar[float] = 0.0
+    _solution_type: ClassVar[type[Solution]] = Solution
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        loss: Loss,
+        kernel: Kernel | KernelSet | None,
+        lam: float | None = None,
+        max_norm: float | None = None,
+        offset: Offset | None = _CONSTANT,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        constraints: Sequence[Constraint] = (),
+    ) -> None:
+        self._lam = None if lam is None else require_number("lam", lam)
+        self._kernel, self._offset = kernel, offset
+        self._constraints = (
+            tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
+        )
+        form, self._layout = bind(
+            X,
+            y,
+            loss=loss,
+            kernel=kernel,
+            offset=offset,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            constraints=self._constraints,
+        )
+        self._form = replace(self._regularized(form, max_norm), diagonal_shift=self._diagonal_shift)
+
+    @property
+    def loss(self) -> Loss:
+        """The loss, as declared."""
+        return self._form.loss
+
+    @property
+    def kernel(self) -> Kernel | KernelSet | None:
+        """The kernel or hull, as declared; ``solution.kernel`` has its defaults filled in."""
+        return self._kernel
+
+    @property
+    def offset(self) -> Offset | None:
+        """The offset, as declared."""
+        return self._offset
+
+    @property
+    def lam(self) -> float | None:
+        """The weight of ‖f‖², also where a network was given C or nu."""
+        return self._lam
+
+    def solve(
+        self,
+        solver: str = "auto",
+        *,
+        tol: float | None = None,
+        time_limit: float | None = None,
+        polish: bool = True,
+        formulation: str | None = None,
+        progress: bool | None = None,
+    ) -> Solution:
+        """Solve, and certify the answer to the relative gap ``tol``: 1e-8, or 1e-6 for a hull.
+
+        ``solver`` is "auto", "closed_form", "native", "alternating" (hulls) or the name of a CVXPY
+        solver, which takes a hull in the ``formulation`` "socp", "qcqp" or "sdp". ``polish=False``
+        keeps that solver's own answer. ``time_limit`` is in seconds. A solve that misses ``tol``
+        returns its best point and warns.
+        """
+        options = tol, time_limit, polish, formulation, progress
+        with _solving.settings_for(self._form, *options) as settings:
+            return self._solve(self._form, solver, settings, None)
+
+    def path(
+        self,
+        lams: Iterable[float],
+        *,
+        solver: str = "auto",
+        tol: float | None = None,
+        progress: bool | None = None,
+    ) -> list[Solution]:
+        """A solution for each lam, in the order given; each starts from that of the next larger."""
+        if self._form.max_norm is not None:
+            raise InputError("path varies lam, so declare the problem with lam and not max_norm.")
+        values = as_floats("lams", list(lams) if isinstance(lams, Iterable) else lams)
+        if values.ndim != 1:
+            raise InputError(f"lams must be a list of numbers, got {lams!r}.")
+        forms = [replace(self._form, lam=require_number("lam", float(lam))) for lam in values]
+        if len(forms) > 2 and self._form.gram.rank > 32 and not self._form.gram.cheap:
+            self._form.gram.hold_if_room(0.25)
+        solutions, start = {}, None
+        with _solving.settings_for(self._form, tol, progress=progress) as settings:
+            for index in np.argsort(-values, kind="stable"):
+                solutions[index] = self._solve(forms[index], solver, settings, start)
+                start = solutions[index]._graded.candidate
+        return [solutions[index] for index in np.arange(len(forms))]
+
+    def objective(
+        self, coef: Any, offset_coef: Any = None, *, kernel: Kernel | None = None
+    ) -> float:
+        """P at any coefficients. Under a hull, ``kernel`` is their member of it."""
+        candidate = self._candidate(coef, offset_coef, kernel)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Evaluation.of(candidate.form, candidate.coef, candidate.offset).objective
+
+    def certify(
+        self,
+        coef: Any,
+        offset_coef: Any = None,
+        *,
+        dual: Any = None,
+        kernel: Kernel | None = None,
+        tol: float | None = None,
+    ) -> Certificate:
+        """Grade any coefficients, from any library, or a ``Solution``.
+
+        ``dual`` is a dual point, scaled like ``coef``. Without one, ``coef`` itself is tried and
+        then a solver's, since every feasible dual point gives a valid bound. Under a hull,
+        ``kernel`` is the candidate's member of it.
+
+        >>> coef = np.zeros(len(X))
+        >>> coef[svc.support_] = svc.dual_coef_[0]
+        >>> problem.certify(coef, svc.intercept_).relative_gap
+        """
+        tol = _solving.tolerance(self._form, tol)
+        if isinstance(coef, Solution):
+            candidate = self._adopt(coef)
+        else:
+            candidate = self._candidate(coef, offset_coef, kernel)
+        form, layout = candidate.form, self._layout
+        if dual is not None:
+            point = layout.read("dual", dual, layout.rows, form.outputs)[layout.kept]
+            return grade(replace(candidate, dual=point), tol).certificate
+        own = grade(candidate, tol)
+        if own.certificate.optimal:
+            return own.certificate
+        try:
+            best = _solving.solve(self._form, "auto", Settings(tol / 8)).graded.candidate
+        except ConvexRegError:
+            return own.certificate
+        helped = grade(candidate.with_dual_of(best), tol)
+        return (helped if helped.beats(own) else own).certificate
+
+    def existence(self) -> Existence:
+        """Whether a minimizer exists, why, and if not, the direction in which P keeps falling."""
+        if contradictory(self._form):
+            return Existence(False, "The constraints contradict each other.")
+        verdict = existence(self._form)
+        if verdict.direction is None:
+            return verdict
+        direction = self._form.offset.bound.space.to_declared() @ verdict.direction
+        return replace(
+            verdict, direction=self._layout.shown(direction / np.abs(direction).max()) + 0.0
+        )
+
+    def compare(self, *, time_limit: float | None = None) -> Comparison:
+        """Each solver's own answer, side by side. ``time_limit`` is in seconds, for each."""
+        return compare(self._form, time_limit)
+
+    def to_cvxpy(self, *, formulation: str | None = None) -> CvxpyProblem:
+        """The primal as a ``cvxpy.Problem``, to inspect or to solve with options of your own.
+
+        >>> handed = problem.to_cvxpy()
+        >>> handed.problem.solve(solver="CLARABEL")
+        >>> handed.solution()
+        """
+        return CvxpyProblem(self._form, self._layout, formulation, self._solution)
+
+    def __repr__(self) -> str:
+        return formula(self._form, self._layout, self._kernel, self._offset, self._constraints)
+
+    def _regularized(self, form: Form, max_norm: float | None) -> Form:
+        bound = form.offset.bound
+        penalized = bool(bound.root.size or bound.linear.any())
+        if max_norm is None:
+            if self._lam is None and (self._kernel is not None or penalized):
+                raise InputError("Give lam, the weight of ‖f‖², or max_norm, a bound on ‖f‖.")
+            return replace(form, lam=self._lam or 1.0)
+        if self._lam is not None:
+            raise InputError(f"Give lam or max_norm, not both: got {self._lam:g} and {max_norm}.")
+        if penalized or self._kernel is None:
+            raise InputError(
+                "max_norm bounds the kernel's part, so it needs a kernel and an offset with no "
+                "penalty. Give lam instead."
+            )
+        radius = require_number("max_norm", max_norm)
+        # The equivalent lam is at most the loss of the zero model over max_norm².
+        at_zero = abs(float(np.mean(form.loss.value(form.y, np.zeros(form.y.shape)))))
+        guess = at_zero if 0 < at_zero < math.inf else 1.0
+        return replace(form, max_norm=radius, lam=guess / (16 * radius**2))
+
+    def _solve(
+        self, form: Form, solver: str, settings: Settings, start: Candidate | None
+    ) -> Solution:
+        outcome = _solving.solve(form, solver, settings, start)
+        _solving.warn_if_doubtful(outcome, settings, stacklevel=3)
+        return self._solution(outcome.graded, outcome.solver)
+
+    def _solution(self, graded: Graded, solver: str) -> Solution:
+        return self._solution_type(graded, self._layout, self._constraints, solver)
+
+    def _member_form(self, kernel: Kernel | None) -> Form:
+        form = self._form
+        if form.hull is None:
+            if kernel is not None:
+                raise InputError("kernel names a member of a hull, and this problem has none.")
+            return form
+        if kernel is None:
+            raise InputError("Under a hull, give kernel: the member that the coefficients go with.")
+        return form.with_kernel(form.hull._member(kernel, self._layout.sample))
+
+    def _candidate(self, coef: Any, offset_coef: Any, kernel: Kernel | None) -> Candidate:
+        form, layout = self._member_form(kernel), self._layout
+        given = layout.read("coef", coef, layout.rows, form.outputs)
+        if np.delete(given, layout.kept, axis=0).any():
+            raise InputError("coef must be 0 in the rows of zero weight, which count as dropped.")
+        space = form.offset.bound.space
+        offset = space.from_declared() @ layout.read(
+            "offset_coef", offset_coef, space.size, form.outputs
+        )
+        padded = np.pad(given[layout.kept], ((0, form.size - form.rows), (0, 0)))
+        return replace(Candidate.zero(form), coef=padded, offset=offset, dual=given[layout.kept])
+
+    def _adopt(self, solution: Solution) -> Candidate:
+        """A solution as a candidate here: whole if it is this problem's, else its coefficients."""
+        theirs = solution._graded.candidate
+        if solution._layout is self._layout:
+            lam = self._form.lam if self._form.max_norm is None else theirs.form.lam
+            return replace(theirs, form=replace(theirs.form, lam=lam))
+        if theirs.coef[theirs.form.rows :].any():
+            raise InputError(
+                "This solution has terms from another problem's constraints, so its coefficients "
+                "do not describe it here. Certify it with its own problem."
+            )
+        kernel = solution.kernel if self._form.hull is not None else None
+        return self._candidate(solution.coef, solution.offset_coef, kernel)

@@ -1,0 +1,200 @@
+"""The result of a solve."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._report import report
+from convexreg._solving import exact
+from convexreg.certificate import Certificate
+from convexreg.checks.enclosure import prediction_errors
+from convexreg.checks.uniqueness import Uniqueness, offset_ranges, uniqueness
+from convexreg.constraints.base import Constraint
+from convexreg.constraints.regions import Interval
+from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.form.binding import Layout
+from convexreg.form.grading import Graded
+from convexreg.kernels import Kernel, Precomputed
+from convexreg.kernels.base import Zero
+from convexreg.model import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Guarantee:
+    """Where one constraint holds."""
+
+    constraint: Constraint
+    #: (low, high) if it holds on that whole interval of its column, and else None.
+    interval: tuple[float, float] | None
+    #: The rows at which it holds if there is no interval, and else None.
+    points: Any
+    #: For a shape, the row at which each of its multipliers acts.
+    multiplier_points: Any
+    #: False if the solve ended before the constraints were met.
+    holds: bool
+
+    def __repr__(self) -> str:
+        if self.interval is None:
+            where = f"at {self.points.shape[0]:,} stated points only"
+        else:
+            where = "everywhere on [{:.6g}, {:.6g}]".format(*self.interval)
+        verb = "holds" if self.holds else "is NOT shown to hold"
+        return f"{type(self.constraint).__name__} {verb} {where}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A model u(x) = Σ coef_i·K(x_i, x) + ψ(x)·offset_coef, with its certificate.
+
+    With several targets or quantiles, arrays have a trailing axis of outputs.
+    """
+
+    _graded: Graded
+    _layout: Layout
+    _constraints: tuple[Constraint, ...]
+    #: The name of the solver whose answer this is.
+    solver: str
+
+    @property
+    def certificate(self) -> Certificate:
+        """The duality gap, and the residual of each condition of the representer theorem."""
+        return self._graded.certificate
+
+    @property
+    def objective(self) -> float:
+        """P at this model; under ``max_norm``, the mean loss alone."""
+        return self.certificate.primal
+
+    @property
+    def norm(self) -> float:
+        """‖f‖ = √(c'Kc)."""
+        return self._graded.evaluation.norm
+
+    @property
+    def lam(self) -> float:
+        """The problem's lam. Under ``max_norm``, the equivalent one: 0 if the bound is slack."""
+        form = self._graded.form
+        slack = form.max_norm is not None and self.norm < form.max_norm * (1 - 1e-4)
+        return 0.0 if slack else form.lam
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The kernel with its defaults filled in, or the hull's member that was learned."""
+        kernel = self._graded.form.kernel
+        return Precomputed() if self._layout.precomputed else None if kernel == Zero() else kernel
+
+    @cached_property
+    def coef(self) -> Array:
+        """c: one for each row of X, and exactly 0 off the support."""
+        return self._layout.spread(self._graded.candidate.coef[: self._graded.form.rows])
+
+    @cached_property
+    def offset_coef(self) -> Array:
+        """d: one for each offset function, as declared."""
+        declared = self._graded.form.offset.bound.space.to_declared()
+        return self._layout.shown(declared @ self._graded.candidate.offset)
+
+    @cached_property
+    def subgradients(self) -> Array:
+        """a_i ∈ ∂ℓ(y_i, u_i), with c_i = −q_i·a_i / (2·lam); 0 in rows of zero weight."""
+        return self._layout.spread(self._graded.subgradients)
+
+    @cached_property
+    def support(self) -> Array:
+        """The numbers of the rows whose coefficient is not 0."""
+        return np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1))
+
+    @property
+    def multipliers(self) -> tuple[Array, ...]:
+        """An array for each constraint: the objective's gain for each unit of loosening."""
+        return tuple(each.copy() for each in self._graded.candidate.multipliers)
+
+    @property
+    def history(self) -> Array:
+        """Under a hull, a row of (objective, relative gap) for each round of kernel learning."""
+        return np.array(self._graded.candidate.history).reshape(-1, 2)
+
+    @cached_property
+    def guarantees(self) -> tuple[Guarantee, ...]:
+        """For each constraint, where it holds: on a whole interval, or at stated points."""
+        found, decode = [], self._layout.schema.decode
+        for constraint, rule in zip(self._constraints, self._graded.form.rules, strict=True):
+            interval, points, places = None, decode(rule.sites.points), None
+            if isinstance(rule, ShapeRule):
+                region, places = rule.shape.region, points
+                if isinstance(region, Interval):
+                    interval, points = (region.low, region.high), None
+                else:
+                    points = decode(region.sites.points)
+            found.append(Guarantee(constraint, interval, points, places, self._graded.feasible))
+        return tuple(found)
+
+    @cached_property
+    def model(self) -> Model:
+        """The fitted function alone."""
+        candidate = self._graded.candidate
+        return self._layout.model(
+            candidate.form, candidate.coef, candidate.offset, self.certificate
+        )
+
+    def predict(self, X: Any) -> Array:
+        """The real value f(x) + g(x) for each row of X. A classifier's label is its sign."""
+        return self.model.predict(X)
+
+    def predict_bounds(self, X: Any) -> tuple[Array, Array]:
+        """(lower, upper): the prediction of every exact minimizer lies between them."""
+        points = self._layout.schema.encode(X)
+        if self._layout.precomputed:
+            Precomputed().diagonal(points)
+        values = self.predict(X)
+        below, above = map(self._layout.shown, prediction_errors(self._graded, points))
+        return values + below, values + above
+
+    def uniqueness(self) -> Uniqueness:
+        """Whether this is the only minimizer and, if not, the range of the optimal offsets."""
+        return uniqueness(exact(self._graded), self._layout.several)
+
+    def _fields(self) -> list[tuple[str, Any]]:
+        certificate = self.certificate
+        fields = [
+            ("objective", f"{self.objective:.10g}"),
+            ("relative gap", f"{certificate.relative_gap:.1e}"),
+            ("solver", self.solver),
+            ("kernel", self.kernel),
+            ("lam", self.lam),
+            ("‖f‖", self.norm),
+            ("support", f"{len(self.support):,} of {self._layout.rows:,} rows"),
+        ]
+        if self.offset_coef.size:
+            shown = np.array2string(
+                self.offset_coef.T, precision=6, threshold=12, max_line_width=999
+            )
+            ranges = offset_ranges(self._graded)
+            tied = " (not unique: see uniqueness())" if (ranges[:, 0] < ranges[:, 1]).any() else ""
+            fields.append(("offset", shown.replace("\n", "") + tied))
+        return fields + [("constraint", guarantee) for guarantee in self.guarantees]
+
+    def __repr__(self) -> str:
+        verdict = "certified optimal" if self.certificate.optimal else "NOT proved optimal"
+        return report(f"Solution: {verdict}", self._fields())
+
+
+class Ball(Solution):
+    """An SVDD solution: a ball in the kernel's space. ``predict`` is (radius² − distance²) / 4."""
+
+    @property
+    def centre(self) -> Array:
+        """α, which sums to 1: the centre is Σ α_i·K(x_i, ·), or α @ X for the linear kernel."""
+        return 2 * self.coef
+
+    @property
+    def radius(self) -> float:
+        """√(4·(b + ‖f‖²))."""
+        return 2 * math.sqrt(max(float(self.offset_coef[0]) + self.norm**2, 0.0))
+
+    def _fields(self) -> list[tuple[str, Any]]:
+        return [*super()._fields(), ("radius", self.radius)]

@@ -1,0 +1,1 @@
+"""Internal: the solvers. They only propose candidates; ``form.grading`` judges them."""

@@ -1,0 +1,94 @@
+"""What a solver is, and how its proposals are drawn."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from convexreg.errors import ConvexRegError
+from convexreg.form.grading import Graded, grade
+from convexreg.form.standard import Candidate, Form
+
+
+class SolverFailure(ConvexRegError):
+    """A solver has no candidate to offer."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    tol: float
+    polish: bool = True
+    formulation: str | None = None
+    #: A reading of ``time.monotonic``.
+    deadline: float = math.inf
+    #: Shows a line of progress.
+    tell: Callable[[str], None] = lambda text: None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def expired(self) -> bool:
+        return self.seconds_left <= 0
+
+
+class Solver(ABC):
+    """A source of candidates for a form."""
+
+    name: str
+    #: Whether it takes ``max_norm`` itself. If not, it is run along a search for lam.
+    takes_max_norm = False
+
+    @abstractmethod
+    def why_not(self, form: Form) -> str | None:
+        """The reason that the solver does not apply, as in "it needs the square loss"."""
+
+    @abstractmethod
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        """Better and better candidates, finitely many; the next is drawn only if needed.
+
+        ``start`` solves a similar form on the same rows.
+        """
+
+    def require_affordable(self, form: Form, retry: bool) -> None:
+        """Raise ``TooLargeError`` if the automatic choice should not spend the time.
+
+        ``retry`` is True if another solver has already given an answer.
+        """
+        return
+
+
+def best_proposal(
+    solver: Solver, form: Form, settings: Settings, start: Candidate | None
+) -> Graded:
+    return best_graded(solver.propose(form, settings, start), settings)
+
+
+def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
+    """The first candidate that is certified, or else the best."""
+    best = None
+    for candidate in candidates:
+        if candidate.is_finite():
+            graded = grade(candidate, settings.tol)
+            settings.tell(f"certificate: relative gap {graded.certificate.relative_gap:.1e}")
+            best = graded if graded.beats(best) else best
+            if graded.certificate.optimal or settings.expired:
+                break
+    if best is None:
+        raise SolverFailure("its numbers overflowed")
+    if settings.polish and best.certificate.relative_gap > 0.1:
+        # Where the optimum is P = 0, no model that is merely close has a small relative gap.
+        near = best.candidate
+        for offset in (near.offset, np.zeros(near.offset.shape)):
+            plain = grade(
+                replace(near, coef=np.zeros(near.coef.shape), offset=offset), settings.tol
+            )
+            if plain.certificate.optimal:
+                return plain
+    return best

@@ -1,0 +1,45 @@
+"""The square loss: one linear system, shared by all targets."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexreg.form.standard import Candidate, Form
+from convexreg.losses import Square
+from convexreg.solvers.base import Settings, Solver
+from convexreg.solvers.ridge_system import RidgeSystem, require_streamable
+
+
+class ClosedForm(Solver):
+    name = "closed_form"
+
+    def why_not(self, form: Form) -> str | None:
+        if not isinstance(form.loss, Square):
+            return f"it needs the square loss, got {form.loss!r}"
+        if form.hull is not None:
+            return "it needs a fixed kernel"
+        return "it takes no constraints" if form.rules else None
+
+    def require_affordable(self, form: Form, retry: bool) -> None:
+        require_streamable(form)
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        require_streamable(form)
+        ridge, frame = form.lam / form.weights, form.offset
+        level = np.tile(frame.level[:, None], form.outputs)
+        system = RidgeSystem(form, ridge)
+        # The gap is quadratic in the residual, and each step of a large system is costly.
+        accuracy = 1e-3 * settings.tol if form.rows > 1500 else 0.0
+        coef, beta = system.solve(form.y - form.shift, level, accuracy, settings)
+        candidate = Candidate.from_dual(form, coef, beta)
+        yield candidate
+
+        system = RidgeSystem(form, ridge, careful=True)
+        for _ in range(2):
+            fitted = form.gram @ coef + frame.basis @ candidate.offset + form.shift
+            missing = form.y - fitted - ridge * coef, level - frame.flat.T @ coef
+            coef_change, beta_change = system.solve(*missing, 1e-8, settings)
+            coef, beta = coef + coef_change, beta + beta_change
+            yield (candidate := Candidate.from_dual(form, coef, beta))

@@ -1,0 +1,79 @@
+"""CVXPY's solvers, run on the primal."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg._cvxpy import run
+from convexreg.errors import TooLargeError
+from convexreg.form.standard import Candidate, Form
+from convexreg.solvers.base import Settings, Solver, SolverFailure
+from convexreg.solvers.native import Native
+from convexreg.solvers.newton import Newton
+from convexreg.solvers.primal import Primal
+
+CONIC_NAMES = ("clarabel", "osqp", "ecos", "scs")
+
+
+def is_conic(name: str) -> bool:
+    import cvxpy as cp
+
+    return name in CONIC_NAMES or name.upper() in cp.installed_solvers()
+
+
+class Conic(Solver):
+    takes_max_norm = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name.lower()
+
+    def why_not(self, form: Form) -> str | None:
+        return "it needs a fixed kernel" if form.hull is not None else self.lacks_cones(form)
+
+    def lacks_cones(self, form: Form, *extra: object) -> str | None:
+        """Asks CVXPY about a problem of one row with the same cones, and the ``extra`` ones."""
+        import cvxpy as cp
+
+        if self.name.upper() not in cp.installed_solvers():
+            return "it is not installed"
+        u = cp.Variable((1, form.outputs))
+        conditions = [cp.norm(cp.Variable(2)) <= 1] if form.max_norm else []
+        for rule in form.rules:
+            conditions += rule.conditions(cp.Variable((len(rule.sites), form.outputs)))
+        cost = cp.sum(form.loss.expression(form.y[:1], u)) + cp.sum_squares(u)
+        try:
+            cp.Problem(cp.Minimize(cost), [*conditions, *extra]).get_problem_data(self.name.upper())
+        except cp.SolverError:
+            return f"it lacks the cones that this problem, with {form.loss!r}, needs"
+        return None
+
+    def require_affordable(self, form: Form, retry: bool) -> None:
+        if retry and form.size * form.outputs * min(form.size, form.gram.rank) ** 2 > 1e9:
+            raise TooLargeError("a second try through CVXPY would take too long")
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        settings.tell(f"{self.name}: solving")
+        primal = Primal(form)
+        failure = run(primal.problem, self.name.upper(), 1e-3 * settings.tol, settings.seconds_left)
+        if failure:
+            raise SolverFailure(f"it reported: {failure}")
+        raw = primal.candidates()
+        if settings.polish and raw[0].is_finite():
+            yield from polished(raw[0], settings)
+        yield from raw
+
+
+def polished(raw: Candidate, settings: Settings) -> Iterator[Candidate]:
+    """A solver's answer, finished by Newton steps, with exact zeros off the support."""
+    form = raw.form
+    if form.max_norm is None and not Native().why_not(form):
+        yield from Native().polish(raw, settings)
+    elif form.max_norm is None and not Newton().why_not(form):
+        yield from Newton().propose(form, settings, raw)
+    else:
+        dual = np.where(np.abs(raw.dual) <= 1e-8 * np.abs(raw.dual).max(), 0.0, raw.dual)
+        coef = np.where(form.expand(dual, raw.multipliers) == 0, 0.0, raw.coef)
+        yield replace(raw, coef=coef, dual=dual)

@@ -1,0 +1,65 @@
+"""Choosing solvers, and moving on to the next when one fails to certify."""
+
+from dataclasses import dataclass
+
+from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.errors import InputError, TooLargeError
+from convexreg.form.grading import Graded, grade
+from convexreg.form.standard import Candidate, Form
+from convexreg.solvers import registry
+from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
+from convexreg.solvers.conic import CONIC_NAMES
+from convexreg.solvers.exchange import Exchange
+from convexreg.solvers.norm_search import NormSearch
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    graded: Graded
+    solver: str
+    #: What each solver that had no answer said.
+    failures: tuple[str, ...] = ()
+
+
+def solve(form: Form, name: str, settings: Settings, start: Candidate | None = None) -> Outcome:
+    """The first certified answer of the solvers of that name (all, for "auto"), else the best."""
+    automatic = name == "auto"
+    solvers = registry.automatic(form) if automatic else registry.named(form, name)
+    if not solvers:
+        known = ", ".join(map(repr, ["auto", "closed_form", "native", *CONIC_NAMES]))
+        raise InputError(
+            f"There is no solver {name!r} for this problem. Use one of {known}, another that "
+            "CVXPY has installed or, for a hull of kernels, 'alternating'."
+        )
+    best: Graded | None = None
+    chosen, reasons, failures = name, [], []
+    for solver in solvers:
+        try:
+            if reason := solver.why_not(form):
+                reasons.append(reason)
+                continue
+            if automatic:
+                solver.require_affordable(form, retry=best is not None)
+            graded = best_proposal(_wrapped(solver, form), form, settings, start)
+        except TooLargeError:
+            if best is None:
+                raise
+            continue
+        except SolverFailure as failure:
+            failures.append(f"{solver.name} gave no answer, because {failure}")
+            continue
+        if graded.beats(best):
+            best, chosen = graded, solver.name
+        if graded.certificate.optimal or settings.expired:
+            break
+    if best is None and not failures:
+        raise InputError(
+            f'Solver {name!r} does not apply: {"; ".join(reasons)}. Use solver="auto".'
+        )
+    return Outcome(best or grade(Candidate.zero(form), settings.tol), chosen, tuple(failures))
+
+
+def _wrapped(solver: Solver, form: Form) -> Solver:
+    if form.max_norm is not None and not solver.takes_max_norm:
+        solver = NormSearch(solver)
+    return Exchange(solver) if any(isinstance(rule, ShapeRule) for rule in form.rules) else solver

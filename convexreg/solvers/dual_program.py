@@ -1,0 +1,154 @@
+"""The dual of every piecewise-quadratic loss, with any offset and linear rules, as one program:
+
+minimize  ½ w'(K + bump·bump' + diag(ridge))w − target·w + width·|w|   over a ``DualSet``
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import EPS, Array
+from convexreg.form.dual_set import DualSet, lift, pack, unpack
+from convexreg.form.standard import Candidate, Form
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.solvers.packed_gram import PackedGram
+
+
+@dataclass(frozen=True, eq=False)
+class DualProgram:
+    #: K: anything with the ``block`` and ``product`` of a ``Gram``.
+    matrix: Any
+    #: The rows of K that the variables stand for; None is all of them.
+    index: Array | None
+    reach: Array
+    bump: Array
+    ridge: Array
+    target: Array
+    width: Array
+    feasible: DualSet
+
+    @classmethod
+    def of(cls, form: Form) -> "DualProgram":
+        assert isinstance(form.loss, PiecewiseQuadratic)
+        pieces = form.loss.pieces(form.y)
+        nothing = [np.zeros(len(rule.bound)) for rule in form.rules]
+
+        def packed(values: Array | float, rest: list[Array]) -> Array:
+            return np.concatenate([np.broadcast_to(values, form.y.shape).ravel("F"), *rest])
+
+        matrix = PackedGram(form) if form.rules else form.gram
+        return cls(
+            matrix,
+            None,
+            matrix.reach,
+            lift(form, form.offset.bump),
+            packed(pieces.softness / form.dual_scale, nothing),
+            packed(pieces.target - form.shift, [rule.bound for rule in form.rules]),
+            packed(pieces.width, nothing),
+            DualSet.of(form),
+        )
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @cached_property
+    def scale(self) -> float:
+        """The size of the differences that matter among the gradient's entries."""
+        typical = float(np.mean(self.reach**2))
+        if self.target.any():
+            centre = np.median(self.target) if self.feasible.level.size else 0.0
+            spread = float(np.abs(self.target - centre).mean())
+            return spread or float(np.abs(self.target).max())
+        return (
+            0.05
+            * typical
+            * float(np.abs(self.feasible.upper).clip(max=1e150).max() * len(self) ** 0.5)
+            or 1.0
+        )
+
+    def numbers(self, variables: Array | None) -> Array | None:
+        """The rows of K that some variables stand for."""
+        if variables is None or self.index is None:
+            return self.index if variables is None else variables
+        return self.index[variables]
+
+    def block(self, rows: Array, columns: Array | None, dtype: Any = np.float64) -> Array:
+        """Entries of K + bump·bump'."""
+        entries = self.matrix.block(self.numbers(rows), self.numbers(columns), dtype)
+        if self.bump.size:
+            others = self.bump if columns is None else self.bump[columns]
+            entries += self.bump[rows].astype(dtype) @ others.T.astype(dtype)
+        return entries
+
+    def response(self, rows: Array | None, moved: Array, change: Array, dtype: Any) -> Array:
+        """The change in the gradient at ``rows`` when the variables ``moved`` change.
+
+        ``rows`` is None for all variables, or else holds none of those that moved.
+        """
+        values = self.matrix.product(self.numbers(rows), self.numbers(moved), change, dtype)
+        if self.bump.size:
+            values += (self.bump if rows is None else self.bump[rows]) @ (change @ self.bump[moved])
+        if rows is None:
+            values[moved] += self.ridge[moved] * change
+        return values
+
+    def gradient(self, w: Array, dtype: Any = np.float64) -> Array:
+        """The gradient of the smooth part."""
+        support = np.flatnonzero(w)
+        return self.response(None, support, w[support], dtype) - self.target
+
+    def rounding(self, w: Array, beta: Array) -> Array:
+        """The rounding error of each entry of gradient + flat·β."""
+        sizes = self.reach + np.abs(self.bump).sum(axis=1)
+        terms = np.abs(self.target) + np.abs(self.feasible.flat) @ np.abs(beta)
+        return EPS * (sizes * (sizes @ np.abs(w)) + terms + self.ridge * np.abs(w))
+
+    def slopes(self, w: Array, gradient: Array) -> tuple[Array, Array]:
+        """The objective's slope just above and just below each variable; infinite at a bound."""
+        above = below = gradient
+        if self.has_width:
+            above = gradient + np.where(w >= 0, self.width, -self.width)
+            below = gradient + np.where(w > 0, self.width, -self.width)
+        above = np.where(w < self.feasible.upper, above, np.inf)
+        return above, np.where(w > self.feasible.lower, below, -np.inf)
+
+    @cached_property
+    def has_width(self) -> bool:
+        return bool(self.width.any())
+
+    def is_free(self, w: Array) -> Array:
+        """Which variables are away from their bounds and from the kink of |w|."""
+        inside = (self.feasible.lower < w) & (w < self.feasible.upper)
+        return inside & ((w != 0) | (self.width == 0))
+
+    def restricted(self, variables: Array, w: Array) -> "DualProgram":
+        """The program in some variables, the others staying at w. Callers carry the gradient."""
+        whole = self.feasible
+        flat = whole.flat[variables]
+        level = whole.residual(w) + w[variables] @ flat
+        return replace(
+            self,
+            index=self.numbers(variables),
+            reach=self.reach[variables],
+            bump=self.bump[variables],
+            ridge=self.ridge[variables],
+            target=self.target[variables],
+            width=self.width[variables],
+            feasible=DualSet(whole.lower[variables], whole.upper[variables], flat, level),
+        )
+
+
+def to_candidate(form: Form, w: Array, beta: Array) -> Candidate:
+    dual, multipliers = unpack(form, w.copy())
+    return Candidate.from_dual(form, dual, beta.reshape(form.outputs, -1).T, multipliers)
+
+
+def from_candidate(form: Form, start: Candidate) -> Array:
+    """A similar form's dual point as a start; rows that a rule has gained since begin at zero."""
+    multipliers = tuple(
+        np.pad(old, (0, len(rule.bound) - len(old)))
+        for rule, old in zip(form.rules, start.multipliers, strict=True)
+    )
+    return pack(start.form, start.dual, multipliers)

@@ -1,0 +1,81 @@
+"""Shapes on whole regions: solve at a few places, add those where the shape fails, and repeat."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg.constraints.base import Rule
+from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Candidate, Form
+from convexreg.solvers.base import Settings, Solver, best_proposal
+
+_MOST_ROUNDS = 30
+
+
+class Exchange(Solver):
+    """Each round asks for a margin at its places, which covers the dips between them.
+
+    The margin is as large as the tolerance can pay for: it costs margin × Σ multipliers.
+    """
+
+    def __init__(self, inner: Solver) -> None:
+        self.inner, self.name = inner, inner.name
+
+    def why_not(self, form: Form) -> str | None:
+        return self.inner.why_not(form)
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        finer = replace(settings, tol=settings.tol / 4)
+        if start is not None:
+            form = form.with_rules(start.form.rules)
+        margins, share, stalls = [0.0] * len(form.rules), 0.5, 0
+        for round_ in range(_MOST_ROUNDS):
+            settings.tell(f"shapes: round {round_}, {form.size - form.rows:,} places")
+            graded = best_proposal(self.inner, working_form(form, margins), finer, start)
+            if not graded.feasible and any(margins) and share:
+                # The shapes may leave no room, as when a model must both rise and fall.
+                margins, share = [0.0] * len(margins), 0.0
+                continue
+            start = graded.candidate
+            candidate = replace(start, form=replace(start.form, rules=form.rules))
+            refined = form.with_rules(_refined(form, graded, rounding=not share))
+            if refined.size == form.size or settings.expired or not graded.feasible:
+                yield candidate
+                if (stalls := stalls + 1) == 3 or not graded.feasible:
+                    return
+            form, margins = refined, affordable_margins(graded, share * settings.tol)
+        yield candidate
+
+
+def working_form(form: Form, margins: list[float]) -> Form:
+    """The finite problem at the shapes' current places."""
+    rules = []
+    for rule, span, margin in zip(form.rules, form.spans[1:], margins, strict=True):
+        live = (form.reach[span] > 0) | form.offset.basis[span].any(axis=1)
+        rules.append(rule.tightened(margin, live) if isinstance(rule, ShapeRule) else rule)
+    return replace(form, rules=tuple(rules))
+
+
+def affordable_margins(graded: Graded, share: float) -> list[float]:
+    """For each rule, the margin that costs its part of this share of the objective."""
+    spend = share * abs(graded.certificate.primal) / len(graded.form.rules)
+    margins = []
+    for span, multipliers in zip(graded.form.spans[1:], graded.candidate.multipliers, strict=True):
+        force, size = np.abs(multipliers).sum(), np.abs(graded.evaluation.values[span]).max()
+        margins.append(float(spend / force if force > 0 else 1e-2 * share * size))
+    return margins
+
+
+def _refined(form: Form, graded: Graded, rounding: bool) -> tuple[Rule, ...]:
+    """The rules, extended wherever a shape fails. With no margin to spend, rounding is forgiven."""
+    function, at = graded.candidate.function, graded.evaluation
+    return tuple(
+        rule.refined(function, graded.form.kernel, at.norm, 4 * rounding * at.rounding[span].max())
+        if isinstance(rule, ShapeRule)
+        else rule
+        for rule, span in zip(form.rules, form.spans[1:], strict=True)
+    )

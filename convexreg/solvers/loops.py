@@ -1,0 +1,100 @@
+"""The compiled loops of the native solver."""
+
+import math
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._compile import compiled
+
+# A score and its index share one int32, so that an argmax is a max, which vectorizes.
+INDEX_MASK = 2**12 - 1
+_BLOCKED = 1e30
+
+
+@compiled
+def _ranked(score: np.float32, index: int) -> np.int32:
+    bits = np.float32(score).view(np.int32)
+    ordered = np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+    return np.int32((ordered & ~INDEX_MASK) | index)
+
+
+@compiled
+def pair_steps(
+    matrix: Array,
+    gradient: Array,
+    w: Array,
+    lower: Array,
+    upper: Array,
+    width: Array,
+    tolerance: float,
+    most_steps: int,
+) -> int:
+    """SMO with second-order selection on a float32 matrix, keeping the sum of w. Returns the steps.
+
+    ``w`` is updated. The gradient is float32, and ends up shifted by a constant.
+    """
+    size, zero = len(w), np.float32(0.0)
+    diagonal = np.empty(size, np.float32)
+    # What |w| and the bounds add to the slope above and below each variable.
+    above, below = np.empty(size, np.float32), np.empty(size, np.float32)
+    for k in range(size):
+        diagonal[k] = matrix[k, k]
+        above[k] = _BLOCKED if w[k] >= upper[k] else width[k] if w[k] >= 0 else -width[k]
+        below[k] = -_BLOCKED if w[k] <= lower[k] else width[k] if w[k] > 0 else -width[k]
+    i, j, move, shift = 0, 0, zero, zero
+    for step in range(most_steps):
+        row, other, best = matrix[i], matrix[j], np.int32(-(2**31))
+        for k in range(size):
+            gradient[k] += move * (row[k] - other[k]) - shift
+            best = max(best, _ranked(-(gradient[k] + above[k]), k))
+        i = best & INDEX_MASK
+        # Centring the gradient on the next pair keeps the scores' leading bits meaningful.
+        row, shift, own = matrix[i], gradient[i] + above[i], diagonal[i]
+        best, worst = np.int32(0), np.int32(0)
+        for k in range(size):
+            fall = max(gradient[k] + below[k] - shift, zero)
+            curvature = max(own + diagonal[k] - row[k] - row[k], np.float32(1e-7))
+            best = max(best, _ranked(fall * fall / curvature, k))
+            worst = max(worst, np.float32(fall).view(np.int32))
+        if np.int32(worst).view(np.float32) <= tolerance:
+            return step
+        j = best & INDEX_MASK
+        top = 0.0 if w[i] < 0 < width[i] else upper[i]
+        bottom = 0.0 if w[j] > 0 and width[j] > 0 else lower[j]
+        curvature = max(own + diagonal[j] - row[j] - row[j], np.float32(1e-7))
+        length = min((gradient[j] + below[j] - shift) / curvature, top - w[i], w[j] - bottom)
+        w[i] = top if length >= top - w[i] else w[i] + length
+        w[j] = bottom if length >= w[j] - bottom else w[j] - length
+        move = np.float32(length)
+        for k in (np.int64(i), np.int64(j)):
+            above[k] = _BLOCKED if w[k] >= upper[k] else width[k] if w[k] >= 0 else -width[k]
+            below[k] = -_BLOCKED if w[k] <= lower[k] else width[k] if w[k] > 0 else -width[k]
+    return most_steps
+
+
+@compiled
+def combine_rows(matrix: Array, rows: Array, coef: Array, out: Array) -> None:
+    """Add coef @ matrix[rows] to ``out``, without copying the rows."""
+    for k in range(len(rows)):
+        row, weight = matrix[rows[k]], coef[k]
+        for j in range(len(out)):
+            out[j] += weight * row[j]
+
+
+@compiled
+def remove_from_factor(factor: Array, size: int, removed: int) -> None:
+    """Update an upper Cholesky factor in place, for the loss of one row and column."""
+    for i in range(size):
+        row = factor[i, max(removed, i - 1) : size]
+        for j in range(len(row) - 1):
+            row[j] = row[j + 1]
+    for i in range(removed, size - 1):
+        top, bottom = factor[i, i : size - 1], factor[i + 1, i : size - 1]
+        length = math.hypot(top[0], bottom[0])
+        cosine, sine = top[0] / length, bottom[0] / length
+        for j in range(len(top)):
+            top[j], bottom[j] = (
+                cosine * top[j] + sine * bottom[j],
+                cosine * bottom[j] - sine * top[j],
+            )

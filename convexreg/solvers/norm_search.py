@@ -1,0 +1,62 @@
+"""Ivanov's form through Tikhonov's: the search for the lam at which ‖f‖ = max_norm."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from convexreg.form.standard import Candidate, Form
+from convexreg.solvers.base import Settings, Solver, best_proposal
+from convexreg.solvers.primal import within_norm
+
+
+class NormSearch(Solver):
+    """Regula falsi on ln ‖f‖ against ln lam, which falls with a slope between −1 and 0."""
+
+    def __init__(self, inner: Solver) -> None:
+        self.inner, self.name = inner, inner.name
+
+    def why_not(self, form: Form) -> str | None:
+        return self.inner.why_not(form)
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        assert form.max_norm is not None
+        finer = replace(settings, tol=settings.tol / 4)
+        log_lam = math.log(start.form.lam if start else form.lam)
+        # The latest (ln lam, ln(‖f‖ / max_norm)) on the side of too large a norm, and on the other.
+        ends: dict[bool, tuple[float, float]] = {}
+        last_side, failures = None, 0
+        for _ in range(60):
+            tikhonov = replace(form, lam=math.exp(log_lam), max_norm=None)
+            graded = best_proposal(self.inner, tikhonov, finer, start)
+            start, norm = graded.candidate, graded.evaluation.norm
+            candidate = within_norm(
+                replace(start, form=replace(start.form, max_norm=form.max_norm))
+            )
+            risk = graded.certificate.primal - tikhonov.lam * norm**2
+            miss = math.log(max(norm / form.max_norm, 1e-30))
+            failures += not graded.certificate.optimal
+            gap = tikhonov.lam * abs(form.max_norm**2 - norm**2)
+            if (
+                gap <= settings.tol * abs(risk) / 16
+                or abs(miss) < 1e-12
+                or failures
+                or settings.expired
+            ):
+                yield candidate
+                if failures > 2:
+                    return
+            elif miss < 0 and risk <= tikhonov.lam * norm**2 * 1e-12:
+                yield candidate  # A perfect fit within the bound.
+
+            side = miss > 0
+            if side == last_side and len(ends) == 2:  # The Illinois rule keeps both ends moving.
+                ends[not side] = ends[not side][0], ends[not side][1] / 2
+            ends[side], last_side = (log_lam, miss), side
+            if len(ends) == 2:
+                (left, over), (right, under) = ends[True], ends[False]
+                log_lam = left + (right - left) * over / (over - under)
+            else:
+                log_lam += math.copysign(min(max(2 * abs(miss), 1.5), 7.0), miss)
+        yield candidate

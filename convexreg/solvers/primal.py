@@ -1,0 +1,138 @@
+"""The problem in CVXPY. This is its definition, and the oracle for every faster solver."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from convexreg._arrays import Array
+from convexreg._linalg import pivoted_cholesky
+from convexreg.form.standard import Candidate, Form
+
+# What CVXPY and its solvers spend on each entry of the factor, in bytes.
+_ENTRY_BYTES = 120
+
+
+@dataclass(frozen=True, eq=False)
+class Skeleton:
+    """All of the primal but the kernel's part: the loss, the offset and the rules.
+
+    It minimizes rows·P, a sum and not a mean, since solvers' tolerances are partly absolute.
+    """
+
+    form: Form
+    #: The model's values at all the sites, without the shift.
+    values: Any
+    beta: Any
+    gamma: Any
+    cost: Any
+    #: The equation of the values, whose dual variables are the kernel coefficients.
+    link: Any
+    conditions: list[list[Any]]
+
+    @classmethod
+    def of(cls, form: Form, kernel_values: Any) -> "Skeleton":
+        import cvxpy as cp
+
+        frame, rows = form.offset, form.rows
+        values = cp.Variable((form.size, form.outputs))
+        beta, gamma = (variable(m.shape[1], form.outputs) for m in (frame.flat, frame.bump))
+        losses = form.loss.expression(form.y, values[:rows] + form.shift)
+        cost = cp.sum(cp.multiply(rows * form.weights, losses))
+        if frame.level.any():
+            cost += rows * form.lam * 2 * cp.sum(frame.level @ beta)
+        if gamma.size:
+            cost += rows * form.lam * cp.sum_squares(gamma)
+        link = values == kernel_values + frame.flat @ beta + frame.bump @ gamma
+        pairs = zip(form.rules, form.spans[1:], strict=True)
+        conditions = [rule.conditions(values[span]) for rule, span in pairs]
+        return cls(form, values, beta, gamma, cost, link, conditions)
+
+    @property
+    def constraints(self) -> list[Any]:
+        return [self.link, *(condition for each in self.conditions for condition in each)]
+
+    def read(self, form: Form) -> Candidate:
+        """The candidate of the solved problem, for ``form``, which may have a new lam or kernel.
+
+        Kernel coefficients come from the dual variables: the primal ones do not determine them
+        when K is singular.
+        """
+        pulls = -np.reshape(self.link.dual_value, self.values.shape) / form.rows
+        multipliers = tuple(
+            rule.multipliers(conditions, form.rows * pulls[span]) / form.rows
+            for rule, conditions, span in zip(
+                form.rules, self.conditions, form.spans[1:], strict=True
+            )
+        )
+        dual = pulls[: form.rows] / (-2 * form.lam)
+        offset = form.offset.free @ value(self.beta) + form.offset.penalized @ value(self.gamma)
+        return Candidate(form, form.expand(dual, multipliers), offset, dual, multipliers)
+
+
+class Primal:
+    """With K = F F', the values of f are F·θ and its norm is ‖θ‖."""
+
+    def __init__(self, form: Form) -> None:
+        import cvxpy as cp
+
+        self.form = form
+        self.factor, self.pivots = factor_gram(form)
+        self.theta = variable(len(self.pivots), form.outputs)
+        self.skeleton = Skeleton.of(form, sparse.csc_array(self.factor) @ self.theta)
+        self.values = self.skeleton.values
+        cost, self.ball = self.skeleton.cost, []
+        if self.theta.size and form.max_norm is None:
+            cost += form.rows * form.lam * cp.sum_squares(self.theta)
+        elif self.theta.size:
+            self.ball = [cp.norm(self.theta, "fro") <= form.max_norm]
+        self.problem = cp.Problem(cp.Minimize(cost), self.skeleton.constraints + self.ball)
+
+    def candidates(self) -> list[Candidate]:
+        """The model of the dual variables, then the same dual point with the model of θ.
+
+        The second has no cancellation among its coefficients when lam is tiny.
+        """
+        form, theta = self.form, value(self.theta)
+        if form.max_norm is not None:
+            force = float(np.ravel(self.ball[0].dual_value)[0]) / form.rows if self.ball else 0.0
+            form = replace(form, lam=max(force / (2 * form.max_norm), 1e-100))
+        first = self.skeleton.read(form)
+        coef = np.zeros(first.coef.shape)
+        coef[self.pivots] = linalg.solve_triangular(self.factor[self.pivots], theta, 1, True)
+        return [within_norm(each) for each in (first, replace(first, coef=coef))]
+
+
+def factor_gram(form: Form) -> tuple[Array, Array]:
+    """F over all the sites, and its pivots."""
+    kernel, starts = form.kernel, [span.start for span in form.spans]
+
+    def column(j: int) -> Array:
+        block = int(np.searchsorted(starts, j, side="right")) - 1
+        site = form.sites[block].take(np.array([j - starts[block]]))
+        return np.concatenate([site.gram(kernel, sites)[0] for sites in form.sites])
+
+    diagonal = np.concatenate([sites.diagonal(kernel) for sites in form.sites])
+    return pivoted_cholesky(column, diagonal, form.noise, _ENTRY_BYTES * form.outputs)
+
+
+def within_norm(candidate: Candidate) -> Candidate:
+    """The candidate, shrunk if it exceeds ``max_norm``."""
+    form = candidate.form
+    if form.max_norm is None or not candidate.is_finite():
+        return candidate
+    norm = math.sqrt(form.square(candidate.coef))
+    return replace(candidate, coef=candidate.coef * (form.max_norm / max(norm, form.max_norm)))
+
+
+def variable(rows: int, columns: int) -> Any:
+    """A CVXPY variable, or an empty array where CVXPY would refuse one."""
+    import cvxpy as cp
+
+    return cp.Variable((rows, columns)) if rows else np.zeros((0, columns))
+
+
+def value(solved: Any) -> Array:
+    return np.asarray(solved.value) if solved.size else solved

@@ -1,0 +1,51 @@
+"""Rows of a costly Gram matrix, kept in single precision while they are in use."""
+
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array, blocks
+from convexreg._memory import budget_bytes
+from convexreg.form.gram import Gram
+from convexreg.solvers.loops import combine_rows
+
+
+class RowCache:
+    """The ``block`` and ``product`` of a ``Gram``; the least recently used rows make room."""
+
+    def __init__(self, gram: Gram) -> None:
+        self.gram = gram
+        capacity = int(np.clip(budget_bytes() / 2 // (4 * gram.size), 1, gram.size))
+        # Pages that are never written cost no memory.
+        self.store = np.empty((capacity, gram.size), np.float32)
+        self.slot_of = np.full(gram.size, -1)
+        self.owner, self.last_use = np.full(capacity, -1), np.zeros(capacity, np.int64)
+        self.clock = 0
+
+    def block(self, rows: Array, columns: Array, dtype: Any) -> Array:
+        return self.gram.block(rows, columns, dtype)
+
+    def product(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
+        if rows is not None and 16 * len(rows) < self.gram.size:
+            return self.gram.product(rows, columns, coef, dtype)
+        total = np.zeros(self.gram.size)
+        for part in blocks(len(columns), min(len(self.store), 1024)):
+            combine_rows(self.store, self._slots(columns[part]), coef[part], total)
+        return total if rows is None else total[rows]
+
+    def _slots(self, wanted: Array) -> Array:
+        self.clock += 1
+        held = self.slot_of[wanted]
+        self.last_use[held[held >= 0]] = self.clock
+        missing = wanted[held < 0]
+        if missing.size:
+            slots = np.argsort(self.last_use, kind="stable")[: len(missing)]
+            evicted = self.owner[slots]
+            self.slot_of[evicted[evicted >= 0]] = -1
+            self.store[slots] = self.gram.block(missing, None, np.float32)
+            self.slot_of[missing], self.owner[slots], self.last_use[slots] = (
+                slots,
+                missing,
+                self.clock,
+            )
+        return self.slot_of[wanted]
