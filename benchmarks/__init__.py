@@ -1,0 +1,1 @@
+"""Measurements against peers and published results. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,61 @@
+"""What the benchmarks share: timing, data and tables."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Table:
+    """A Markdown table. In the docs it stands between ``<!-- name -->`` and ``<!-- /name -->``."""
+
+    name: str
+    header: list
+    rows: list
+
+    def __str__(self):
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        return "\n".join("| " + " | ".join(map(_cell, line)) + " |" for line in lines)
+
+
+def _cell(value):
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def timed(work, *, repeats=3, seconds=2.0):
+    """The best time of up to ``repeats`` runs, stopping once ``seconds`` are spent; the result."""
+    times = []
+    while len(times) < repeats and sum(times) < seconds:
+        time.sleep(0.05)  # Lets the last run's idle BLAS threads stop spinning.
+        started = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - started)
+    return min(times), result
+
+
+def ratio(peer_seconds, our_seconds):
+    return f"{peer_seconds / our_seconds:.1f}×"
+
+
+def read_table(data, name):
+    """The inputs, as a data frame, and the last column of ``name``.csv or ``name``.csv.gz."""
+    frame = pd.read_csv(next(data.glob(f"{name}.csv*")))
+    return frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
+
+
+def read_libsvm(data, name):
+    from sklearn.datasets import load_svmlight_file
+
+    X, y = load_svmlight_file(str(data / name))
+    return X.toarray(), np.where(y > 0, 1.0, -1.0)
+
+
+def standardized(X, like=None):
+    """X with the mean and deviation of ``like``, by default its own, taken out."""
+    X = np.asarray(X, dtype=float)
+    like = X if like is None else np.asarray(like, dtype=float)
+    return (X - like.mean(axis=0)) / np.where(like.std(axis=0) > 0, like.std(axis=0), 1.0)
