@@ -1,28 +1,55 @@
 """Kernel regularization networks: declare one, solve it, and get the proof that it is solved.
 
 The public interface is what the reference lists. Other modules, and names that begin with an
-underscore, are internal.
+underscore, are internal. Everything is imported on first use.
 """
 
-from convexreg import constraints, errors, kernels, losses, networks, offsets
-from convexreg._memory import memory_budget
-from convexreg.certificate import Certificate
-from convexreg.model import Model
-from convexreg.problem import Problem
-from convexreg.solution import Solution
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convexreg._memory import memory_budget as memory_budget
+    from convexreg.certificate import Certificate as Certificate
+    from convexreg.io import load as load
+    from convexreg.io import save as save
+    from convexreg.model import Model as Model
+    from convexreg.problem import Problem as Problem
+    from convexreg.solution import Solution as Solution
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Certificate",
-    "Model",
-    "Problem",
-    "Solution",
+_HOMES = {
+    "Certificate": "certificate",
+    "Model": "model",
+    "Problem": "problem",
+    "Solution": "solution",
+    "load": "io",
+    "memory_budget": "_memory",
+    "save": "io",
+}
+_MODULES = (
+    "bounds",
     "constraints",
+    "equivalences",
     "errors",
+    "estimators",
     "kernels",
     "losses",
-    "memory_budget",
     "networks",
     "offsets",
-]
+    "plot",
+    "spectral",
+)
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"convexreg.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"convexreg.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'convexreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])
