@@ -1,0 +1,169 @@
+"""Several classes as binary problems on parts of one form, and their models as one model.
+
+A code has a row for each class and a column for each binary problem. Its entries are the class's
+label there, or 0 if the class takes no part.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from convexreg import _solving
+from convexreg._arrays import Array
+from convexreg._expansion import Expansion, Term
+from convexreg._threads import parallel_map
+from convexreg.certificate import Certificate
+from convexreg.errors import InputError
+from convexreg.form.binding import Layout
+from convexreg.form.gram import Gram
+from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.standard import Form
+from convexreg.kernels import Kernel, Precomputed
+from convexreg.kernels.sites import Sites
+from convexreg.losses import Square
+from convexreg.model import Model
+from convexreg.solvers.base import Settings
+
+
+def class_code(classes: int, scheme: str) -> Array:
+    """The code of "ovo" or "ovr", with scikit-learn's order and signs."""
+    if scheme not in ("ovo", "ovr"):
+        raise InputError(f'multiclass must be "ovo" or "ovr", got {scheme!r}.')
+    unit = np.eye(classes, dtype=np.int8)
+    if classes == 2:
+        return 2 * unit[:, 1:] - 1
+    if scheme == "ovr":
+        return 2 * unit - 1
+    return np.column_stack([unit[i] - unit[j] for i, j in combinations(range(classes), 2)])
+
+
+def class_scores(code: Array, values: Array, logistic: bool) -> Array:
+    """A score for each class from the binary problems' values; the largest wins.
+
+    Under the logistic loss the values are log-odds, and the scores are log-probabilities.
+    """
+    if code.all():
+        scores = values * code.T if len(code) == 2 else values
+        return special.log_softmax(special.log_expit(scores), axis=1) if logistic else scores
+    if logistic:
+        # p_i = 1 / (1 + Σ_j p_j/p_i), and each pair estimates one of those ratios.
+        against = (np.pad(-values[:, row != 0] * row[row != 0], ((0, 0), (0, 1))) for row in code)
+        logs = np.column_stack([-special.logsumexp(odds, axis=1) for odds in against])
+        return special.log_softmax(logs, axis=1)
+    signs = code.T.astype(float)
+    votes, margins = (np.where(values >= 0, 1.0, -1.0) @ signs + len(code) - 1) / 2, values @ signs
+    return votes + margins / (3 * (np.abs(margins) + 1))
+
+
+def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form:
+    """The form without the other rows' terms, and with targets y.
+
+    The weights and lam stay as they are, and so C does too.
+    """
+    if len(rows) == form.rows:
+        return replace(form, y=y, gram=gram or form.gram)
+    frame, weights = form.offset, form.weights[rows]
+    basis = np.vstack([frame.basis[rows], frame.basis[form.rows :]])
+    return replace(
+        form,
+        y=y,
+        weights=weights,
+        gram=gram or Gram.of(form.kernel, form.gram.X[rows]),
+        offset=OffsetFrame.of(frame.bound, basis, weights[:, 0]),
+    )
+
+
+def binary_problems(form: Form, code: Array) -> list[slice]:
+    """The columns of the code that are solved together: all, if one factorization serves them."""
+    if code.all() and isinstance(form.loss, Square) and form.hull is None and not form.rules:
+        return [slice(0, code.shape[1])]
+    return [slice(column, column + 1) for column in range(code.shape[1])]
+
+
+@dataclass(frozen=True, eq=False)
+class SharedExpansion(Expansion):
+    """Many functions whose terms each feed some outputs, so that a site is visited once."""
+
+    outputs: tuple[Array, ...]
+
+    def at(self, sites: Sites) -> Array:
+        values = (self.space.at(sites) @ self.offset).T.copy()
+        for term, outputs in zip(self.terms, self.outputs, strict=True):
+            if len(term.sites) and len(sites):
+                values[outputs] += sites.apply(term.kernel, term.sites, term.coef).T
+        return values.T
+
+
+@dataclass(frozen=True, eq=False)
+class ClassFit:
+    #: It has an output for each column of the code, and the worst of the certificates.
+    model: Model
+    #: For each row of the form, its coefficient in each problem that its class takes part in.
+    coef: Array
+    kernels: tuple[Kernel, ...]
+
+
+def solve_classes(
+    form: Form, layout: Layout, labels: Array, code: Array, solver: str, settings: Settings
+) -> ClassFit:
+    """Solve every binary problem. ``labels`` gives each row of the form its row of the code."""
+    slots = np.cumsum(code != 0, axis=1) - 1
+    coef = np.zeros((form.rows, slots.max() + 1))
+    offset = np.zeros((form.offset.basis.shape[1], code.shape[1]))
+
+    def solve(columns: slice) -> tuple[Certificate, Kernel, tuple[Term, ...]]:
+        rows = np.flatnonzero(code[labels, columns.start])
+        part = on_rows(form, rows, code[labels[rows], columns].astype(float))
+        outcome = _solving.solve(part, solver, settings)
+        _solving.warn_if_doubtful(outcome, settings, stacklevel=1)
+        found = outcome.graded.candidate
+        coef[rows[:, None], slots[labels[rows], columns]] = found.coef[: len(rows)]
+        offset[:, columns] = found.offset
+        return outcome.graded.certificate, found.form.kernel, found.function.terms
+
+    problems = binary_problems(form, code)
+    certificates, kernels, own_terms = zip(*parallel_map(solve, problems), strict=True)
+    # A learned kernel is one problem's own, and a Nyström model leaves the training rows.
+    on_support = form.hull is None and own_terms[0][0].kernel is form.kernel
+    pieces = _by_class(form, layout, labels, code, coef) if on_support else []
+    pieces += _by_sites(
+        [
+            (term, np.arange(columns.start, columns.stop))
+            for columns, terms in zip(problems, own_terms, strict=True)
+            for term in terms[on_support:]
+        ]
+    )
+    terms, outputs = zip(*pieces, strict=True)
+    function = SharedExpansion(terms, form.offset.bound.space, offset, outputs)
+    worst = max(certificates, key=lambda each: (not each.optimal, each.relative_gap))
+    return ClassFit(Model(layout.schema, function, len(code) > 2, worst), coef, kernels)
+
+
+def _by_class(
+    form: Form, layout: Layout, labels: Array, code: Array, coef: Array
+) -> list[tuple[Term, Array]]:
+    """A term for the support vectors of each set of classes that feed the same outputs."""
+    kernel = Precomputed() if layout.precomputed else form.kernel
+    patterns, pattern_of = np.unique(code != 0, axis=0, return_inverse=True)
+    used, pieces = coef.any(axis=1), []
+    for number, pattern in enumerate(patterns):
+        rows = np.flatnonzero(used & (pattern_of.ravel()[labels] == number))
+        pieces.append((Term(kernel, Sites(form.gram.X[rows]), coef[rows]), np.flatnonzero(pattern)))
+    return pieces
+
+
+def _by_sites(pieces: list[tuple[Term, Array]]) -> list[tuple[Term, Array]]:
+    """Join the terms that stand on the very same sites, such as a Nyström kernel's centres."""
+    groups: dict[tuple[object, ...], list[tuple[Term, Array]]] = {}
+    for term, outputs in pieces:
+        key = id(term.kernel), id(term.sites.points), term.sites.partial
+        groups.setdefault(key, []).append((term, outputs))
+    return [
+        (
+            replace(group[0][0], coef=np.hstack([term.coef for term, _ in group])),
+            np.concatenate([outputs for _, outputs in group]),
+        )
+        for group in groups.values()
+    ]

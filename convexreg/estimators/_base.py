@@ -1,0 +1,180 @@
+"""What all the estimators share: their parameters, and the reading of scikit-learn's inputs."""
+
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from convexreg._arrays import Array, require_number
+from convexreg._inputs import Sample, Schema
+from convexreg.errors import InputError
+from convexreg.estimators._names import ROLES, declaration
+from convexreg.estimators._nested import parameters, path_of, with_parameter
+from convexreg.form.binding import _sample_weights
+from convexreg.kernels import Polynomial, Precomputed
+from convexreg.kernels.geometry import scale_gamma
+from convexreg.model import Model
+from convexreg.problem import Problem
+from convexreg.solution import Solution
+
+# scikit-learn's names for parameters that belong to a declaration.
+_SHORTHANDS = {"gamma": "kernel", "degree": "kernel", "coef0": "kernel", "epsilon": "loss"}
+
+
+class Estimator(BaseEstimator):
+    """An estimator whose ``model_`` predicts, and whose declarations have nested parameters."""
+
+    model_: Model
+    kernel: Any
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, with those inside kernels, losses and the like if ``deep``."""
+        params = super().get_params(deep=False)
+        for role in [role for role in ROLES if deep and role in params]:
+            with suppress(InputError):  # An unknown name is for fit to report.
+                inner = parameters(declaration(role, params[role]))
+                params |= {f"{role}__{name}": value for name, value in inner.items()}
+                params |= {
+                    f"{role}__{name}": params[name] for name in inner if self._holds(role, name)
+                }
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A nested one, such as ``kernel__gamma``, replaces its declaration."""
+        own = self._get_param_names()
+        nested = [
+            key for key in params if "__" in key and key.partition("__")[0] in {*ROLES} & {*own}
+        ]
+        super().set_params(**{key: value for key, value in params.items() if key not in nested})
+        for key in sorted(nested, key=len):
+            role, _, name = key.partition("__")
+            declared = declaration(role, getattr(self, role))
+            path = path_of(declared, name)
+            last = path.rpartition("__")[2]
+            if self._holds(role, last):
+                setattr(self, last, params[key])
+            elif parameters(declared)[path] is not params[key]:
+                setattr(self, role, with_parameter(declared, path, params[key]))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self._precomputed()
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _precomputed(self) -> bool:
+        kernel = self.kernel
+        return (
+            kernel == "precomputed" if isinstance(kernel, str) else isinstance(kernel, Precomputed)
+        )
+
+    def _holds(self, role: str, name: str) -> bool:
+        """Whether the estimator's own parameter of this name overrides the declaration's."""
+        if _SHORTHANDS.get(name) != role or not hasattr(self, name):
+            return False
+        return isinstance(getattr(self, role), str) or getattr(self, name) is not None
+
+    def _declared(self, role: str, **overrides: Any) -> Any:
+        """A declaration with its shorthands filled in. A name ignores those it has no use for."""
+        given = getattr(self, role)
+        declared = declaration(role, given)
+        for name in [name for name, owner in _SHORTHANDS.items() if owner == role]:
+            value = overrides.get(name, getattr(self, name, None))
+            if value is not None and (not isinstance(given, str) or name in parameters(declared)):
+                declared = with_parameter(declared, name, value)
+        return declared
+
+    def _kernel(self, X: Any, weights: Array, gamma: Any) -> Any:
+        """The kernel, with SVC's rules for gamma applied to the data."""
+        declared = declaration("kernel", self.kernel)
+        if gamma is None and isinstance(self.kernel, str) and isinstance(declared, Polynomial):
+            gamma = "scale"
+        if not isinstance(gamma, str):
+            return self._declared("kernel", gamma=gamma)
+        if gamma not in ("scale", "auto"):
+            raise InputError(f'gamma must be a positive number, "scale" or "auto", got {gamma!r}.')
+        if gamma == "scale" and "gamma" not in parameters(declared):
+            return self._declared("kernel", gamma=None)
+        sample = Sample(*Schema.read(X), weights)
+        sample = sample.select(sample.schema.numeric_positions())
+        value = scale_gamma(sample) if gamma == "scale" else 1 / sample.schema.width
+        return self._declared("kernel", gamma=value)
+
+    def _constraints(self) -> Any:
+        declared = self._declared("constraints")
+        named = isinstance(getattr(self, "constraints", None), str)
+        if named and "column" in parameters(declared) and self.n_features_in_ > 1:
+            raise InputError(
+                f"X has {self.n_features_in_} columns, so say which one has the shape, as in "
+                f"constraints=[constraints.{type(declared[0]).__name__}(column)]."
+            )
+        return () if declared is None else declared
+
+    def _training_data(self, X: Any, y: Any, sample_weight: Any, **about_y: Any) -> tuple[Any, ...]:
+        """X, y and the weights, checked. A fit that fails leaves the estimator unfitted."""
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        y = validate_data(self, y=y, **about_y) if about_y else None
+        X = self._inputs(X, reset=True)
+        if y is not None and len(y) != X.shape[0]:
+            raise InputError(f"X has {X.shape[0]} rows and y has {len(y)}. Give a y for each row.")
+        return X, y, _sample_weights(sample_weight, X.shape[0])
+
+    def _inputs(self, X: Any, *, reset: bool) -> Any:
+        """Data frames keep their names and text columns, and memory maps stay on disk."""
+        as_given = (hasattr(X, "iloc") or isinstance(X, np.memmap)) and X.ndim == 2
+        return validate_data(self, X, reset=reset, skip_check_array=as_given, accept_sparse="csr")
+
+    def _values(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.model_.predict(self._inputs(X, reset=False))
+
+
+class Network(Estimator):
+    """An estimator that solves a ``Problem``."""
+
+    solver: str
+    tol: float | None
+    time_limit: float | None
+
+    def _problem(
+        self, X: Any, y: Any, weights: Array, loss: Any, kernel: Any, lam: float
+    ) -> Problem:
+        return Problem(
+            X,
+            y,
+            loss=loss,
+            kernel=kernel,
+            lam=lam,
+            offset=self._declared("offset"),
+            sample_weight=weights,
+            constraints=self._constraints(),
+        )
+
+    def _solve(self, problem: Problem) -> Solution:
+        solution = problem.solve(self.solver, tol=self.tol, time_limit=self.time_limit)
+        self._keep(solution.model, solution.kernel, solution.lam, solution.coef)
+        return solution
+
+    def _keep(self, model: Model, kernel: Any, lam: float, coef: Array) -> None:
+        coef, function = coef.reshape(len(coef), -1), model._function
+        self.model_, self.certificate_ = model, model.certificate
+        self.kernel_, self.lam_ = kernel, lam
+        self.support_ = np.flatnonzero(coef.any(axis=1))
+        self.dual_coef_ = coef[self.support_].T
+        offset = (function.space.to_declared() @ function.offset).T
+        self.intercept_ = offset.sum(axis=1) if offset.shape[1] < 2 else offset
+
+
+def lam_from(C: float | None, lam: float | None, weights: Array) -> float:
+    if C is not None and lam is not None:
+        raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
+    if lam is not None:
+        return require_number("lam", lam)
+    return 1 / (2 * require_number("C", 1.0 if C is None else C) * float(weights.sum()))

@@ -1,0 +1,173 @@
+"""Classifiers: any labels, class weights, and several classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from convexreg._arrays import Array, require_number
+from convexreg._multiclass import class_code, class_scores, on_rows, solve_classes
+from convexreg._solving import settings_for
+from convexreg.errors import InputError
+from convexreg.estimators._base import Estimator, Network, lam_from
+from convexreg.form.binding import Layout
+from convexreg.form.standard import Form
+from convexreg.kernels import Precomputed
+from convexreg.losses import Logistic
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The classes that have any weight; each row's place among them, and its class's weight."""
+
+    classes: Array
+    places: Array
+    weights: Array
+
+    @classmethod
+    def read(cls, y: Array, sample_weight: Array, class_weight: Any) -> "Labels":
+        check_classification_targets(y)
+        classes, places = np.unique(y, return_inverse=True)
+        totals = np.bincount(places, sample_weight)
+        weights = _class_weights(class_weight, classes.tolist(), totals)
+        present = weights * totals > 0
+        if present.sum() < 2:
+            raise InputError(
+                f"A classifier needs two classes of positive weight, and y has {present.sum()} "
+                f"class: {classes[present].tolist()}. Add another, or use KernelOneClass."
+            )
+        renumbered = (np.cumsum(present) - 1).clip(0)
+        return cls(classes[present], renumbered[places], (weights * present)[places])
+
+
+def _class_weights(class_weight: Any, classes: list[Any], totals: Array) -> Array:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
+    given = {} if class_weight is None else class_weight
+    if not isinstance(given, Mapping):
+        raise InputError(f'class_weight must be "balanced" or like {{label: 2.0}}, got {given!r}.')
+    # A fold may lack a class, so an unknown label is a slip only if a class goes unnamed.
+    if set(given) - set(classes) and set(classes) - set(given):
+        raise InputError(f"class_weight names {list(given)}, but the classes of y are {classes}.")
+    return np.array(
+        [require_number(f"class_weight[{c!r}]", given.get(c, 1.0), zero=True) for c in classes]
+    )
+
+
+def _is_logistic(estimator: Any) -> bool:
+    loss = getattr(estimator, "loss", None)
+    return loss == "logistic" if isinstance(loss, str) else isinstance(loss, Logistic)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """Predictions from a model with an output for each column of ``code_``."""
+
+    classes_: Array
+    code_: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """f + g for two classes, positive for ``classes_[1]``; else a score for each class."""
+        values = self._values(X)
+        return values if len(self.classes_) == 2 else self._scores(values)
+
+    def predict(self, X: Any) -> Array:
+        """The class with the largest score."""
+        scores = self._scores(self._values(X))
+        return self.classes_[np.argmax(np.exp(scores) if _is_logistic(self) else scores, axis=1)]
+
+    def _scores(self, values: Array) -> Array:
+        return class_scores(self.code_, values.reshape(len(values), -1), _is_logistic(self))
+
+
+class NetworkClassifier(Classifier, Network):
+    """A classifier that solves a binary problem for each column of its code."""
+
+    class_weight: Any
+    multiclass: str
+
+    @available_if(_is_logistic)
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability, under the logistic loss. ``predict`` gives the likeliest."""
+        return np.exp(self.predict_log_proba(X))
+
+    @available_if(_is_logistic)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of ``predict_proba``, without underflow."""
+        return self._scores(self._values(X))
+
+    def _labelled(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Labels, Array]:
+        X, y, weights = self._training_data(X, y, sample_weight, multi_output=False)
+        labels = Labels.read(y, weights, self.class_weight)
+        self.classes_ = labels.classes
+        self.code_ = class_code(len(labels.classes), self.multiclass)
+        return X, y, labels, weights
+
+    def _form(
+        self, X: Any, labels: Labels, weights: Array, kernel: Any, lam: float
+    ) -> tuple[Form, Layout]:
+        """The form on the rows of every class, so that all the binary problems share its kernel."""
+        loss, signs = self._declared("loss"), np.where(labels.places == 1, 1.0, -1.0)
+        problem = self._problem(X, signs, weights, loss, kernel, lam)
+        form, layout = problem._form, problem._layout
+        if form.outputs > 1:
+            raise InputError(f"{loss!r} has several outputs. Give a classifier one quantile.")
+        factors = labels.weights[layout.kept]
+        rows = np.flatnonzero(factors)
+        form = on_rows(replace(form, weights=form.weights * factors[:, None]), rows, form.y[rows])
+        return form, replace(layout, kept=layout.kept[rows])
+
+    def _fit(self, X: Any, labels: Labels, weights: Array, kernel: Any, lam: float) -> Self:
+        form, layout = self._form(X, labels, weights, kernel, lam)
+        places = labels.places[layout.kept]
+        with settings_for(form, self.tol, self.time_limit) as settings:
+            fit = solve_classes(form, layout, places, self.code_, self.solver, settings)
+        learned = fit.kernels if form.hull is not None and len(self.code_) > 2 else fit.kernels[0]
+        bound = kernel if kernel is None or isinstance(kernel, Precomputed) else learned
+        self._keep(fit.model, bound, lam, replace(layout, several=True).spread(fit.coef))
+        return self
+
+
+class KernelClassifier(NetworkClassifier):
+    """A certified kernel classifier. With no arguments it is scikit-learn's ``SVC``.
+
+    It minimizes C·Σ s_i·ℓ(y_i, f(x_i) + g(x_i)) + ‖f‖²/2 for each pair of classes
+    (``multiclass="ovo"``), or for each class against the rest ("ovr"). ``lam`` stands for
+    C = 1 / (2·lam·S), where S sums the weights of all rows; with neither, C = 1.
+
+    >>> model = KernelClassifier(C=10, gamma=0.1).fit(X, y)
+    >>> model.certificate_.optimal
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: Any = "hinge",
+        kernel: Any = "rbf",
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        offset: Any = "constant",
+        constraints: Any = (),
+        C: float | None = None,
+        lam: float | None = None,
+        class_weight: Any = None,
+        multiclass: str = "ovo",
+        solver: str = "auto",
+        tol: float | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self.loss, self.offset, self.constraints = loss, offset, constraints
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.C, self.lam, self.class_weight, self.multiclass = C, lam, class_weight, multiclass
+        self.solver, self.tol, self.time_limit = solver, tol, time_limit
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve and certify each binary problem. ``certificate_`` is the worst of them."""
+        X, _, labels, weights = self._labelled(X, y, sample_weight)
+        kernel = self._kernel(X, weights, self.gamma)
+        return self._fit(X, labels, weights, kernel, lam_from(self.C, self.lam, weights))

@@ -1,0 +1,73 @@
+"""The declarations that estimators also take by name."""
+
+from typing import Any
+
+from convexreg import constraints, kernels, losses, offsets
+from convexreg.errors import InputError
+from convexreg.kernels.hull import KernelSet
+
+_NAMES: dict[str, dict[str, Any]] = {
+    "loss": {
+        "absolute": losses.Absolute(),
+        "epsilon_insensitive": losses.EpsilonInsensitive(),
+        "hinge": losses.Hinge(),
+        "huber": losses.Huber(),
+        "logistic": losses.Logistic(),
+        "pinball": losses.Pinball(),
+        "square": losses.Square(),
+        "squared_hinge": losses.SquaredHinge(),
+    },
+    "kernel": {
+        "gaussian": kernels.Gaussian(),
+        "laplacian": kernels.Laplacian(),
+        "linear": kernels.Linear(),
+        "matern": kernels.Matern(),
+        "poly": kernels.Polynomial(3),
+        "polynomial": kernels.Polynomial(3),
+        "precomputed": kernels.Precomputed(),
+        "rbf": kernels.Gaussian(),
+        "spline": kernels.Spline(),
+    },
+    "offset": {
+        "constant": offsets.Constant(),
+        "none": None,
+        "polynomial": offsets.Polynomial(1),
+        "square": offsets.Constant("square"),
+    },
+    "constraints": {
+        "concave": (constraints.Concave(0),),
+        "convex": (constraints.Convex(0),),
+        "decreasing": (constraints.Decreasing(0),),
+        "increasing": (constraints.Increasing(0),),
+        "non_crossing": (constraints.NonCrossing(),),
+    },
+}
+ROLES = (*_NAMES, "filter")
+
+
+def declaration(role: str, value: Any) -> Any:
+    """The object that an estimator's parameter stands for."""
+    if role == "kernel" and callable(value):
+        plain = not isinstance(value, kernels.Kernel | KernelSet | type)
+        return kernels.Custom(value) if plain else value
+    if not isinstance(value, str):
+        return value
+    known = _filters() if role == "filter" else _NAMES[role]
+    if value not in known:
+        raise InputError(
+            f"There is no {role} named {value!r}. Use one of {', '.join(map(repr, known))}, "
+            "or give an object."
+        )
+    return known[value]
+
+
+def _filters() -> dict[str, Any]:
+    from convexreg import spectral
+
+    return {
+        "cut_off": spectral.CutOff(),
+        "iterated_tikhonov": spectral.IteratedTikhonov(2),
+        "landweber": spectral.Landweber(),
+        "nu_method": spectral.NuMethod(),
+        "tikhonov": spectral.Tikhonov(),
+    }

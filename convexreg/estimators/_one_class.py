@@ -1,0 +1,75 @@
+"""Novelty detection with the one-class SVM."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from convexreg._arrays import Array
+from convexreg.estimators._base import Network
+from convexreg.networks import one_class_svm
+from convexreg.solution import Solution
+
+
+class KernelOneClass(OutlierMixin, Network):
+    """A certified one-class SVM, scaled as scikit-learn's ``OneClassSVM`` is.
+
+    At most a share ``nu`` of the training weight is flagged: rows on the boundary are inliers.
+
+    >>> KernelOneClass(nu=0.05).fit(X).predict(X_new)  # +1 for inliers, −1 for outliers
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        constraints: Any = (),
+        solver: str = "auto",
+        tol: float | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self.nu, self.constraints = nu, constraints
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.solver, self.tol, self.time_limit = solver, tol, time_limit
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solve the problem, and keep its model and certificate. y is not used."""
+        X, _, weights = self._training_data(X, None, sample_weight)
+        kernel, constraints = self._kernel(X, weights, self.gamma), self._constraints()
+        problem = one_class_svm(
+            X, kernel=kernel, nu=self.nu, sample_weight=weights, constraints=constraints
+        )
+        solution = self._solve(problem)
+        self.scale_ = 2 * solution.lam * float(weights.sum())
+        self.dual_coef_ = self.scale_ * self.dual_coef_
+        self.intercept_ = self.scale_ * self.intercept_
+        self.offset_ = -float(self.intercept_[0]) - self.scale_ * _boundary_width(solution)
+        return self
+
+    def score_samples(self, X: Any) -> Array:
+        """Σ dual_coef_i·K(x_i, x): the larger, the more typical the row."""
+        values = self._values(X)
+        return self.scale_ * values - self.intercept_[0]
+
+    def decision_function(self, X: Any) -> Array:
+        """``score_samples`` − ``offset_``, which is negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Array:
+        """+1 for an inlier and −1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)
+
+
+def _boundary_width(solution: Solution) -> float:
+    """How far below 0 a row on the boundary may be predicted.
+
+    Only a row whose multiplier is at its limit lies outside. The factor allows for predictions
+    that add up the same terms in another order.
+    """
+    graded = solution._graded
+    inside = graded.evaluation.fitted[graded.subgradients > -1 + 1e-9]
+    return float(256 * graded.evaluation.rounding.max() - inside.min(initial=0.0))

@@ -1,0 +1,125 @@
+"""Regressors, of the centre and of quantiles."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score
+
+from convexreg._arrays import Array
+from convexreg.errors import InputError
+from convexreg.estimators._base import Estimator, Network, lam_from
+from convexreg.losses import Pinball
+
+
+class Regressor(RegressorMixin, Estimator):
+    """An estimator whose predictions are its model's values."""
+
+    def predict(self, X: Any) -> Array:
+        """f(x) + g(x) for each row, with a column for each target or quantile if several."""
+        return self._values(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _loss(self) -> Any:
+        loss = self._declared("loss")
+        if getattr(loss, "targets", "real") != "real":
+            raise InputError(
+                f'{loss!r} is no loss for real targets. Use "epsilon_insensitive", "square", '
+                '"absolute" or "huber", or KernelClassifier for labels.'
+            )
+        return loss
+
+
+class KernelRegressor(Regressor, Network):
+    """A certified kernel regressor. With no arguments it is scikit-learn's ``SVR``.
+
+    It minimizes C·Σ s_i·ℓ(y_i, f(x_i) + g(x_i)) + ‖f‖²/2, for one target or several. ``lam`` stands
+    for C = 1 / (2·lam·S), where S sums the sample weights; with neither, C = 1.
+
+    >>> KernelRegressor(loss="square", lam=1e-3, constraints=[Increasing(0)]).fit(X, y)
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: Any = "epsilon_insensitive",
+        epsilon: float | None = None,
+        kernel: Any = "rbf",
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        offset: Any = "constant",
+        constraints: Any = (),
+        C: float | None = None,
+        lam: float | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self.loss, self.epsilon, self.offset, self.constraints = loss, epsilon, offset, constraints
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.C, self.lam = C, lam
+        self.solver, self.tol, self.time_limit = solver, tol, time_limit
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve the problem, and keep its model and certificate."""
+        X, y, weights = self._training_data(X, y, sample_weight, multi_output=True)
+        kernel, lam = self._kernel(X, weights, self.gamma), lam_from(self.C, self.lam, weights)
+        self._solve(self._problem(X, y, weights, self._loss(), kernel, lam))
+        return self
+
+
+class KernelQuantileRegressor(RegressorMixin, Network):
+    """Conditional quantiles, by the pinball loss. A list of quantiles predicts a column for each.
+
+    >>> KernelQuantileRegressor(quantile=[0.1, 0.5, 0.9], constraints="non_crossing").fit(X, y)
+    """
+
+    def __init__(
+        self,
+        *,
+        quantile: float | Sequence[float] = 0.5,
+        kernel: Any = "rbf",
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        offset: Any = "constant",
+        constraints: Any = (),
+        C: float | None = None,
+        lam: float | None = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        self.quantile, self.offset, self.constraints = quantile, offset, constraints
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.C, self.lam = C, lam
+        self.solver, self.tol, self.time_limit = solver, tol, time_limit
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve the problem, and keep its model and certificate."""
+        X, y, weights = self._training_data(X, y, sample_weight, multi_output=False)
+        kernel, lam = self._kernel(X, weights, self.gamma), lam_from(self.C, self.lam, weights)
+        self._solve(self._problem(X, y, weights, Pinball(self.quantile), kernel, lam))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The quantile at each row, or a column for each quantile of a list."""
+        return self._values(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of a constant quantile's pinball loss that the model saves (D²), averaged.
+
+        R² would favour models that predict the mean, and so mislead a grid search.
+        """
+        columns = np.atleast_2d(self.predict(X).T)
+        scores = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
+            for column, level in zip(columns, np.atleast_1d(self.quantile), strict=True)
+        ]
+        return float(np.mean(scores))
