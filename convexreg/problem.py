@@ -19,6 +19,7 @@ from convexreg.cvxpy_problem import CvxpyProblem
 from convexreg.errors import ConvexRegError, InputError
 from convexreg.form.binding import bind
 from convexreg.form.grading import Evaluation, Graded, grade
+from convexreg.form.projected import under_full_kernel
 from convexreg.form.standard import Candidate, Form
 from convexreg.kernels import Kernel
 from convexreg.kernels.hull import KernelSet
@@ -163,7 +164,8 @@ class Problem:
 
         ``dual`` is a dual point, scaled like ``coef``. Without one, ``coef`` itself is tried and
         then a solver's, since every feasible dual point gives a valid bound. Under a hull,
-        ``kernel`` is the candidate's member of it.
+        ``kernel`` is the candidate's member of it. A Nyström solution is graded against this
+        problem's full kernel in one streamed pass.
 
         >>> coef = np.zeros(len(X))
         >>> coef[svc.support_] = svc.dual_coef_[0]
@@ -171,6 +173,8 @@ class Problem:
         """
         tol = _solving.tolerance(self._form, tol)
         if isinstance(coef, Solution):
+            if dual is None and (full := under_full_kernel(coef._graded.candidate, self._form)):
+                return grade(full, tol).certificate
             candidate = self._adopt(coef)
         else:
             candidate = self._candidate(coef, offset_coef, kernel)

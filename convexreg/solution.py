@@ -125,7 +125,8 @@ class Solution:
         for constraint, rule in zip(self._constraints, self._graded.form.rules, strict=True):
             interval, points, places = None, decode(rule.sites.points), None
             if isinstance(rule, ShapeRule):
-                region, places = rule.shape.region, points
+                region = rule.shape.region
+                places = decode(region.at(rule.places).points)
                 if isinstance(region, Interval):
                     interval, points = (region.low, region.high), None
                 else:

@@ -1,18 +1,20 @@
 """Where a shape must hold, and the search there for the places where it fails."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
+from scipy import sparse
 
-from convexreg._arrays import EPS, Array, dense
+from convexreg._arrays import EPS, Array
 from convexreg._expansion import Expansion
 from convexreg.errors import TooLargeError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites
-from convexreg.kernels.spline import AnchoredSpline
 from convexreg.offsets.spaces import Space
 
 _MOST_CELLS = 100_000
@@ -29,8 +31,32 @@ class Probe:
     norm: float
 
 
+class Region(ABC):
+    """A set on which a shape must hold. Each of its places gives one linear condition."""
+
+    @abstractmethod
+    def at(self, places: Array) -> Sites:
+        """The shape's derivative at each place."""
+
+    @abstractmethod
+    def first_places(self) -> Array:
+        """A few places, spread over the region."""
+
+    @abstractmethod
+    def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
+        """For each line, where its breach peaks above ``floor``, and upper bounds on it there."""
+
+    def around(self, peaks: Array, known: Array) -> Array:
+        """The places that mend these peaks, given those already in use."""
+        return peaks
+
+    def conditions(self, places: Array) -> tuple[Sites, Any]:
+        """Sites, and the sparse matrix that takes the model there to one number for each place."""
+        return self.at(places), sparse.eye_array(len(places))
+
+
 @dataclass(frozen=True, eq=False)
-class Points:
+class Points(Region):
     """Finitely many stated points. A place is the number of one."""
 
     sites: Sites
@@ -42,7 +68,6 @@ class Points:
         return np.unique(np.linspace(0, len(self.sites) - 1, 32).round())
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
-        """For each line, the worst places where its breach is above ``floor``, and the breaches."""
         found = []
         for breach in probe.breach(self.sites).T:
             worst = np.argsort(-breach)[:128]
@@ -50,12 +75,9 @@ class Points:
             found.append((worst.astype(np.float64), breach[worst]))
         return found
 
-    def around(self, peaks: Array, known: Array) -> Array:
-        return peaks
-
 
 @dataclass(frozen=True, eq=False)
-class Interval:
+class Interval(Region):
     """All values from ``low`` to ``high`` of one column. A place is such a value.
 
     On each of some short cells the model is replaced by its Chebyshev interpolant, whose error
@@ -87,7 +109,6 @@ class Interval:
         return np.unique(np.linspace(self.low, self.high, 33))
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
-        """For each line, its breach's local maxima above ``floor``, and upper bounds on them."""
         from scipy.ndimage import maximum_filter1d
 
         count = self.nodes(probe.kernel, probe.function.space)
@@ -136,11 +157,6 @@ class Interval:
                 "shorter interval."
             )
         edges = np.linspace(self.low, self.high, cells + 1)
-        splines = [part for part in probe.kernel._parts() if isinstance(part, AnchoredSpline)]
-        if splines:
-            centres = [dense(term.sites.points[:, [column]]) for term in probe.function.terms]
-            knots = np.unique(np.concatenate([*centres, *(s.anchors for s in splines)], axis=None))
-            edges = np.sort(np.append(edges, knots[(knots > self.low) & (knots < self.high)]))
         return edges, factor * (span / cells) ** count * rate**order * probe.norm
 
 

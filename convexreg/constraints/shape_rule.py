@@ -8,7 +8,7 @@ from scipy import sparse
 from convexreg._arrays import Array
 from convexreg._expansion import Expansion
 from convexreg.constraints.base import Rule
-from convexreg.constraints.regions import Interval, Points, Probe
+from convexreg.constraints.regions import Probe, Region
 from convexreg.kernels.base import Kernel
 
 
@@ -16,7 +16,7 @@ from convexreg.kernels.base import Kernel
 class Shape:
     """mix @ φ(z) ≤ limits for every z of a region; φ(z) is a derivative of all the outputs."""
 
-    region: Interval | Points
+    region: Region
     mix: Array
     limits: Array
 
@@ -26,10 +26,9 @@ class Shape:
 
     def rule(self, places: Array, lines: Array) -> "ShapeRule":
         """Line ``lines[j]`` of the shape, imposed at ``places[j]``."""
-        matrix = sparse.hstack(
-            [sparse.diags_array(weights) for weights in self.mix[lines].T], "csr"
-        )
-        sites, equal = self.region.at(places), np.zeros(len(places), bool)
+        sites, read = self.region.conditions(places)
+        by_output = [sparse.diags_array(weights) @ read for weights in self.mix[lines].T]
+        matrix, equal = sparse.hstack(by_output, "csr"), np.zeros(len(places), bool)
         return ShapeRule(sites, matrix, self.limits[lines], equal, self, places, lines)
 
     def peaks(
@@ -53,8 +52,9 @@ class ShapeRule(Rule):
     lines: Array
 
     def tightened(self, margin: float, live: Array) -> Rule:
-        """A plain rule with room to spare in its ``live`` rows, those that a model can change."""
-        return Rule(self.sites, self.matrix, self.bound - margin * live, self.equal)
+        """A plain rule with room to spare, but for rows whose sites no model can change."""
+        changeable = abs(self.matrix) @ np.tile(live, self.shape.mix.shape[1]) > 0
+        return Rule(self.sites, self.matrix, self.bound - margin * changeable, self.equal)
 
     def excess_anywhere(self, function: Expansion, kernel: Kernel, norm: float) -> float:
         peaks = self.shape.peaks(function, kernel, norm, 0.0)

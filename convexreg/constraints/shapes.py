@@ -13,8 +13,9 @@ import numpy as np
 from convexreg._arrays import Array, as_floats, dense
 from convexreg._inputs import Column, as_columns
 from convexreg.constraints.base import Constraint, Rule, Setting
-from convexreg.constraints.regions import Interval, Points
+from convexreg.constraints.regions import Interval, Points, Region
 from convexreg.constraints.shape_rule import Shape
+from convexreg.constraints.spline_regions import SplineSlopes, SplineValues
 from convexreg.errors import InputError
 from convexreg.kernels.base import Partial
 from convexreg.kernels.sites import Sites
@@ -130,7 +131,7 @@ def _columns_read(setting: Setting) -> set[int]:
     return setting.kernel._columns(width) | setting.space.columns_read(width)
 
 
-def _value_region(setting: Setting, over: Any) -> Interval | Points:
+def _value_region(setting: Setting, over: Any) -> Region:
     read = _columns_read(setting)
     if len(read) == 1:
         return _region(setting, over, Partial(min(read), 0), min(read))
@@ -142,7 +143,7 @@ def _value_region(setting: Setting, over: Any) -> Interval | Points:
     return _region(setting, over, Partial(), None)
 
 
-def _region(setting: Setting, over: Any, partial: Partial, column: int | None) -> Interval | Points:
+def _region(setting: Setting, over: Any, partial: Partial, column: int | None) -> Region:
     sample, ends = setting.sample, _interval(over)
     points = sample.X if over is None or ends is not None else sample.schema.encode(over)
     if column is not None and points is sample.X:
@@ -150,7 +151,7 @@ def _region(setting: Setting, over: Any, partial: Partial, column: int | None) -
         low, high = (cells.min(), cells.max()) if ends is None else ends
         interval = Interval(dense(sample.X[[0]])[0], partial, float(low), float(high))
         if interval.nodes(setting.kernel, setting.space):
-            return interval
+            return _fitted_to_splines(interval, setting, cells)
         points = points[np.flatnonzero((low <= cells) & (cells <= high))]
     if not points.shape[0]:
         raise InputError(
@@ -158,3 +159,13 @@ def _region(setting: Setting, over: Any, partial: Partial, column: int | None) -
             "training rows. Give over a table of points."
         )
     return Points(Sites(points, partial))
+
+
+def _fitted_to_splines(interval: Interval, setting: Setting, cells: Array) -> Interval:
+    anchor, partial, low, high = interval.anchor, interval.partial, interval.low, interval.high
+    ends = interval.at(np.array([low, high])).points
+    on_spline = any(np.ptp(lines, axis=0).any() for lines in setting.kernel._null_space(ends))
+    if not on_spline or partial.order > 1:  # The kernel refuses second derivatives itself.
+        return interval
+    knots = np.unique(np.append(cells, [low, high]).clip(low, high))
+    return (SplineSlopes if partial.order else SplineValues)(anchor, partial, low, high, knots)

@@ -33,12 +33,5 @@ def distances(X: Matrix, Z: Matrix, metric: str) -> Array:
 
 def scale_gamma(sample: Sample) -> float:
     """scikit-learn's gamma="scale", 1 / (columns × the variance of all entries), with weights."""
-    X, width = sample.X, sample.schema.width
-    share = sample.weights / sample.weights.sum() / width
-    mean = float((share @ X).sum())
-    if sparse.issparse(X):
-        variance = float(share @ squared_norms(X)) - mean**2
-    else:
-        parts = blocks(X.shape[0], 2**20 // width)
-        variance = sum(float(share[rows] @ squared_norms(X[rows] - mean)) for rows in parts)
-    return 1 / (width * variance) if variance > (1e-14 * mean) ** 2 else 1.0
+    mean, variance = sample.moments()
+    return 1 / (sample.schema.width * variance) if variance > (1e-14 * mean) ** 2 else 1.0

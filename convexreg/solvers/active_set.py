@@ -35,6 +35,7 @@ class ActiveSet:
         boxes = (feasible.upper - feasible.lower)[np.isfinite(feasible.upper - feasible.lower)]
         linear = program.scale / boxes.sum() if boxes.sum() > 0 else 0.0
         self.curvature = max(float(np.median(program.reach**2 + program.ridge)), linear) or 1.0
+        self.reach = self.curvature**0.5
         self.penalty = self.curvature / (float(np.mean((feasible.flat**2).sum(axis=1))) or 1.0)
 
         free = np.flatnonzero(program.is_free(w))
@@ -153,6 +154,12 @@ class ActiveSet:
         length = max(float(room.min(initial=1.0)), 0.0)
         w[free] = np.clip(w[free] + length * direction, low, high)
         self.beta += length * beta_change
+        unboxed = free[np.isinf(low) & (self.program.ridge[free] == 0)]
+        if (
+            EPS * self._diagonal(unboxed) ** 0.5 @ np.abs(w[unboxed]) * self.reach
+            > 1e-5 * self.program.scale
+        ):
+            raise SolverFailure("the multipliers grew without bound")
         if length >= 1:
             return 1.0, residual
         residual = (1 - length) * residual - length * self.shifts[free] * direction

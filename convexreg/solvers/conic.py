@@ -49,7 +49,9 @@ class Conic(Solver):
         return None
 
     def require_affordable(self, form: Form, retry: bool) -> None:
-        if retry and form.size * form.outputs * min(form.size, form.gram.rank) ** 2 > 1e9:
+        work = form.size * form.outputs * min(form.size, form.gram.rank) ** 2
+        # A first-order solver takes thousands of steps, and shapes repeat the solve many times.
+        if retry and work > (1e9 if self.name == "clarabel" else 0 if form.rules else 1e7):
             raise TooLargeError("a second try through CVXPY would take too long")
 
     def propose(

@@ -9,7 +9,7 @@ from convexreg.constraints.base import Rule
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.form.grading import Graded
 from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings, Solver, best_proposal
+from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
 
 _MOST_ROUNDS = 30
 
@@ -33,20 +33,32 @@ class Exchange(Solver):
         if start is not None:
             form = form.with_rules(start.form.rules)
         margins, share, stalls = [0.0] * len(form.rules), 0.5, 0
+        candidate, previous = Candidate.zero(form), np.inf
         for round_ in range(_MOST_ROUNDS):
             settings.tell(f"shapes: round {round_}, {form.size - form.rows:,} places")
-            graded = best_proposal(self.inner, working_form(form, margins), finer, start)
-            if not graded.feasible and any(margins) and share:
+            try:
+                graded = best_proposal(self.inner, working_form(form, margins), finer, start)
+            except SolverFailure:
+                if not round_:
+                    raise
+                graded = None
+            if (graded is None or not graded.feasible) and any(margins):
                 # The shapes may leave no room, as when a model must both rise and fall.
                 margins, share = [0.0] * len(margins), 0.0
                 continue
+            if graded is None:  # The new places may have shown the shapes to be contradictory.
+                yield Candidate.zero(form)
+                return
             start = graded.candidate
             candidate = replace(start, form=replace(start.form, rules=form.rules))
             refined = form.with_rules(_refined(form, graded, rounding=not share))
-            if refined.size == form.size or settings.expired or not graded.feasible:
+            objective = graded.certificate.primal
+            stalled = abs(objective - previous) <= 1e-3 * settings.tol * abs(objective)
+            if refined.size == form.size or stalled or settings.expired or not graded.feasible:
                 yield candidate
-                if (stalls := stalls + 1) == 3 or not graded.feasible:
+                if (stalls := stalls + 1) == 5 or not graded.feasible:
                     return
+            previous = objective
             form, margins = refined, affordable_margins(graded, share * settings.tol)
         yield candidate
 

@@ -1,0 +1,73 @@
+"""Intervals under a cubic spline, which is a polynomial only between its knots.
+
+A spline can rest on a constraint along a whole stretch. The multipliers there cancel the rows'
+own terms, which takes conditions that line up with the knots.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import EPS, Array, dense
+from convexreg.constraints.regions import Interval, Probe
+from convexreg.kernels.sites import Sites
+
+
+@dataclass(frozen=True, eq=False)
+class SplineValues(Interval):
+    #: The training values inside the interval, and its ends, in order.
+    knots: Array
+
+    def around(self, peaks: Array, known: Array) -> Array:
+        return np.concatenate([super().around(peaks, known), *self._enclosing(peaks)])
+
+    def _enclosing(self, places: Array) -> tuple[Array, Array]:
+        after = np.clip(np.searchsorted(self.knots, places), 1, len(self.knots) - 1)
+        return self.knots[after - 1], self.knots[after]
+
+    def _cells(self, probe: Probe, count: int) -> tuple[Array, float]:
+        edges, error = super()._cells(probe, count)
+        centres = [dense(t.sites.points[:, [self.partial.column]]) for t in probe.function.terms]
+        edges = np.concatenate([edges, self.knots, *centres], axis=None)
+        return np.unique(edges.clip(self.low, self.high)), error
+
+
+class SplineSlopes(SplineValues):
+    """A place is a stretch from a to b, held as a + b·i, and its condition is the mean slope."""
+
+    def at(self, places: Array) -> Sites:
+        return super().at((places.real + places.imag) / 2 if np.iscomplexobj(places) else places)
+
+    def first_places(self) -> Array:
+        ends = super().first_places()
+        return ends[:-1] + 1j * ends[1:]
+
+    def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
+        """Leaves out the dips so brief that the model's values lose only rounding errors."""
+        terms = [term for term in probe.function.terms if len(term.sites)]
+        reaches = [np.sqrt(term.sites.diagonal(term.kernel)) for term in terms]
+        mass = sum((r @ np.abs(t.coef)).max() for r, t in zip(reaches, terms, strict=True))
+        rounding = 16 * EPS * mass * max((r.max() for r in reaches), default=0.0)
+        found = []
+        for line, (places, heights) in enumerate(super().peaks(probe, floor)):
+            width = rounding / np.maximum(heights, 1e-150)
+            ends = np.clip(places + np.outer([-1, 1], width), self.low, self.high)
+            breach = probe.breach(self.at(ends.ravel()))[:, line].reshape(ends.shape)
+            lasting = ((breach > 0) & (ends > self.low) & (ends < self.high)).any(axis=0)
+            found.append((places[lasting], heights[lasting]))
+        return found
+
+    def around(self, peaks: Array, known: Array) -> Array:
+        fences = self.knots, np.concatenate([known.real, known.imag, self.knots])
+        cuts = np.concatenate([Interval.around(self, peaks, fence) for fence in fences])
+        left, right = self._enclosing(cuts)
+        stretches = np.concatenate([left + 1j * right, left + 1j * cuts, cuts + 1j * right])
+        return stretches[stretches.real < stretches.imag]
+
+    def conditions(self, places: Array) -> tuple[Sites, Any]:
+        ends, index = np.unique(np.concatenate([places.real, places.imag]), return_inverse=True)
+        weight = 1 / (places.imag - places.real)
+        entries = np.concatenate([-weight, weight]), (np.tile(np.arange(len(places)), 2), index)
+        return Sites(super().at(ends).points), sparse.csr_array(entries)
