@@ -3,15 +3,20 @@
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.contract import check_kernel
 from convexreg.kernels.dot_product import Linear, Polynomial
+from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.gaussian_hull import GaussianHull
 from convexreg.kernels.given import Custom, Lookup, Precomputed
 from convexreg.kernels.nystrom import Nystrom
 from convexreg.kernels.rough import Laplacian, Matern
 from convexreg.kernels.spline import Spline
+from convexreg.kernels.task_hull import TaskHull
 
 __all__ = [
     "Custom",
     "Gaussian",
+    "GaussianHull",
+    "Hull",
     "Kernel",
     "Laplacian",
     "Linear",
@@ -21,5 +26,6 @@ __all__ = [
     "Polynomial",
     "Precomputed",
     "Spline",
+    "TaskHull",
     "check_kernel",
 ]

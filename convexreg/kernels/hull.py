@@ -3,14 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from convexreg._arrays import Array
+import numpy as np
+
+from convexreg._arrays import EPS, Array
 from convexreg._inputs import Column, Sample
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 
+#: How far the weights of a member may be from summing to 1.
+MEMBER_ROUNDING = 1e-9
+
 
 class KernelSet(ABC):
     """A hull: it stands where a kernel stands, and the solve also chooses its member."""
+
+    @abstractmethod
+    def on(self, columns: object) -> "KernelSet":
+        """This hull on some columns only, given by position or by name."""
 
     @abstractmethod
     def _bind(self, sample: Sample) -> "KernelSet":
@@ -31,6 +40,10 @@ class KernelSet(ABC):
         The rows of ``coef`` follow the sites. The bound may exceed the maximum by ``accuracy``.
         """
 
+    @abstractmethod
+    def _parts(self) -> list[Kernel]:
+        """The kernels that the declaration is built from."""
+
     def _caution(self, member: Kernel) -> str | None:
         """A warning about a learned member, if it deserves one."""
         return None
@@ -42,3 +55,20 @@ class KernelSet(ABC):
     def _label_columns(self) -> tuple[Column, ...]:
         """The columns read as labels, which may hold text."""
         return ()
+
+
+def term_sizes(kernel: Kernel, sites: Sequence[Sites], coef: Array) -> Array:
+    """A bound on the norm of each term of the function with these coefficients."""
+    squares = [s.diagonal(kernel) if s.partial.order else kernel._envelope(s.points) for s in sites]
+    return np.sqrt(np.maximum(np.concatenate(squares), 0.0))[:, None] * np.abs(coef)
+
+
+def square_rounding(sizes: Array) -> float:
+    """The allowance for rounding in a computed v'Kv, given its ``term_sizes``."""
+    return float(EPS * sizes.sum(axis=0) @ np.linalg.norm(sizes, axis=0))
+
+
+def has_few_features(kernel: Kernel, sites: Sequence[Sites]) -> bool:
+    """Whether v'Kv is best computed as ‖Φ'v‖², which squares the rounding error too."""
+    rows, width = sites[0].points.shape
+    return len(sites) == 1 and kernel._rank(width) <= min(rows, 2048)

@@ -1,0 +1,162 @@
+"""A convex combination of kernels, and what many kernels do to one vector."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import Array, Matrix
+from convexreg._inputs import Sample
+from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
+from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.sites import Sites
+from convexreg.kernels.widths import width_products, width_sum
+
+_MOST_SHOWN = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixture(Kernel):
+    """Σ weights[k]·components[k]: what ``Hull`` and ``GaussianHull`` learn."""
+
+    components: tuple[Kernel, ...]
+    weights: Array
+
+    def __post_init__(self) -> None:
+        weights = np.array(self.weights, dtype=np.float64)
+        weights.flags.writeable = False
+        object.__setattr__(self, "weights", weights)
+
+    def __repr__(self) -> str:
+        terms = self._sum.terms
+        heaviest = np.sort(np.argsort(-self.weights[self.weights > 0])[:_MOST_SHOWN])
+        rest = f" + {len(terms) - _MOST_SHOWN} more" if len(terms) > _MOST_SHOWN else ""
+        return repr(Sum(tuple(terms[k] for k in heaviest))) + rest
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        terms = self._sum.terms
+        families, others = _families(terms)
+        total = Sum(tuple(terms[k] for k in others)).gram(X, Z)
+        for columns, (_, gammas, factors) in families.items():
+            total += width_sum(gammas, factors, _select(X, columns), _select(Z, columns))
+        return total
+
+    def diagonal(self, X: Matrix) -> Array:
+        return self._sum.diagonal(X)
+
+    @cached_property
+    def _sum(self) -> Sum:
+        pairs = zip(self.components, self.weights.tolist(), strict=True)
+        return Sum(tuple(Scaled(kernel, weight) for kernel, weight in pairs if weight > 0))
+
+    def _bind(self, sample: Sample) -> Kernel:
+        return Mixture(tuple(kernel._bind(sample) for kernel in self.components), self.weights)
+
+    def _children(self) -> tuple[Kernel, ...]:
+        return self.components
+
+    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self._sum._apply(X, Z, coef)
+
+    def _rank(self, width: int) -> float:
+        return self._sum._rank(width)
+
+    def _features(self, X: Matrix) -> Array:
+        return self._sum._features(X)
+
+    def _envelope(self, X: Matrix) -> Array:
+        return sum((self.weights[k] * self.components[k]._envelope(X) for k in self._used), 0.0)
+
+    @property
+    def _used(self) -> Array:
+        return np.flatnonzero(self.weights)
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        return self._sum._differentiate(X, Z, left, right)
+
+    def _roughness(self, along: Partial, width: int) -> float:
+        # The terms of f = Σ f_k have Σ‖f_k‖ ≤ ‖f‖, since the weights sum to 1.
+        return max(self.components[k]._roughness(along, width) for k in self._used)
+
+
+def products(kernels: Sequence[Kernel], sites: Sequence[Sites], coef: Array) -> Array:
+    """K @ coef for each kernel, at the sites whose coefficients are not 0, and 0 at the others."""
+    values = np.zeros((len(kernels), *coef.shape))
+    groups = []
+    for each, start in zip(sites, accumulate(map(len, sites), initial=0), strict=False):
+        used = np.flatnonzero(coef[start : start + len(each)].any(axis=1))
+        if used.size:
+            groups.append((each.take(used), start + used))
+    for left, rows in groups:
+        for right, columns in groups:
+            others: Sequence[int] = range(len(kernels))
+            if left is right and not left.partial.order:
+                families, others = _families(kernels)
+                for chosen, (numbers, gammas, factors) in families.items():
+                    found = width_products(gammas, _select(left.points, chosen), coef[rows])
+                    values[np.ix_(numbers, rows)] += factors[:, None, None] * found
+            for k in others:
+                values[k, rows] += left.apply(kernels[k], right, coef[columns])
+    return values
+
+
+def summands(kernel: Kernel, factor: float = 1.0) -> Iterator[tuple[float, Kernel]]:
+    """The kernel as Σ factor·term, with sums and multiples opened as far as they go."""
+    if isinstance(kernel, Mixture):
+        yield from summands(kernel._sum, factor)
+    elif isinstance(kernel, Sum):
+        for term in kernel.terms:
+            yield from summands(term, factor)
+    elif isinstance(kernel, Scaled):
+        yield from summands(kernel.kernel, factor * kernel.factor)
+    elif isinstance(kernel, OnColumns):
+        for share, term in summands(kernel.kernel, factor):
+            yield share, OnColumns(term, kernel.columns)
+    elif factor:
+        yield factor, kernel
+
+
+def alike(first: Any, second: Any) -> bool:
+    """Whether two kernels are equal field by field; those that hold arrays have no ``==``."""
+    if first is second or type(first) is not type(second):
+        return bool(first is second or (np.isscalar(first) and first == second))
+    if is_dataclass(first):
+        return all(alike(getattr(first, f.name), getattr(second, f.name)) for f in fields(first))
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(alike, first, second))
+    if isinstance(first, np.ndarray) or sparse.issparse(first):
+        return bool(first.shape == second.shape and not (first != second).sum())
+    return bool(first == second)
+
+
+def as_gaussian(term: Kernel) -> tuple[Any, float] | None:
+    """The columns (None for all) and the gamma of a Gaussian, or None for another kernel."""
+    columns, inner = (term.columns, term.kernel) if isinstance(term, OnColumns) else (None, term)
+    return (columns, inner._gamma) if type(inner) is Gaussian else None
+
+
+def shares_distances(kernel: Kernel) -> bool:
+    """Whether this is a multiple of one Gaussian, whose distances serve other widths too."""
+    return not _families([kernel])[1]
+
+
+def _families(kernels: Sequence[Kernel]) -> tuple[dict[Any, tuple[Array, ...]], list[int]]:
+    """For each set of columns, its Gaussians' numbers, gammas and factors; the other numbers."""
+    found: dict[Any, list[tuple[int, float, float]]] = {}
+    others = []
+    for number, kernel in enumerate(kernels):
+        terms = list(summands(kernel))
+        if len(terms) == 1 and (gaussian := as_gaussian(terms[0][1])):
+            found.setdefault(gaussian[0], []).append((number, gaussian[1], terms[0][0]))
+        else:
+            others.append(number)
+    families = {key: tuple(map(np.array, zip(*rows, strict=True))) for key, rows in found.items()}
+    return families, others
+
+
+def _select(X: Matrix, columns: Any) -> Matrix:
+    return X if columns is None else X[:, list(columns)]

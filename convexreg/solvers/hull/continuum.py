@@ -1,0 +1,95 @@
+"""The atoms of a continuum of Gaussians, placed by their s = ln gamma."""
+
+import math
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg.form.standard import Form
+from convexreg.kernels.gaussian_hull import GaussianHull
+from convexreg.kernels.mixture import Mixture
+from convexreg.kernels.width_profile import WidthProfile
+from convexreg.solvers.hull.simplex import simplex_minimum
+from convexreg.solvers.hull.space import Slope, Space
+from convexreg.solvers.hull.weights import reweight
+
+_FIRST_SPACING = 0.1
+
+
+class Continuum(Space):
+    def __init__(self, form: Form, tol: float) -> None:
+        super().__init__(form, tol)
+        assert isinstance(form.hull, GaussianHull)
+        self.hull = form.hull
+        #: Moving an atom this far from a peak of the heights costs a small part of ``tol``.
+        self.resolution = min(math.sqrt(tol) / 4, 0.01)
+
+    def slope(self, coef: Array, accuracy: float) -> "Peaks":
+        return Peaks(self, self.hull._profile(self.form.sites, coef, accuracy))
+
+    def blend(self, first: Mixture, second: Mixture, share: float) -> Mixture:
+        places = np.append(self.hull._places(first), self.hull._places(second))
+        weights = np.append((1 - share) * first.weights, share * second.weights)
+        return self.hull._mix(places, weights)
+
+    def pruned(self, member: Mixture, least: float) -> Mixture:
+        weights = np.where(member.weights < min(least, member.weights.max()), 0.0, member.weights)
+        fewer = self.merged(self.hull._places(member), weights, 8 * self.resolution)
+        return member if len(fewer.weights) == len(weights) else fewer
+
+    def merged(self, places: Array, weights: Array, radius: float) -> Mixture:
+        """The member with each run of near neighbours replaced by one atom at their mean."""
+        order = np.argsort(places)
+        order = order[weights[order] > 0]
+        run = np.cumsum(np.diff(places[order], prepend=places[order[0]]) > radius)
+        totals = np.bincount(run, weights[order])
+        return self.hull._mix(np.bincount(run, (weights * places)[order]) / totals, totals)
+
+
+class Peaks(Slope):
+    """The height of every gamma, from a profile that is cheap to evaluate."""
+
+    def __init__(self, space: Continuum, profile: WidthProfile) -> None:
+        self.space, self.profile = space, profile
+        self.places, self.heights = profile.peaks()
+        self.largest = float(self.heights.max())
+
+    def columns(self, member: Mixture) -> Array:
+        return self.profile.columns
+
+    def minimize(self, root: Array, target: Array, reward: float) -> tuple[Mixture, float]:
+        """Over all the interval: a grid, refined around the atoms that take weight."""
+        profile, spacing = self.profile, _FIRST_SPACING
+        count = 2 + int((profile.high - profile.low) / spacing)
+        places, weights = np.linspace(profile.low, profile.high, count), None
+        basis = profile.basis(places)
+        roots, heights = root @ basis, profile.series @ basis
+        while True:
+            weights = simplex_minimum(roots, target, reward * heights, weights)
+            if spacing <= self.space.resolution:
+                break
+            spacing /= 5
+            steps = spacing * np.array([k for k in range(-9, 10) if k % 5])
+            near = np.unique((places[weights > 0, None] + steps).round(12))
+            near = near[(profile.low < near) & (near < profile.high)]
+            basis = profile.basis(near)
+            roots = np.hstack([roots, root @ basis])
+            heights = np.append(heights, profile.series @ basis)
+            places, weights = np.append(places, near), np.pad(weights, (0, len(near)))
+        return self.space.merged(places, weights, 2.5 * spacing), float(weights @ heights)
+
+    def reweighted(self, member: Mixture, power: float) -> Mixture:
+        places = self.space.hull._places(member)
+        heights = self.profile.series @ self.profile.basis(places)
+        weights = reweight(member.weights, heights, power)
+        return self.space.hull._mix(places, np.where(weights > 1e-10, weights, 0.0))
+
+    def with_best_atom(self, member: Mixture, share: float) -> Mixture:
+        """Adds the highest Gaussian. A near neighbour merges with it, and so slides towards it."""
+        hull, best = self.space.hull, self.places[self.heights.argmax()]
+        places, weights = hull._places(member), (1 - share) * member.weights
+        nearest = int(np.abs(places - best).argmin())
+        if abs(places[nearest] - best) > 0.3:
+            return hull._mix(np.append(places, best), np.append(weights, share))
+        places[nearest] += share * (best - places[nearest]) / (weights[nearest] + share)
+        return self.space.merged(places, member.weights, 0.05)

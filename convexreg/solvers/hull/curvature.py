@@ -1,0 +1,96 @@
+"""How a fit's dual point responds to a change of kernel.
+
+When K @ v changes by V, the free entries of v change by −M·V, where M inverts the dual's Hessian
+within its equalities. So the optimal objective has the second derivative 2·lam·V'MV.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import EPS, Array
+from convexreg._linalg import shifted_cholesky
+from convexreg._memory import require_memory
+from convexreg.form.dual_set import pack
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Form
+from convexreg.losses import Logistic
+from convexreg.solvers.dual_program import DualProgram
+
+_WAY_OUT = "Use a Hull of kernels.Nystrom kernels, or fewer rows"
+
+
+def whitened(fit: Graded, columns: Array) -> Array:
+    """R with R'R = V'MV. ``columns`` holds each V, with the shape of the fit's coefficients."""
+    form, candidate = fit.form, fit.candidate
+    parts, found = form.parts(), []
+    for t, part in enumerate(parts):
+        own = slice(None) if len(parts) == 1 else slice(t, t + 1)
+        dual, fitted = candidate.dual[:, own], fit.evaluation.fitted[:, own]
+        free, flat, whiten = _half_inverse(part, pack(part, dual, candidate.multipliers), fitted)
+        if not free.size:
+            continue
+        packed = [columns[:, span, own].T.reshape(-1, len(columns)) for span in part.spans]
+        packed[1:] = [rule.matrix @ at for rule, at in zip(part.rules, packed[1:], strict=True)]
+        white = whiten(np.hstack([np.vstack(packed)[free], flat]))
+        white, tied = white[:, : len(columns)], white[:, len(columns) :]
+        if tied.size:
+            basis = linalg.orth(tied)
+            white = white - basis @ (basis.T @ white)
+        found.append(white)
+    return np.linalg.qr(np.vstack([np.zeros((1, len(columns))), *found]), mode="r")
+
+
+def _half_inverse(
+    form: Form, w: Array, fitted: Array
+) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """The free variables, their equalities, and L⁻¹ for a factor L of their Hessian."""
+    if isinstance(form.loss, Logistic):
+        bend = (form.dual_scale * form.loss._curvature(fitted))[:, 0]
+        free = np.flatnonzero(bend > 1e-12 * bend.max())
+        ridge, flat, bump = 1 / bend[free], form.offset.flat[free], form.offset.bump[free]
+        matrix = form.gram
+    else:
+        program = DualProgram.of(form)
+        free = np.flatnonzero(program.is_free(w) & (w != 0))
+        ridge, flat, bump = program.ridge[free], program.feasible.flat[free], program.bump[free]
+        matrix = program.matrix
+    if not free.size:
+        return free, flat, lambda values: values
+    if not form.rules and 2 * form.gram.rank < len(free) and ridge.all():
+        require_memory(32.0 * len(free) * form.gram.rank, "Learning this kernel", _WAY_OUT)
+        features = np.hstack([form.kernel._features(form.gram.X[free]), bump])
+        return free, flat, _low_rank_whitener(features, ridge)
+
+    require_memory(16.0 * len(free) ** 2, f"Learning a kernel on {len(free):,} rows", _WAY_OUT)
+    # A step needs few digits. Single precision has them if the ridge stands clear of its rounding.
+    rough = len(free) > 500 and ridge.min() > 1e-6 * len(free) ** 0.5 * form.reach.max() ** 2
+    dtype = np.float32 if rough else np.float64
+
+    def hessian() -> Array:
+        chosen = None if len(free) == form.rows and not form.rules else free
+        entries = matrix.block(chosen, chosen, dtype)
+        if bump.size:
+            entries += bump @ bump.T
+        typical = float(entries.diagonal().mean()) or 1.0
+        if flat.any() and not ridge.all():  # Changes no step, but lets a singular K be factored.
+            entries += (typical * len(flat) / (flat**2).sum() * flat) @ flat.T
+        entries[np.diag_indices(len(free))] += ridge + EPS * typical
+        return entries
+
+    factor = shifted_cholesky(hessian, 64 * EPS)[0]
+
+    def whiten(values: Array) -> Array:
+        sizes = np.abs(values).max(axis=0) + 1e-300
+        scaled = (values / sizes).astype(dtype)
+        return sizes * linalg.solve_triangular(factor, scaled, lower=True, check_finite=False)
+
+    return free, flat, whiten
+
+
+def _low_rank_whitener(features: Array, ridge: Array) -> Callable[[Array], Array]:
+    scale = ridge[:, None] ** -0.5
+    basis, sizes, _ = np.linalg.svd(scale * features, full_matrices=False)
+    shrink = 1 - 1 / np.hypot(1, sizes[:, None])
+    return lambda values: scale * values - basis @ (shrink * (basis.T @ (scale * values)))

@@ -1,0 +1,262 @@
+"""Kernel learning as one conic problem in CVXPY: the SOCP, its dual QCQP, and the SDP.
+
+Each has the ``problem``, ``values`` and ``candidates`` of a ``Primal``, and finds rows·P.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from convexreg._arrays import Array
+from convexreg._memory import require_memory
+from convexreg.errors import TooLargeError
+from convexreg.form.dual_set import DualSet, unpack
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.task_hull import TaskHull
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.solvers.primal import Skeleton, factor_gram, within_norm
+
+#: The SDP's work grows with the sixth power of this.
+MOST_SDP_ROWS = 100
+_WAY_OUT = 'Use solver="native", which is the default'
+
+Mix = Callable[[Array], Kernel]
+
+
+class Statement(ABC):
+    form: Form
+    problem: Any
+    values: Any
+    #: The kernel's part of the values.
+    part: Any
+    #: Turns the solved weights into a member.
+    mix: Mix
+
+    @abstractmethod
+    def weights(self) -> Array:
+        """The solved weights, or task matrix, up to a factor."""
+
+    @abstractmethod
+    def read(self, form: Form) -> Candidate:
+        """The model of the dual point, for the form with the learned kernel."""
+
+    def candidates(self) -> list[Candidate]:
+        """The model of the dual point, then that dual point with the model of the solved values."""
+        weights = self.weights()
+        usable = np.isfinite(weights).all() and weights.any()
+        form = self.form.with_kernel(self.mix(weights)) if usable else self.form
+        first = self.read(form)
+        return [within_norm(first), with_values(first, self.part_value())]
+
+    def part_value(self) -> Array:
+        return np.reshape(self.part.value, (self.form.size, self.form.outputs))
+
+
+class _Penalized(Statement):
+    """A primal: the skeleton, plus lam times the square of the hull's norm of the kernel's part."""
+
+    def _state(self, part: Any, size: Any, squared: bool, conditions: Sequence[Any] = ()) -> None:
+        import cvxpy as cp
+
+        form, self.part, self.squared = self.form, part, squared
+        self.skeleton = Skeleton.of(form, part)
+        self.values, cost, self.ball = self.skeleton.values, self.skeleton.cost, []
+        if form.max_norm is None:
+            cost += form.rows * form.lam * (size if squared else cp.square(size))
+        else:
+            self.ball = [size <= form.max_norm ** (1 + squared)]
+        conditions = [*self.skeleton.constraints, *conditions, *self.ball]
+        self.problem = cp.Problem(cp.Minimize(cost), conditions)
+
+    def read(self, form: Form) -> Candidate:
+        if form.max_norm is not None:
+            force = float(np.ravel(self.ball[0].dual_value)[0]) / form.rows
+            form = replace(
+                form, lam=max(force / (1 if self.squared else 2 * form.max_norm), 1e-100)
+            )
+        return self.skeleton.read(form)
+
+
+class Socp(_Penalized):
+    """With K_k = F_k F_k', f has the values Σ F_k θ_k and the norm Σ‖θ_k‖; μ_k ∝ ‖θ_k‖."""
+
+    def __init__(self, form: Form, kernels: Sequence[Kernel], mix: Mix) -> None:
+        import cvxpy as cp
+
+        self.form, self.mix, factors = form, mix, _factors(form, kernels)
+        ends = np.cumsum([factor.shape[1] for factor in factors])
+        theta = cp.Variable((ends[-1], form.outputs))
+        self.norms = cp.hstack(
+            [cp.norm(theta[a:b], "fro") for a, b in zip([0, *ends], ends, strict=False)]
+        )
+        self._state(sparse.csc_array(np.hstack(factors)) @ theta, cp.sum(self.norms), False)
+
+    def weights(self) -> Array:
+        return np.ravel(self.norms.value)
+
+
+class Sdp(_Penalized):
+    """[[K_μ, ξ], [ξ', t]] ⪰ 0 says that the function with the values ξ has ‖f‖² ≤ t.
+
+    It is stated in a basis where the kernels add up to the identity, so that it has an interior.
+    """
+
+    def __init__(self, form: Form, kernels: Sequence[Kernel], mix: Mix) -> None:
+        import cvxpy as cp
+
+        require_small_sdp(form.size + form.outputs - 1, "rows, counting the constraints' points")
+        self.form, self.mix, factors = form, mix, _factors(form, kernels)
+        left, sizes, right = np.linalg.svd(np.hstack(factors), full_matrices=False)
+        rank = max(np.count_nonzero(sizes > 1e-7 * sizes[0]), 1)
+        pieces = np.hsplit(right[:rank], np.cumsum([f.shape[1] for f in factors])[:-1])
+        grams = np.column_stack([(piece @ piece.T).ravel() for piece in pieces])
+        self.mu = cp.Variable(len(kernels), nonneg=True)
+        xi, t = cp.Variable((rank, form.outputs)), cp.Variable((form.outputs,) * 2, symmetric=True)
+        block = cp.bmat([[(grams @ self.mu).reshape((rank, rank), order="C"), xi], [xi.T, t]])
+        part = (left[:, :rank] * sizes[:rank]) @ xi
+        self._state(part, cp.trace(t), True, [block >> 0, cp.sum(self.mu) == 1])
+
+    def weights(self) -> Array:
+        return np.maximum(self.mu.value, 0.0)
+
+
+class TaskSdp(_Penalized):
+    """With K = F F', task t has the values F·Θ_t, and [[A, Θ'], [Θ, W]] ⪰ 0 costs trace W."""
+
+    def __init__(self, form: Form, hull: TaskHull) -> None:
+        import cvxpy as cp
+
+        self.form, self.mix = form, hull._mix
+        count, own = len(hull._start().tasks), hull._numbers(form.sites)
+        what = "tasks plus the rank of the kernel for each output"
+        require_small_sdp(count, what)
+        (factor,) = _factors(form, [hull.kernel])
+        rank = factor.shape[1]
+        require_small_sdp(count + rank * form.outputs, what)
+        block = cp.Variable((count + rank * form.outputs,) * 2, PSD=True)
+        self.A, theta = block[:count, :count], block[:count, count:]
+        columns = [
+            cp.sum(cp.multiply(factor, theta[own, t * rank : (t + 1) * rank]), axis=1)
+            for t in range(form.outputs)
+        ]
+        size = cp.trace(block[count:, count:])
+        self._state(cp.vstack(columns).T, size, True, [cp.trace(self.A) == 1])
+
+    def weights(self) -> Array:
+        sizes, vectors = linalg.eigh(self.A.value)
+        return vectors * np.maximum(sizes, 0.0) @ vectors.T
+
+
+class Qcqp(Statement):
+    """The dual, with v'Kv replaced by a t ≥ v'K_k v; μ_k is that constraint's multiplier.
+
+    Its variable is 2·lam·rows·v, which has the size of a subgradient.
+    """
+
+    def __init__(self, form: Form, kernels: Sequence[Kernel], mix: Mix) -> None:
+        import cvxpy as cp
+
+        self.form, self.mix, frame = form, mix, form.offset
+        unit, box, count = 2 * form.lam * form.rows, DualSet.of(form), form.y.size
+        self.x = x = cp.Variable(len(box.lower))
+        own = x[:count].reshape(form.y.shape, order="F")
+        pulls, cost = [own], _conjugates(form, own)
+        for rule in form.rules:
+            force, count = x[count : count + len(rule.bound)], count + len(rule.bound)
+            pulls.append((rule.matrix.T @ force).reshape((-1, form.outputs), order="F"))
+            cost -= rule.bound @ force
+        coef, copy = cp.vstack(pulls), cp.Variable((form.size, form.outputs))
+        if frame.bump.size:
+            cost += cp.sum_squares(frame.bump.T @ coef) / (2 * unit)
+
+        self.t = cp.Variable()
+        images = [sparse.csr_array(factor.T) @ copy for factor in _factors(form, kernels)]
+        if form.max_norm is None:
+            self.caps = [cp.sum_squares(each / math.sqrt(2 * unit)) <= self.t for each in images]
+        else:
+            self.caps = [form.max_norm * cp.norm(each, "fro") <= self.t for each in images]
+        # The multipliers of these two are the kernel's part of the values, and the free offset.
+        self.link = coef - copy == 0
+        self.ties = [box.flat.T @ x == unit * box.level] if box.level.size else []
+        low, high = np.flatnonzero(box.lower > -np.inf), np.flatnonzero(box.upper < np.inf)
+        walls = [x[low] >= unit * box.lower[low]] if low.size else []
+        walls += [x[high] <= unit * box.upper[high]] if high.size else []
+        conditions = [self.link, *self.ties, *self.caps, *walls]
+        self.problem = cp.Problem(cp.Maximize(-cost - self.t), conditions)
+        self.values = cp.CallbackParam(self._values, copy.shape)
+
+    def weights(self) -> Array:
+        return np.maximum([float(np.ravel(cap.dual_value)[0]) for cap in self.caps], 0.0)
+
+    def part_value(self) -> Array:
+        return np.reshape(self.link.dual_value, (self.form.size, self.form.outputs))
+
+    def read(self, form: Form) -> Candidate:
+        if form.max_norm is not None:
+            form = replace(
+                form, lam=max(float(self.t.value) / (2 * form.rows * form.max_norm**2), 1e-100)
+            )
+        dual, multipliers = unpack(form, self.x.value / (2 * form.lam * form.rows))
+        beta = np.ravel(self.ties[0].dual_value) if self.ties else np.zeros(0)
+        return Candidate.from_dual(form, dual, beta.reshape(form.outputs, -1).T, multipliers)
+
+    def _values(self) -> Array | None:
+        if self.x.value is None:
+            return None
+        return self.part_value() + self.form.offset.basis @ self.read(self.form).offset
+
+
+def with_values(candidate: Candidate, part: Array) -> Candidate:
+    """The candidate, with its coefficients corrected so that f takes these values."""
+    form = candidate.form
+    if not candidate.is_finite():
+        return candidate
+    left, sizes, _ = np.linalg.svd(factor_gram(form)[0], full_matrices=False)
+    missing = left.T @ (part - form.apply(candidate.coef))
+    # A solver's errors would be magnified in the directions that K nearly lacks.
+    damped = sizes**2 + 1e-12 * sizes.max(initial=0.0) ** 2
+    return within_norm(replace(candidate, coef=candidate.coef + left @ (missing / damped[:, None])))
+
+
+def require_small_sdp(order: int, what: str) -> None:
+    if order > MOST_SDP_ROWS:
+        raise TooLargeError(
+            f"The SDP takes at most {MOST_SDP_ROWS} {what}, and this problem has {order:,}. "
+            f'{_WAY_OUT}, or solver="alternating"; for a Hull or a GaussianHull there is also '
+            'formulation="socp" or "qcqp".'
+        )
+
+
+def _conjugates(form: Form, x: Any) -> Any:
+    """Σ rows·q_i·ℓ*(a_i) + x·shift, for a built-in loss and x = −rows·q·a."""
+    import cvxpy as cp
+
+    weights = np.broadcast_to(form.rows * form.weights, form.y.shape)
+    cost = cp.sum(cp.multiply(form.shift + np.zeros(form.y.shape), x))
+    if not isinstance(form.loss, PiecewiseQuadratic):
+        share = cp.multiply(form.y / weights, x)
+        return cost - cp.sum(cp.multiply(weights, cp.entr(share) + cp.entr(1 - share)))
+    pieces = form.loss.pieces(form.y)
+    cost -= cp.sum(cp.multiply(pieces.target, x))
+    if pieces.width:
+        cost += pieces.width * cp.sum(cp.abs(x))
+    if pieces.softness:
+        cost += pieces.softness / 2 * cp.sum_squares(cp.multiply(weights**-0.5, x))
+    return cost
+
+
+def _factors(form: Form, kernels: Sequence[Kernel]) -> list[Array]:
+    """F_k over all the sites, with at least one column."""
+    factors, entries = [], 0
+    for kernel in kernels:
+        factor = factor_gram(form.with_kernel(kernel))[0]
+        factors.append(factor if factor.size else np.zeros((form.size, 1)))
+        entries += factor.size * form.outputs
+        require_memory(120.0 * entries, f"Stating {len(kernels):,} kernels in CVXPY", _WAY_OUT)
+    return factors

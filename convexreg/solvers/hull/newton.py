@@ -1,0 +1,92 @@
+"""Newton's method on the optimal objective as a function of the kernel, around exact fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Candidate, Form
+from convexreg.losses import Logistic
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.solvers.base import Settings, Solver
+from convexreg.solvers.conic import Conic
+from convexreg.solvers.hull.curvature import whitened
+from convexreg.solvers.hull.search import Point, Search
+
+_MOST_STEPS = 150
+
+
+class HullNewton(Solver):
+    """Each step minimizes a quadratic model over the whole hull, and backtracks towards it.
+
+    With a singular K and a kinked loss the dual point is not unique, and the objective has a kink
+    wherever a weight is 0. A share of the even mixture then stays in the kernel, to pick a dual
+    point that suits all members; the share shrinks with the gap.
+    """
+
+    name = "native"
+
+    def __init__(self, fixed: list[Solver]) -> None:
+        self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
+
+    def why_not(self, form: Form) -> str | None:
+        if not isinstance(form.loss, PiecewiseQuadratic | Logistic):
+            return f"Newton's method on the weights needs a built-in loss, got {form.loss!r}"
+        if all(solver.why_not(replace(form, hull=None)) for solver in self.fixed):
+            return "Newton's method on the weights needs linear constraints, or none if logistic"
+        return None
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        search, tol = Search(form, settings, self.fixed, "Newton on the weights"), settings.tol
+        space = search.space
+        point = search.visit(search.fit(start.form.kernel if start else space.start, start))
+        kept, offers, idle, restarts = 0.0, 0, 0, 0
+        for _ in range(_MOST_STEPS):
+            if point.gap <= 0.8 * tol:
+                yield from search.candidates(point, 100 * kept)
+                if (offers := offers + 1) == 3:
+                    return
+            if settings.expired:
+                break
+            if kept and _excess(search, point, kept) <= 2 * kept:
+                kept = max(kept / 30, tol / 30)
+            fit, length = _step(search, point, kept)
+            idle = 0 if length > 0.1 else idle + 1
+            if fit is None or idle > 3:
+                if (restarts := restarts + 1) > 3:
+                    break
+                kept, idle = max(min(point.gap / 10, 1e-2), 100 * kept, tol / 30), 0
+                kept = min(kept, 0.1)
+                member = space.blend(point.member, space.start, kept)
+                fit = search.fit(member, point.fit.candidate)
+            point = search.visit(fit)
+        assert search.best is not None
+        yield from search.candidates(search.best)
+
+
+def _excess(search: Search, point: Point, kept: float) -> float:
+    """How much higher the highest member is than this one, relative to it."""
+    return 1 - point.height / max(point.slope.largest, 1e-300)
+
+
+def _step(search: Search, point: Point, kept: float) -> tuple[Graded | None, float]:
+    """The next fit, with the share ``kept`` of the even mixture, and the step's length."""
+    space, even = search.space, np.zeros(point.values.shape)
+    if kept:
+        even = space.fixed(space.start).apply(point.coef)
+    rest = (point.values - kept * even) / (1 - kept)
+    root = whitened(point.fit, np.concatenate([point.slope.columns(point.member), rest[None]]))
+    goal, height = point.slope.minimize(root[:, :-1], root[:, -1], 1 / (1 - kept))
+    if kept:
+        goal = space.blend(goal, space.start, kept)
+        height += kept * (float((point.coef * even).sum()) - height)
+    promise = search.form.lam * max(height - point.height, 0.0)
+    for length in (1.0, 0.5, 0.2, 0.05, 0.01, 1e-3, 1e-4):
+        member = goal if length == 1 else space.blend(point.member, goal, length)
+        fit = search.improved(member, point.fit, 0.05 * length * promise)
+        if fit is not None or search.settings.expired:
+            return fit, length
+    return None, 0.0

@@ -1,0 +1,111 @@
+"""What the iterative solvers share: fits at one member after another, and their history."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convexreg.errors import TooLargeError
+from convexreg.form.grading import Graded
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels.finite_hull import Hull
+from convexreg.kernels.gaussian_hull import GaussianHull
+from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
+from convexreg.solvers.hull.continuum import Continuum
+from convexreg.solvers.hull.space import Slope, Space
+from convexreg.solvers.hull.tasks import Tasks
+from convexreg.solvers.hull.weights import Weights
+
+
+def space_of(form: Form, tol: float) -> Space:
+    if isinstance(form.hull, Hull):
+        return Weights(form, tol)
+    return Continuum(form, tol) if isinstance(form.hull, GaussianHull) else Tasks(form, tol)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A fit, and how it stands among the hull's members."""
+
+    fit: Graded
+    slope: Slope
+    #: The dual point's coefficients v, K @ v and v'Kv, at the fit's own kernel.
+    coef: Any
+    values: Any
+    height: float
+    #: An estimate of the relative gap.
+    gap: float
+
+    @property
+    def member(self) -> Any:
+        return self.fit.form.kernel
+
+    @property
+    def objective(self) -> float:
+        return self.fit.certificate.primal
+
+
+class Search:
+    def __init__(self, form: Form, settings: Settings, fixed: list[Solver], name: str) -> None:
+        self.space = space_of(form, settings.tol)
+        self.form, self.settings, self.name = form, settings, name
+        plain = replace(form, hull=None)
+        self._inner = next((s for s in fixed if not s.why_not(plain)), None)
+        # The heights err in proportion to the dual point, which only an exact fit pins down.
+        tol = max(1e-3 * settings.tol, 1e-13) if form.loss._exact else settings.tol / 8
+        self._exact = Settings(tol, deadline=settings.deadline)
+        self._history: list[tuple[float, float]] = []
+        self.best: Point | None = None
+
+    def fit(self, member: Any, start: Candidate | None) -> Graded:
+        if self._inner is None:
+            raise SolverFailure("no solver takes this problem with a fixed kernel")
+        form = self.space.fixed(member)
+        self._inner.require_affordable(form, retry=False)
+        if 2 * form.gram.rank >= form.rows and form.rows <= 4000:
+            form.gram.hold_if_room(0.2)
+        return best_proposal(self._inner, form, self._exact, start)
+
+    def improved(self, member: Any, old: Graded, gain: float = 0.0) -> Graded | None:
+        """The fit at a member, unless its objective is proved not to be lower by ``gain``."""
+        new, before = self.fit(member, old.candidate), old.certificate
+        doubt = min(new.certificate.gap, self.settings.tol * abs(before.primal) / 16)
+        allowed = before.primal - gain + doubt + 1e-13 * abs(before.primal)
+        return new if new.feasible >= old.feasible and new.certificate.primal <= allowed else None
+
+    def visit(self, fit: Graded) -> Point:
+        """Measure a fit against the whole hull, and enter it in the history."""
+        candidate, certificate, lam = fit.candidate, fit.certificate, self.form.lam
+        coef = self.form.expand(candidate.dual, candidate.multipliers)
+        values, size = fit.form.apply(coef), abs(certificate.primal)
+        slope = self.space.slope(coef, self.settings.tol * size / (32 * lam))
+        height = float((coef * values).sum())
+        rise = lam * max(slope.largest - height, 0.0)
+        gap = rise / max(size, abs(certificate.primal - rise), 1e-300) + certificate.relative_gap
+        if not certificate.relative_gap and size <= 1e3 * certificate.gap:
+            gap = 0.0  # A perfect fit, to rounding.
+        point = Point(fit, slope, coef, values, height, gap)
+        if self.best is None or gap < self.best.gap:
+            self.best = point
+        self._history.append((certificate.primal, gap))
+        self.settings.tell(f"{self.name}: round {len(self._history)}, relative gap {gap:.1e}")
+        return point
+
+    def candidates(self, point: Point, least: float = 0.0) -> Iterator[Candidate]:
+        """The point without its weights below ``least``, and then as it is."""
+        own = point.fit.candidate
+        member = self.space.pruned(point.member, least)
+        if member is not point.member and not self.settings.expired:
+            try:
+                fewer = self.fit(member, own).candidate
+            except (SolverFailure, TooLargeError):
+                pass
+            else:  # Without those kernels the dual point may not be unique: keep the one found.
+                yield self._declared(replace(fewer, dual=own.dual, multipliers=own.multipliers))
+        yield self._declared(own)
+
+    def _declared(self, candidate: Candidate) -> Candidate:
+        history = tuple(map(tuple, np.array(self._history).tolist()))
+        form = replace(candidate.form, hull=self.form.hull)
+        return replace(candidate, form=form, history=history)

@@ -1,0 +1,98 @@
+"""Newton's quadratic model, ‖root·x − target‖² − gain·x, minimized over weights or matrices."""
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import EPS, Array
+
+
+def simplex_minimum(root: Array, target: Array, gain: Array, start: Array | None = None) -> Array:
+    """The minimizer with x ≥ 0 and Σx = 1, by an active-set method: its zeros are exact."""
+    x = np.zeros(len(gain)) if start is None else start.copy()
+    if start is None:
+        x[np.argmin(((root - target[:, None]) ** 2).sum(axis=0) - gain)] = 1.0
+    active, scale = np.flatnonzero(x), float(np.abs(gain).max()) or 1.0
+    for _ in range(200 + 10 * min(root.shape)):
+        if len(active) > 1:
+            # The heaviest weight absorbs the others' changes.
+            active = active[np.argsort(-x[active], kind="stable")]
+            columns = root[:, active]
+            moves, gains = columns[:, 1:] - columns[:, :1], gain[active[1:]] - gain[active[0]]
+            hessian = moves.T @ moves
+            # Along a flat direction the step is long, and ends at a bound.
+            np.fill_diagonal(hessian, hessian.diagonal() * (1 + 1e-13) + 1e-14 * scale)
+            step = np.linalg.solve(hessian, gains / 2 - (columns @ x[active] - target) @ moves)
+            step = np.append(-step.sum(), step)
+            room = np.divide(-x[active], step, np.full(len(step), np.inf), where=step < -1e-300)
+            length = min(room.min(), 1.0)
+            x[active] = np.where(room <= length, 0.0, np.maximum(x[active] + length * step, 0.0))
+            active = active[x[active] > 0]
+            if length == 0:  # Only rounding made the newcomer look good.
+                break
+            if length < 1:
+                continue
+        slopes = 2 * (root[:, active] @ x[active] - target) @ root - gain
+        entering = int(slopes.argmin())
+        if slopes[entering] >= slopes[active].min() - 64 * EPS * scale:
+            break
+        active = np.append(active, entering)
+    return x / x.sum()
+
+
+class Triangle:
+    """Coordinates of symmetric matrices in which the inner product is the trace's."""
+
+    def __init__(self, order: int) -> None:
+        self.order = order
+        self.rows, self.columns = np.triu_indices(order)
+        self.scale = np.where(self.rows == self.columns, 0.5, 0.5**0.5)
+
+    def vector(self, matrix: Array) -> Array:
+        return self.scale * (matrix + matrix.T)[self.rows, self.columns]
+
+    def matrix(self, vector: Array) -> Array:
+        half = np.zeros((self.order, self.order))
+        half[self.rows, self.columns] = self.scale * vector
+        return half + half.T
+
+    def sandwich(self, A: Array, B: Array) -> Array:
+        """The matrix of the map from X to the symmetric part of A·X·B."""
+        i, j = self.rows, self.columns
+        crossed = A[i][:, j] * B[j][:, i]
+        entries = A[i][:, i] * B[j][:, j] + A[j][:, j] * B[i][:, i] + crossed + crossed.T
+        return entries * np.outer(self.scale, self.scale)
+
+
+def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Triangle) -> Array:
+    """The minimizer X ⪰ 0 with trace 1, by a primal-dual interior-point method."""
+    order, scale = triangle.order, float(np.abs(gain).max()) or 1.0
+    identity, hessian = triangle.vector(np.eye(order)), 2 * root.T @ root
+
+    def slope(X: Array) -> Array:
+        return 2 * (root @ triangle.vector(X) - target) @ root - gain
+
+    X, centring = np.eye(order) / order, 0.3
+    Z = triangle.matrix(slope(X))
+    level = -2 * float(np.linalg.norm(Z)) - scale
+    Z -= level * np.eye(order)
+    for _ in range(80):
+        if (gap := float((X * Z).sum())) <= 1e-12 * scale:
+            break
+        try:
+            inverse = np.linalg.inv(X)
+            centre = centring * gap / order * inverse
+            system = linalg.cho_factor(hessian + triangle.sandwich(inverse, Z), check_finite=False)
+            sides = np.column_stack(
+                [triangle.vector(centre) + level * identity - slope(X), identity]
+            )
+            free, tied = linalg.cho_solve(system, sides, check_finite=False).T
+            rise = -float(identity @ free) / float(identity @ tied)
+            dX = triangle.matrix(free + rise * tied)
+            dZ = triangle.matrix(triangle.vector(centre - Z - inverse @ dX @ Z))
+            fall = max(-linalg.eigvalsh(dX, X)[0], -linalg.eigvalsh(dZ, Z)[0])
+        except linalg.LinAlgError:  # Rounding has caught up with the barrier.
+            break
+        length = 0.95 / max(fall, 0.95)
+        X, Z, level = X + length * dX, Z + length * dZ, level + length * rise
+        centring = float(np.clip(1 - length, 0.05, 0.5))
+    return X

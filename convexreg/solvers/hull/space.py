@@ -1,0 +1,60 @@
+"""A hull as the solvers see it: members to move between, and the objective's slope among them.
+
+The optimal objective J is convex in the kernel, with the derivative −lam·v'Kv towards a kernel K.
+We call v'Kv the kernel's height: a member is optimal when no other is higher than it.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+from convexreg._arrays import Array
+from convexreg.form.standard import Form
+
+
+class Slope(ABC):
+    """The heights of all members, for one dual point."""
+
+    #: The largest height, as a guide; the certificate finds its own.
+    largest: float
+
+    @abstractmethod
+    def columns(self, member: Any) -> Array:
+        """K @ v for some kernels that span the members worth moving to from this one."""
+
+    @abstractmethod
+    def minimize(self, root: Array, target: Array, reward: float) -> tuple[Any, float]:
+        """The member that minimizes ‖root·x − target‖² − reward·height, and its height.
+
+        x holds its coordinates among the kernels of the last ``columns``.
+        """
+
+    @abstractmethod
+    def reweighted(self, member: Any, power: float) -> Any:
+        """The best member for a fixed function, if ``power`` is 1; a larger one goes further."""
+
+    def with_best_atom(self, member: Any, share: float) -> Any:
+        """The member moved towards the highest kernel; None if ``reweighted`` can reach that."""
+        return None
+
+
+class Space(ABC):
+    def __init__(self, form: Form, tol: float) -> None:
+        assert form.hull is not None
+        self.form, self.tol, self.start = form, tol, form.hull._start()
+
+    def fixed(self, member: Any) -> Form:
+        """The problem with this kernel alone."""
+        return replace(self.form.with_kernel(member), hull=None)
+
+    @abstractmethod
+    def slope(self, coef: Array, accuracy: float) -> Slope:
+        """The heights for these coefficients, to within ``accuracy``."""
+
+    @abstractmethod
+    def blend(self, first: Any, second: Any, share: float) -> Any:
+        """(1 − share)·first + share·second."""
+
+    @abstractmethod
+    def pruned(self, member: Any, least: float) -> Any:
+        """The member without its weights below ``least``; the same object if it has none."""

@@ -1,0 +1,78 @@
+"""The task matrices of a task hull."""
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import Array
+from convexreg._memory import require_memory
+from convexreg.form.standard import Form
+from convexreg.kernels.task_hull import TaskHull, TaskKernel
+from convexreg.solvers.hull.simplex import Triangle, spectraplex_minimum
+from convexreg.solvers.hull.space import Slope, Space
+
+#: Newton's model covers every task matrix up to this order, and beyond it those on a subspace.
+FULL_ORDER = 32
+
+
+class Tasks(Space):
+    def __init__(self, form: Form, tol: float) -> None:
+        super().__init__(form, tol)
+        assert isinstance(form.hull, TaskHull)
+        self.hull = form.hull
+
+    def slope(self, coef: Array, accuracy: float) -> Slope:
+        return _Spectrum(self, coef)
+
+    def blend(self, first: TaskKernel, second: TaskKernel, share: float) -> TaskKernel:
+        return self.hull._mix((1 - share) * first.task_matrix + share * second.task_matrix)
+
+    def pruned(self, member: TaskKernel, least: float) -> TaskKernel:
+        sizes = (member._root**2).sum(axis=0)
+        root = member._root[:, sizes >= min(least, sizes.max())]
+        return member if root.shape == member._root.shape else self.hull._mix(root @ root.T)
+
+
+class _Spectrum(Slope):
+    """A task matrix A has the height trace(A·H), so the largest is H's top eigenvalue."""
+
+    def __init__(self, space: Tasks, coef: Array) -> None:
+        self.space, self.coef = space, coef
+        self.squares = space.hull._squares(space.form.sites, coef)
+        self.sizes, self.vectors = np.linalg.eigh(self.squares)
+        self.largest = max(float(self.sizes[-1]), 0.0)
+
+    def columns(self, member: TaskKernel) -> Array:
+        hull, sites = self.space.hull, self.space.form.sites
+        self.basis = self._subspace(member)
+        self.triangle = triangle = Triangle(self.basis.shape[1])
+        count, what = len(triangle.rows), f"Learning a task matrix of order {len(self.squares)}"
+        require_memory(48.0 * count * (count + self.coef.size), what, 'Use solver="alternating"')
+        own = self.basis[hull._numbers(sites)].T[:, :, None]
+        pulls = np.tensordot(self.basis, hull._by_task(sites, self.coef), (0, 1))
+        i, j = triangle.rows, triangle.columns
+        return triangle.scale[:, None, None] * (own[i] * pulls[j] + own[j] * pulls[i])
+
+    def minimize(self, root: Array, target: Array, reward: float) -> tuple[TaskKernel, float]:
+        basis = self.basis
+        heights = self.triangle.vector(basis.T @ self.squares @ basis)
+        small = spectraplex_minimum(root, target, reward * heights, self.triangle)
+        member = self.space.hull._mix(basis @ small @ basis.T)
+        member = self.space.pruned(member, 1e-4 * self.space.tol)
+        return member, float((member.task_matrix * self.squares).sum())
+
+    def reweighted(self, member: TaskKernel, power: float) -> TaskKernel:
+        """(A·H·A)^½, which is (Θ'Θ)^½ for the tasks' functions Θ."""
+        ratios = np.maximum(self.sizes, 0.0) / max(self.largest, 1e-300)
+        pull = self.vectors * np.maximum(ratios ** (power / 2), 1e-6)
+        vectors, sizes, _ = np.linalg.svd(member.task_matrix @ pull)
+        return self.space.hull._mix(vectors * np.maximum(sizes, 1e-12 * sizes[0]) @ vectors.T)
+
+    def _subspace(self, member: TaskKernel) -> Array:
+        """The member's range, the directions in which H turns it, and H's top eigenvectors."""
+        if len(self.squares) <= FULL_ORDER:
+            return np.eye(len(self.squares))
+        own = linalg.orth(member._root, 1e-4)
+        if own.shape[1] == len(self.squares):
+            return self.vectors[:, -FULL_ORDER:]
+        turned = self.squares @ own / max(self.largest, 1e-300)
+        return linalg.orth(np.hstack([own, turned, self.vectors[:, -4:]]), 1e-12)

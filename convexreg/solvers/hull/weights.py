@@ -1,0 +1,90 @@
+"""The weights of a finite hull."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._memory import fits
+from convexreg.form.gram import Gram
+from convexreg.form.standard import Form
+from convexreg.kernels.finite_hull import Hull
+from convexreg.kernels.mixture import Mixture, products, shares_distances
+from convexreg.solvers.hull.simplex import simplex_minimum
+from convexreg.solvers.hull.space import Slope, Space
+
+
+class Weights(Space):
+    """Holds as many Gram matrices as a quarter of the budget allows, and streams the others."""
+
+    def __init__(self, form: Form, tol: float) -> None:
+        super().__init__(form, tol)
+        assert isinstance(form.hull, Hull)
+        self.hull, X, rows = form.hull, form.gram.X, form.rows
+        held = []
+        for number, kernel in enumerate(self.hull.kernels):
+            # Features, and large Gaussians, are as quick to compute as to read from memory.
+            quick = 8 * kernel._rank(X.shape[1]) < rows or (rows > 700 and shares_distances(kernel))
+            if not (quick or form.rules) and fits(32.0 * (len(held) + 1) * rows**2):
+                held.append(number)
+        self.held = np.array(held, dtype=np.intp)
+        self.streamed = np.setdiff1d(np.arange(len(self.hull.kernels)), self.held)
+        self.grams = np.empty((len(held), rows, rows))
+        for gram, number in zip(self.grams, held, strict=True):
+            gram[:] = Gram.of(self.hull.kernels[number], X).hold()
+
+    def fixed(self, member: Mixture) -> Form:
+        form = super().fixed(member)
+        weights = member.weights[self.held]
+        if weights.any():
+            used = np.flatnonzero(weights)
+            some = slice(None) if 4 * len(used) > len(weights) else used
+            form.gram.held = np.tensordot(weights[some], self.grams[some], 1)
+            if member.weights[self.streamed].any():
+                rest = tuple(member.components[k] for k in self.streamed)
+                form.gram.held += Gram(
+                    Mixture(rest, member.weights[self.streamed]), form.gram.X
+                ).hold()
+        return form
+
+    def slope(self, coef: Array, accuracy: float) -> Slope:
+        columns = np.empty((len(self.hull.kernels), *coef.shape))
+        if self.held.size:
+            columns[self.held] = (self.grams.reshape(-1, len(coef)) @ coef).reshape(-1, *coef.shape)
+        if self.streamed.size:
+            kernels = [self.hull.kernels[k] for k in self.streamed]
+            columns[self.streamed] = products(kernels, self.form.sites, coef)
+        heights = np.maximum(np.tensordot(columns, coef), 0.0)
+        return _Heights(self.hull, columns, heights, float(heights.max()))
+
+    def blend(self, first: Mixture, second: Mixture, share: float) -> Mixture:
+        return self.hull._mix((1 - share) * first.weights + share * second.weights)
+
+    def pruned(self, member: Mixture, least: float) -> Mixture:
+        weights = np.where(member.weights < min(least, member.weights.max()), 0.0, member.weights)
+        return member if (weights == member.weights).all() else self.hull._mix(weights)
+
+
+@dataclass(eq=False)
+class _Heights(Slope):
+    hull: Hull
+    products: Array
+    heights: Array
+    largest: float
+
+    def columns(self, member: Mixture) -> Array:
+        return self.products
+
+    def minimize(self, root: Array, target: Array, reward: float) -> tuple[Mixture, float]:
+        weights = simplex_minimum(root, target, reward * self.heights)
+        return self.hull._mix(weights), float(weights @ self.heights)
+
+    def reweighted(self, member: Mixture, power: float) -> Mixture:
+        return self.hull._mix(reweight(member.weights, self.heights, power))
+
+
+def reweight(weights: Array, heights: Array, power: float) -> Array:
+    """μ_k·√height_k, the norm of f's part in kernel k. A floor lets every weight come back."""
+    ratios = np.maximum(heights, 0.0) / max(heights.max(), 1e-300)
+    scaled = weights * np.maximum(ratios ** (power / 2), 1e-4)
+    return np.maximum(scaled / scaled.sum(), 1e-12)
