@@ -70,7 +70,7 @@ def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form
         form,
         y=y,
         weights=weights,
-        gram=gram or Gram.of(form.kernel, form.gram.X[rows]),
+        gram=gram or type(form.gram)(form.kernel, form.gram.X[rows]),
         offset=OffsetFrame.of(frame.bound, basis, weights[:, 0]),
     )
 

@@ -3,5 +3,16 @@
 from convexreg.estimators._classifier import KernelClassifier
 from convexreg.estimators._one_class import KernelOneClass
 from convexreg.estimators._regressor import KernelQuantileRegressor, KernelRegressor
+from convexreg.estimators._spectral import SpectralClassifier, SpectralRegressor
+from convexreg.estimators._tuned import KernelClassifierCV, KernelRegressorCV
 
-__all__ = ["KernelClassifier", "KernelOneClass", "KernelQuantileRegressor", "KernelRegressor"]
+__all__ = [
+    "KernelClassifier",
+    "KernelClassifierCV",
+    "KernelOneClass",
+    "KernelQuantileRegressor",
+    "KernelRegressor",
+    "KernelRegressorCV",
+    "SpectralClassifier",
+    "SpectralRegressor",
+]

@@ -135,6 +135,15 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         return self.model_.predict(self._inputs(X, reset=False))
 
+    def _keep(self, model: Model, kernel: Any, lam: float, coef: Array) -> None:
+        coef, function = coef.reshape(len(coef), -1), model._function
+        self.model_, self.certificate_ = model, model.certificate
+        self.kernel_, self.lam_ = kernel, lam
+        self.support_ = np.flatnonzero(coef.any(axis=1))
+        self.dual_coef_ = coef[self.support_].T
+        offset = (function.space.to_declared() @ function.offset).T
+        self.intercept_ = offset.sum(axis=1) if offset.shape[1] < 2 else offset
+
 
 class Network(Estimator):
     """An estimator that solves a ``Problem``."""
@@ -161,15 +170,6 @@ class Network(Estimator):
         solution = problem.solve(self.solver, tol=self.tol, time_limit=self.time_limit)
         self._keep(solution.model, solution.kernel, solution.lam, solution.coef)
         return solution
-
-    def _keep(self, model: Model, kernel: Any, lam: float, coef: Array) -> None:
-        coef, function = coef.reshape(len(coef), -1), model._function
-        self.model_, self.certificate_ = model, model.certificate
-        self.kernel_, self.lam_ = kernel, lam
-        self.support_ = np.flatnonzero(coef.any(axis=1))
-        self.dual_coef_ = coef[self.support_].T
-        offset = (function.space.to_declared() @ function.offset).T
-        self.intercept_ = offset.sum(axis=1) if offset.shape[1] < 2 else offset
 
 
 def lam_from(C: float | None, lam: float | None, weights: Array) -> float:

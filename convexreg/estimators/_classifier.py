@@ -76,7 +76,10 @@ class Classifier(ClassifierMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """The class with the largest score."""
-        scores = self._scores(self._values(X))
+        return self._classes(self._values(X))
+
+    def _classes(self, values: Array) -> Array:
+        scores = self._scores(values)
         return self.classes_[np.argmax(np.exp(scores) if _is_logistic(self) else scores, axis=1)]
 
     def _scores(self, values: Array) -> Array:

@@ -1,0 +1,96 @@
+"""Estimators that apply a spectral filter."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from convexreg import spectral
+from convexreg._arrays import Array
+from convexreg._multiclass import class_code
+from convexreg.estimators._base import Estimator
+from convexreg.estimators._classifier import Classifier, Labels
+from convexreg.estimators._regressor import Regressor
+
+
+class Filtered(Estimator):
+    """An estimator that fits one filter, at a given lam or at the one that a rule selects."""
+
+    gamma: float | str | None
+    lam: float | None
+    steps: int | None
+    rule: str
+
+    def _filter(self, X: Any, y: Array, weights: Array, kernel: Any) -> Self:
+        declared = {role: self._declared(role) for role in ("filter", "offset")}
+        declared |= {"kernel": kernel, "sample_weight": weights}
+        if self.lam is None and self.steps is None:
+            fit = spectral.path(X, y, **declared).select(self.rule)
+        else:
+            fit = spectral.fit(X, y, lam=self.lam, steps=self.steps, **declared)
+        self._keep(fit.model, fit.kernel, fit.lam, fit.coef)
+        self.steps_ = fit.steps
+        return self
+
+
+class SpectralRegressor(Regressor, Filtered):
+    """Least squares by a spectral filter: c = g(K/n)·y/n, for one target or several.
+
+    Without ``lam`` or ``steps``, ``rule`` selects lam along the filter's path. A filter minimizes
+    no objective, so ``certificate_`` is None.
+
+    >>> SpectralRegressor(filter="nu_method", steps=50).fit(X, y)
+    """
+
+    def __init__(
+        self,
+        *,
+        filter: Any = "tikhonov",
+        kernel: Any = "rbf",
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        offset: Any = "constant",
+        lam: float | None = None,
+        steps: int | None = None,
+        rule: str = "gcv",
+    ) -> None:
+        self.filter, self.offset, self.lam, self.steps, self.rule = filter, offset, lam, steps, rule
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Apply the filter."""
+        X, y, weights = self._training_data(X, y, sample_weight, multi_output=True)
+        return self._filter(X, y, weights, self._kernel(X, weights, self.gamma))
+
+
+class SpectralClassifier(Classifier, Filtered):
+    """``SpectralRegressor`` on labels ±1, each class against the rest, with one lam for all.
+
+    >>> SpectralClassifier(filter="cut_off").fit(X, y).predict(X_new)
+    """
+
+    def __init__(
+        self,
+        *,
+        filter: Any = "tikhonov",
+        kernel: Any = "rbf",
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        offset: Any = "constant",
+        lam: float | None = None,
+        steps: int | None = None,
+        rule: str = "gcv",
+        class_weight: Any = None,
+    ) -> None:
+        self.filter, self.offset, self.lam, self.steps, self.rule = filter, offset, lam, steps, rule
+        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Apply the filter. Class weights multiply the sample weights."""
+        X, y, weights = self._training_data(X, y, sample_weight, multi_output=False)
+        labels = Labels.read(y, weights, self.class_weight)
+        self.classes_, self.code_ = labels.classes, class_code(len(labels.classes), "ovr")
+        signs, weights = np.squeeze(self.code_[labels.places]), weights * labels.weights
+        return self._filter(X, signs, weights, self._kernel(X, weights, self.gamma))

@@ -1,0 +1,103 @@
+"""Uncertified solutions for a falling sequence of lam: accurate enough to score a fold."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._compile import compiled
+from convexreg._memory import fits
+from convexreg.form.standard import Candidate, Form
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.solvers.dual_program import DualProgram, to_candidate
+from convexreg.solvers.loops import INDEX_MASK, combine_rows, pair_steps
+
+# LIBSVM's stopping rule, as a share of the spread of the targets.
+_TOLERANCE = 1e-3
+_ROUNDS = 50
+
+
+def has_rough_path(form: Form) -> bool:
+    """Whether SMO can take the whole form at once: one output, and a free intercept."""
+    frame = form.offset
+    intercept = frame.basis.shape[1] == frame.flat.shape[1] == 1 and not np.ptp(frame.flat)
+    return (
+        isinstance(form.loss, PiecewiseQuadratic)
+        and form.outputs == 1
+        and form.hull is None
+        and not (form.rules or frame.level.any())
+        and intercept
+        and form.rows <= INDEX_MASK + 1
+        and fits(32.0 * form.rows**2)
+    )
+
+
+def rough_path(form: Form, lams: Array) -> Iterator[Candidate]:
+    """A candidate for each of the falling ``lams``, ending early at one that SMO finds too hard.
+
+    One float32 Gram matrix serves them all, and each starts from the one before.
+    """
+    matrix, top = form.gram.block(None, None, np.float32), float(form.gram.diagonal.max()) or 1.0
+    if top != 1:
+        matrix /= top
+    diagonal = matrix.diagonal().copy()
+    program = first = DualProgram.of(replace(form, lam=float(lams[0])))
+    # The variables are v = top·w/scale, in which float32 suits any units. values = K·v/top.
+    scale, centre = first.scale, float(np.median(first.target))
+    target, width = (first.target - centre) / scale, first.width / scale
+    v, values = np.zeros(form.rows), np.zeros(form.rows)
+    for before, lam in pairwise([lams[0], *lams]):
+        old, factor = program.feasible, lams[0] / lam * top / scale
+        lower, upper = first.feasible.lower * factor, first.feasible.upper * factor
+        # Where most of the support is at a bound, it is the subgradients that carry over.
+        if 2 * np.count_nonzero(program.is_free(v)) <= np.count_nonzero(v):
+            grown = np.clip(v * (before / lam), lower, upper)
+            v = np.where(v == old.lower, lower, np.where(v == old.upper, upper, grown))
+            values = values * (before / lam)
+        program = replace(first, width=width, feasible=replace(old, lower=lower, upper=upper))
+        ridge = first.ridge * (lam / lams[0] / top)
+        np.fill_diagonal(matrix, diagonal + ridge)
+        gradient = values + ridge * v - target
+        level = _descend(program, matrix, gradient, v)
+        if level is None:
+            return
+        values, intercept = gradient + target - ridge * v, centre - scale * level
+        beta = np.array([intercept / form.offset.flat[0, 0]])
+        yield to_candidate(replace(form, lam=float(lam)), v * (scale / top), beta)
+
+
+def _descend(program: DualProgram, matrix: Array, gradient: Array, v: Array) -> float | None:
+    """Minimize in place. Gives the slope that the free variables share, or None if out of steps."""
+    limits, size = (program.feasible.lower, program.feasible.upper, program.width), len(v)
+    for _ in range(_ROUNDS):
+        above, below = program.slopes(v, gradient)
+        low, high = float(above.min()), float(below.max())
+        if not high - low > _TOLERANCE:
+            return float(np.mean([end for end in (low, high) if np.isfinite(end)]))
+        # A variable whose slope holds it at a bound, against every partner, can rest for a while.
+        active = np.flatnonzero((above < high) | (below > low))
+        if len(active) < 0.4 * size:
+            block, goal, steps = _gather(matrix, active), (high - low) / 100, 8 * size
+        else:
+            active, block, goal, steps = np.arange(size), matrix, 0.0, size
+        part, slopes = v[active], (gradient[active] - low).astype(np.float32)
+        pair_steps(
+            block, slopes, part, *(x[active] for x in limits), max(goal, 0.9 * _TOLERANCE), steps
+        )
+        moved = np.flatnonzero(part != v[active])
+        combine_rows(matrix, active[moved], (part - v[active])[moved], gradient)
+        v[active] = part
+    return None
+
+
+@compiled
+def _gather(matrix: Array, chosen: Array) -> Array:
+    """matrix[chosen][:, chosen], without the copy in between."""
+    block, columns = np.empty((len(chosen), len(chosen)), matrix.dtype), chosen.astype(np.uint32)
+    for i in range(len(chosen)):
+        source, target = matrix[chosen[i]], block[i]
+        for j in range(len(columns)):
+            target[j] = source[columns[j]]
+    return block
