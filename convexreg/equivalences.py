@@ -1,0 +1,270 @@
+"""The theory's equivalent forms of a problem, as experiments to run on your own.
+
+Each function solves the problem as declared, solves the other form separately, and reports the
+difference. The problem needs a fixed kernel, ``lam``, and no constraints.
+
+>>> print(equivalences.slack_form(networks.svm(X, y, kernel=kernels.Gaussian(), C=10)))
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from convexreg import _solving
+from convexreg._arrays import Array, Matrix, require_instance
+from convexreg._cvxpy import run
+from convexreg._memory import require_memory
+from convexreg._report import report
+from convexreg.errors import ConvexRegError, InputError
+from convexreg.form.grading import Graded
+from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.standard import Form
+from convexreg.kernels import Custom
+from convexreg.kernels.sites import Sites
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.offsets.spaces import BoundOffset, Span
+from convexreg.problem import Problem
+from convexreg.solvers.base import Settings
+from convexreg.solvers.primal import factor_gram, value, variable
+
+__all__ = ["Equivalence", "absorbed_offset", "enlarged_kernel", "seminorm_form", "slack_form"]
+
+_AGREEMENT = 1e-6
+# What CVXPY and Clarabel spend on each entry of a dense constraint matrix, in bytes.
+_ENTRY_BYTES = 120.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equivalence:
+    """Two forms of one problem, each solved on its own.
+
+    The optimal objective and f are compared, since they are unique where the offset may not be.
+    """
+
+    statement: str
+    #: Whether ``difference`` and lam·``distance``² are both within a relative 1e-6 of P.
+    holds: bool
+    #: The least P of the problem as declared, and that of the other form, on the same scale.
+    objective: float
+    other_objective: float
+    #: ‖f − f_other‖ in the kernel's norm.
+    distance: float
+    #: What the statement speaks of, by name, such as "C".
+    quantities: Mapping[str, Any]
+
+    @property
+    def difference(self) -> float:
+        """|objective − other_objective|."""
+        return abs(self.objective - self.other_objective)
+
+    def __repr__(self) -> str:
+        fields = [
+            ("statement", self.statement),
+            ("objective", f"{self.objective:.10g}"),
+            ("in the other form", f"{self.other_objective:.10g}"),
+            ("difference", f"{self.difference:.1e}"),
+            ("‖f − f_other‖", f"{self.distance:.1e}"),
+            *self.quantities.items(),
+        ]
+        return report(f"Equivalence: the two forms {'agree' if self.holds else 'DIFFER'}", fields)
+
+
+def seminorm_form(problem: Problem) -> Equivalence:
+    """Theorem 17: a free offset is the penalty lam·‖Qs‖² on the whole function s = f + g.
+
+    ‖Qs‖ is the least ‖f‖ for which s − f is an offset. The other form has no offset variable,
+    and its Qs is the optimal f. ``quantities`` has "‖f‖" and "‖Qs‖".
+    """
+    import cvxpy as cp
+
+    form = _with_free_offset(problem)
+    what = f"The seminorm form on {form.rows:,} rows"
+    require_memory(2 * _ENTRY_BYTES * form.outputs * form.rows**2, what, "Use fewer rows")
+    declared, factor = _solved(form), factor_gram(form)[0]
+    s, theta = cp.Variable(form.y.shape), variable(factor.shape[1], form.outputs)
+    # s − f is an offset exactly when every vector orthogonal to the offsets annihilates it.
+    blind = linalg.null_space(form.offset.flat.T).T
+    conditions = [blind @ s == (blind @ factor) @ theta] if len(blind) else []
+    risk = cp.sum(cp.multiply(form.weights, form.loss.expression(form.y, s)))
+    least = _minimum(form.rows * (risk + form.lam * _square(theta)), conditions) / form.rows
+    return _compared(
+        "Theorem 17: a free offset equals the seminorm penalty lam·‖Qs‖² on s = f + g.",
+        declared,
+        least,
+        float(np.linalg.norm(value(theta) - factor.T @ declared.candidate.coef)),
+        {"‖f‖": declared.evaluation.norm, "‖Qs‖": float(np.linalg.norm(value(theta)))},
+    )
+
+
+def enlarged_kernel(problem: Problem) -> Equivalence:
+    """Theorem 17: adding h(x)·h(x′) to the kernel, for functions h of a free offset, is idle.
+
+    The sum over an orthonormal basis of the offset is added. ``quantities`` has "|Σ c·h|", the
+    largest coordinate of the other solution along those functions, which is 0.
+    """
+    form = _with_free_offset(problem)
+    declared, other = _solved(form), _solved(_enlarged(form, form.offset.free))
+    coef = other.candidate.coef
+    return _compared(
+        "Theorem 17: adding h(x)·h(x′) to the kernel, for free offsets h, changes no solution.",
+        declared,
+        other.certificate.primal,
+        math.sqrt(other.form.square(coef - declared.candidate.coef)),
+        {"|Σ c·h|": float(np.abs(form.offset.flat.T @ coef).max())},
+    )
+
+
+def absorbed_offset(problem: Problem) -> Equivalence:
+    """Theorem 18: the penalty lam·b² on the intercept is the kernel K + 1 with no offset.
+
+    In general, lam·d'Rd with R positive definite is K + ψ(x)'R⁻¹ψ(x′). ``quantities`` has the
+    declared "offset", and the "offset from c", which is b = Σc or d = R⁻¹Ψ'c.
+    """
+    form = _plain_form(problem)
+    frame = form.offset
+    if frame.level.size or frame.bound.linear.any() or not frame.penalized.size:
+        raise InputError(
+            f"Theorem 18 needs an offset that is wholly under a squared penalty, got "
+            f'{problem.offset!r}. Use offsets.Constant("square"), as networks.modified_svm does.'
+        )
+    nothing = OffsetFrame.of(BoundOffset.free(Span()), np.zeros((form.rows, 0)), form.weights[:, 0])
+    declared = _solved(form)
+    other = _solved(replace(_enlarged(form, frame.penalized), offset=nothing))
+    coef = other.candidate.coef
+
+    def shown(offset: Array) -> Any:
+        values = problem._layout.shown(frame.bound.space.to_declared() @ offset)
+        return values.item() if values.size == 1 else values
+
+    return _compared(
+        "Theorem 18: the penalty lam·b² equals the kernel K + 1 with no offset, and b = Σc.",
+        declared,
+        other.certificate.primal,
+        math.sqrt(other.form.square(coef - declared.candidate.coef)),
+        {
+            "offset": shown(declared.candidate.offset),
+            "offset from c": shown(frame.penalized @ (frame.bump.T @ coef)),
+        },
+    )
+
+
+def slack_form(problem: Problem) -> Equivalence:
+    """The textbook form: minimize ½‖f‖² + C·Σ s_i·ξ_i, with slack variables ξ in place of the loss.
+
+    For the hinge loss the conditions are y_i·u_i ≥ 1 − ξ_i and ξ_i ≥ 0. With weights s_i that sum
+    to S, C = 1 / (2·lam·S), and the minimum is P / (2·lam). ``quantities`` has "C" and "minimum".
+    """
+    import cvxpy as cp
+
+    form = _plain_form(problem)
+    frame, total = form.offset, float(problem._layout.sample.weights.sum())
+    declared, factor, C = _solved(form), factor_gram(form)[0], 1 / (2 * form.lam * total)
+    theta, beta, gamma = (
+        variable(matrix.shape[1], form.outputs) for matrix in (factor, frame.flat, frame.bump)
+    )
+    u = cp.Variable(form.y.shape)
+    costs, conditions = _slacks(form, u)
+    conditions.append(u == factor @ theta + frame.flat @ beta + frame.bump @ gamma + form.shift)
+    penalty = (_square(theta) + _square(gamma)) / 2 + cp.sum(frame.level @ beta)
+    cost = penalty + C * cp.sum(cp.multiply(total * form.weights, costs))
+    # Solvers' tolerances are partly absolute, so they get a cost whose size does not follow C.
+    scale = 2 * form.lam * form.rows
+    least = _minimum(scale * cost, conditions) / scale
+    return _compared(
+        "The form ½‖f‖² + C·Σ ξ with slack variables ξ has the minimum P / (2·lam).",
+        declared,
+        2 * form.lam * least,
+        float(np.linalg.norm(value(theta) - factor.T @ declared.candidate.coef)),
+        {"C": C, "minimum": least},
+    )
+
+
+def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
+    """Each row's cost in slack variables, and their conditions: linear ones where they can be."""
+    import cvxpy as cp
+
+    if not isinstance(form.loss, PiecewiseQuadratic):
+        slack = cp.Variable(u.shape)
+        return slack, [form.loss.expression(form.y, u) <= slack]
+    pieces, (lowest, highest) = form.loss.pieces(form.y), form.loss.slopes(form.y)
+    error, costs, conditions = u - pieces.target, np.zeros(u.shape), []
+    if pieces.softness:
+        squared = cp.Variable(u.shape)
+        error, costs = error - squared, cp.square(squared) / (2 * pieces.softness)
+    for side, price in ((1, highest), (-1, -lowest)):
+        slack, for_sale = cp.Variable(u.shape, nonneg=True), (price > 0) & (price < np.inf)
+        costs = costs + cp.multiply(np.where(for_sale, price, 1.0), slack)
+        if price.any():
+            excess = side * error - cp.multiply(1.0 * for_sale, slack)
+            conditions.append(excess[price > 0] <= pieces.width)
+    return costs, conditions
+
+
+def _plain_form(problem: Problem) -> Form:
+    require_instance("problem", problem, Problem, "networks.svm(X, y, kernel=kernel, C=1)")
+    form = problem._form
+    if form.hull is not None or form.max_norm is not None or form.rules:
+        raise InputError(
+            "The equivalences are for a fixed kernel, lam and no constraints. Declare the problem "
+            "with solution.kernel and solution.lam, and without constraints."
+        )
+    return form
+
+
+def _with_free_offset(problem: Problem) -> Form:
+    form = _plain_form(problem)
+    frame = form.offset
+    if frame.penalized.size or frame.bound.linear.any() or not frame.level.size:
+        raise InputError(
+            f"Theorem 17 needs an offset with no penalty, got {problem.offset!r}. Use one such as "
+            "offsets.Constant() or offsets.Polynomial(1)."
+        )
+    return form
+
+
+def _enlarged(form: Form, mixing: Array) -> Form:
+    """The form with Σ h(x)·h(x′) added to its kernel, for the offset functions h = ψ·mixing."""
+
+    def functions(X: Matrix) -> Array:
+        return form.offset.bound.space.at(Sites(X)) @ mixing
+
+    return form.with_kernel(form.kernel + Custom(lambda X, Z: functions(X) @ functions(Z).T))
+
+
+def _solved(form: Form) -> Graded:
+    settings = Settings(_solving.tolerance(form, None))
+    outcome = _solving.solve(form, "auto", settings)
+    _solving.warn_if_doubtful(outcome, settings, stacklevel=3)
+    return outcome.graded
+
+
+def _square(values: Any) -> Any:
+    import cvxpy as cp
+
+    return cp.sum_squares(values) if values.size else 0.0
+
+
+def _minimum(cost: Any, conditions: list[Any]) -> float:
+    import cvxpy as cp
+
+    problem = cp.Problem(cp.Minimize(cost), conditions)
+    if failure := run(problem, "CLARABEL", 1e-11):
+        raise ConvexRegError(
+            f"Clarabel could not solve the other form: {failure}. Standardize the data, or raise lam."
+        )
+    return float(problem.value)
+
+
+def _compared(
+    statement: str, declared: Graded, other: float, distance: float, quantities: dict[str, Any]
+) -> Equivalence:
+    form, objective = declared.form, declared.certificate.primal
+    # A perfect fit has P = 0, so a trace of the zero model's loss sets the least scale.
+    at_zero = float((form.weights * form.loss.value(form.y, np.zeros(form.y.shape))).sum())
+    allowed = _AGREEMENT * max(abs(objective), 1e-4 * at_zero if at_zero < math.inf else 0.0)
+    holds = max(abs(objective - other), form.lam * distance**2) <= allowed
+    return Equivalence(statement, holds, objective, other, distance, quantities)
