@@ -14,7 +14,7 @@ from convexreg._inputs import Sample
 from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.sites import Sites
-from convexreg.kernels.widths import width_products, width_sum
+from convexreg.kernels.widths import add_widths, width_products
 
 _MOST_SHOWN = 6
 
@@ -42,7 +42,8 @@ class Mixture(Kernel):
         families, others = _families(terms)
         total = Sum(tuple(terms[k] for k in others)).gram(X, Z)
         for columns, (_, gammas, factors) in families.items():
-            total += width_sum(gammas, factors, _select(X, columns), _select(Z, columns))
+            left = _select(X, columns)
+            add_widths(total, gammas, factors, left, left if Z is X else _select(Z, columns))
         return total
 
     def diagonal(self, X: Matrix) -> Array:
@@ -83,8 +84,13 @@ class Mixture(Kernel):
         return max(self.components[k]._roughness(along, width) for k in self._used)
 
 
-def products(kernels: Sequence[Kernel], sites: Sequence[Sites], coef: Array) -> Array:
-    """K @ coef for each kernel, at the sites whose coefficients are not 0, and 0 at the others."""
+def products(
+    kernels: Sequence[Kernel], sites: Sequence[Sites], coef: Array, accuracy: float = 0.0
+) -> Array:
+    """K @ coef for each kernel, at the sites whose coefficients are not 0, and 0 at the others.
+
+    Gaussians are taken in single precision if that leaves coef'K·coef within about ``accuracy``.
+    """
     values = np.zeros((len(kernels), *coef.shape))
     groups = []
     for each, start in zip(sites, accumulate(map(len, sites), initial=0), strict=False):
@@ -97,7 +103,10 @@ def products(kernels: Sequence[Kernel], sites: Sequence[Sites], coef: Array) -> 
             if left is right and not left.partial.order:
                 families, others = _families(kernels)
                 for chosen, (numbers, gammas, factors) in families.items():
-                    found = width_products(gammas, _select(left.points, chosen), coef[rows])
+                    error = 1e-6 * factors.max() * (coef**2).sum()
+                    rough = error < accuracy < 1e30 and 1e-20 < gammas.min() <= gammas.max() < 1e20
+                    dtype = np.float32 if rough and len(rows) > 500 else np.float64
+                    found = width_products(gammas, _select(left.points, chosen), coef[rows], dtype)
                     values[np.ix_(numbers, rows)] += factors[:, None, None] * found
             for k in others:
                 values[k, rows] += left.apply(kernels[k], right, coef[columns])

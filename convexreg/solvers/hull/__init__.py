@@ -1,34 +1,58 @@
 """Internal: the solvers that also choose the kernel."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from convexreg.form.standard import Form
+from convexreg.errors import InputError
+from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.gaussian_hull import GaussianHull
-from convexreg.solvers.base import Settings, Solver, best_proposal
+from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
 from convexreg.solvers.closed_form import ClosedForm
 from convexreg.solvers.conic import is_conic
 from convexreg.solvers.hull.alternating import Alternating
 from convexreg.solvers.hull.conic import HullConic, statement
 from convexreg.solvers.hull.formulations import Statement
 from convexreg.solvers.hull.newton import HullNewton
+from convexreg.solvers.hull.trace_norm import TraceNorm
 from convexreg.solvers.native import Native
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.norm_search import NormSearch
 
 
+class _Unformulated(Solver):
+    """One of our own solvers. It has no use for a ``formulation``, and raises ``error`` at one."""
+
+    def __init__(self, inner: Solver, error: type[Exception]) -> None:
+        self.inner, self.name, self.error = inner, inner.name, error
+
+    def why_not(self, form: Form) -> str | None:
+        return self.inner.why_not(form)
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        if settings.formulation:
+            raise self.error(
+                f"formulation={settings.formulation!r} is for CVXPY's solvers, such as "
+                f"'clarabel', and not for {self.name!r}. Leave one of the two out"
+            )
+        return self.inner.propose(form, settings, start)
+
+
 def automatic(fixed: list[Solver]) -> list[Solver]:
     """The automatic choice under a hull, given the one for a fixed kernel."""
     newton = HullNewton(fixed)
-    return [newton, HullConic("clarabel", newton), HullConic("scs", newton)]
+    ours = [_Unformulated(solver, SolverFailure) for solver in (TraceNorm(fixed), newton)]
+    return [*ours, HullConic("clarabel", newton), HullConic("scs", newton)]
 
 
 def named(name: str, fixed: list[Solver]) -> list[Solver]:
     """The solvers of this name under a hull. Empty if there is none."""
     # The closed form is listed so that it can say why it declines.
-    known = [*automatic(fixed), Alternating(fixed), ClosedForm()]
-    ours = [solver for solver in known if solver.name == name]
+    known = TraceNorm(fixed), HullNewton(fixed), Alternating(fixed), ClosedForm()
+    ours: list[Solver] = [_Unformulated(each, InputError) for each in known if each.name == name]
     return ours or ([HullConic(name, HullNewton(fixed))] if is_conic(name) else [])
 
 

@@ -51,25 +51,22 @@ class HullNewton(Solver):
                     return
             if settings.expired:
                 break
-            if kept and _excess(search, point, kept) <= 2 * kept:
+            if kept and point.height >= (1 - 2 * kept) * point.slope.largest:
                 kept = max(kept / 30, tol / 30)
             fit, length = _step(search, point, kept)
-            idle = 0 if length > 0.1 else idle + 1
+            if fit is not None:
+                last, point = point, search.visit(fit)
+                fall = (last.objective - point.objective) / (abs(last.objective) or 1.0)
+                gained = point.gap < 0.7 * last.gap or fall > 1e-2 * min(last.gap, 0.1) ** 2
+                idle = 0 if gained and length > 0.1 else idle + 1
             if fit is None or idle > 3:
-                if (restarts := restarts + 1) > 3:
+                if (restarts := restarts + 1) > 4:
                     break
-                kept, idle = max(min(point.gap / 10, 1e-2), 100 * kept, tol / 30), 0
-                kept = min(kept, 0.1)
+                kept, idle = min(max(min(point.gap / 10, 1e-2), 100 * kept, tol / 30), 0.1), 0
                 member = space.blend(point.member, space.start, kept)
-                fit = search.fit(member, point.fit.candidate)
-            point = search.visit(fit)
+                point = search.visit(search.fit(member, point.fit.candidate))
         assert search.best is not None
         yield from search.candidates(search.best)
-
-
-def _excess(search: Search, point: Point, kept: float) -> float:
-    """How much higher the highest member is than this one, relative to it."""
-    return 1 - point.height / max(point.slope.largest, 1e-300)
 
 
 def _step(search: Search, point: Point, kept: float) -> tuple[Graded | None, float]:

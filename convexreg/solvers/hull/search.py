@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._memory import fits
 from convexreg.errors import TooLargeError
 from convexreg.form.grading import Graded
 from convexreg.form.standard import Candidate, Form
@@ -63,8 +64,9 @@ class Search:
             raise SolverFailure("no solver takes this problem with a fixed kernel")
         form = self.space.fixed(member)
         self._inner.require_affordable(form, retry=False)
-        if 2 * form.gram.rank >= form.rows and form.rows <= 4000:
-            form.gram.hold_if_room(0.2)
+        gram = form.gram
+        if gram.held is None and 2 * gram.rank >= form.rows and fits(40.0 * form.rows**2):
+            gram.held = member.gram(gram.X, gram.X)  # Whole, so that its symmetry is used.
         return best_proposal(self._inner, form, self._exact, start)
 
     def improved(self, member: Any, old: Graded, gain: float = 0.0) -> Graded | None:
@@ -79,10 +81,16 @@ class Search:
         candidate, certificate, lam = fit.candidate, fit.certificate, self.form.lam
         coef = self.form.expand(candidate.dual, candidate.multipliers)
         values, size = fit.form.apply(coef), abs(certificate.primal)
-        slope = self.space.slope(coef, self.settings.tol * size / (32 * lam))
-        height = float((coef * values).sum())
-        rise = lam * max(slope.largest - height, 0.0)
-        gap = rise / max(size, abs(certificate.primal - rise), 1e-300) + certificate.relative_gap
+        height, tol = float((coef * values).sum()), self.settings.tol
+        # Far from the optimum, rough heights serve: a step at best squares the gap.
+        before = min(self._history[-1][1], 1.0) if self._history else 1.0
+        for accuracy in (max(tol, min(before**2 / 10, 1e-3)), tol):
+            slope = self.space.slope(coef, accuracy * size / (32 * lam))
+            rise = lam * max(slope.largest - height, 0.0)
+            gap = rise / max(size, abs(certificate.primal - rise), 1e-300)
+            if accuracy == tol or gap > accuracy:
+                break
+        gap += certificate.relative_gap
         if not certificate.relative_gap and size <= 1e3 * certificate.gap:
             gap = 0.0  # A perfect fit, to rounding.
         point = Point(fit, slope, coef, values, height, gap)

@@ -6,7 +6,6 @@ import numpy as np
 
 from convexreg._arrays import Array
 from convexreg._memory import fits
-from convexreg.form.gram import Gram
 from convexreg.form.standard import Form
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.mixture import Mixture, products, shares_distances
@@ -31,7 +30,7 @@ class Weights(Space):
         self.streamed = np.setdiff1d(np.arange(len(self.hull.kernels)), self.held)
         self.grams = np.empty((len(held), rows, rows))
         for gram, number in zip(self.grams, held, strict=True):
-            gram[:] = Gram.of(self.hull.kernels[number], X).hold()
+            gram[:] = Mixture((self.hull.kernels[number],), np.ones(1)).gram(X, X)
 
     def fixed(self, member: Mixture) -> Form:
         form = super().fixed(member)
@@ -42,9 +41,8 @@ class Weights(Space):
             form.gram.held = np.tensordot(weights[some], self.grams[some], 1)
             if member.weights[self.streamed].any():
                 rest = tuple(member.components[k] for k in self.streamed)
-                form.gram.held += Gram(
-                    Mixture(rest, member.weights[self.streamed]), form.gram.X
-                ).hold()
+                X = form.gram.X
+                form.gram.held += Mixture(rest, member.weights[self.streamed]).gram(X, X)
         return form
 
     def slope(self, coef: Array, accuracy: float) -> Slope:
@@ -53,7 +51,7 @@ class Weights(Space):
             columns[self.held] = (self.grams.reshape(-1, len(coef)) @ coef).reshape(-1, *coef.shape)
         if self.streamed.size:
             kernels = [self.hull.kernels[k] for k in self.streamed]
-            columns[self.streamed] = products(kernels, self.form.sites, coef)
+            columns[self.streamed] = products(kernels, self.form.sites, coef, accuracy)
         heights = np.maximum(np.tensordot(columns, coef), 0.0)
         return _Heights(self.hull, columns, heights, float(heights.max()))
 

@@ -1,0 +1,124 @@
+"""Choosing a kernel by the training error of its ridge fit: criterion (6.3) of Micchelli et al."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convexreg import _solving
+from convexreg._arrays import Array, require_instance, require_number
+from convexreg._report import report
+from convexreg.form.binding import bind
+from convexreg.form.grading import Graded
+from convexreg.kernels.finite_hull import Hull
+from convexreg.kernels.mixture import Mixture
+from convexreg.losses import Square
+from convexreg.model import Model
+from convexreg.offsets import Constant
+from convexreg.offsets.declarations import Offset
+from convexreg.solvers import registry
+from convexreg.solvers.base import Settings
+from convexreg.solvers.hull.curvature import whitened
+from convexreg.solvers.hull.search import Search
+
+_CONSTANT = Constant()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TwoStage:
+    """The answer of ``two_stage``, beside that of the convex criterion. It has no certificate."""
+
+    #: The learned member, with ``.weights`` and ``.components``.
+    kernel: Mixture
+    #: The weighted mean squared error on the training rows, and that plus the penalty.
+    training_error: float
+    objective: float
+    #: The same three for the member that ``Problem`` learns, which minimizes the objective.
+    convex_kernel: Mixture
+    convex_training_error: float
+    convex_objective: float
+    model: Model
+
+    def predict(self, X: Any) -> Array:
+        """The value of the ridge fit with ``kernel`` for each row of X."""
+        return self.model.predict(X)
+
+    def __repr__(self) -> str:
+        fields = [
+            ("kernel", self.kernel),
+            (
+                "training error",
+                f"{self.training_error:.6g} (convex: {self.convex_training_error:.6g})",
+            ),
+            ("objective", f"{self.objective:.6g} (convex: {self.convex_objective:.6g})"),
+        ]
+        return report("Two-stage fit: no certificate, since the criterion is not convex", fields)
+
+
+def two_stage(
+    X: Any,
+    y: Any,
+    *,
+    kernel: Hull,
+    lam: float,
+    offset: Offset | None = _CONSTANT,
+    sample_weight: Any = None,
+) -> TwoStage:
+    """Search a ``Hull`` for the member whose ridge fit has the least training error.
+
+    With no offset or weights this is n·lam²·y'(K + n·lam·I)⁻²y, where ``Problem`` minimizes
+    lam·y'(K + n·lam·I)⁻¹y. It is not convex in K: the search descends from ``Problem``'s answer to
+    a local minimum, and proves nothing. It also overfits more readily.
+
+    >>> two_stage(X, y, kernel=kernels.GaussianHull(0.1, 10).grid(8), lam=1e-2).predict(X_new)
+    """
+    from scipy.optimize import minimize
+
+    require_instance(
+        "kernel", kernel, Hull, "kernels.Hull([...]) or kernels.GaussianHull().grid(20)"
+    )
+    lam, settings = require_number("lam", lam), Settings(1e-6)
+    form, layout = bind(
+        X, y, loss=Square(), kernel=kernel, offset=offset, sample_weight=sample_weight
+    )
+    form, hull = replace(form, lam=lam), form.hull
+    assert isinstance(hull, Hull)
+    outcome = _solving.solve(form, "auto", settings)
+    _solving.warn_if_doubtful(outcome, settings, stacklevel=2)
+    convex: Any = outcome.graded.form.kernel
+    search, best = Search(form, settings, registry.FIXED, "two-stage"), outcome.graded
+    unit = _error(best) or 1.0
+
+    def criterion(weights: Array) -> tuple[float, Array]:
+        nonlocal best
+        fit = search.fit(hull._mix(np.where(weights > 1e-12, weights, 0.0)), None)
+        best = min(best, fit, key=_error)
+        # The residuals are lam·v / q, and a change V of K @ v moves v by −M·V.
+        dual = fit.candidate.dual
+        columns = search.space.slope(dual, 0.0).columns(fit.form.kernel)
+        root = whitened(fit, np.concatenate([columns, [lam**2 * dual / form.weights]]))
+        return _error(fit) / unit, -2 * root[:, -1] @ root[:, :-1] / unit
+
+    minimize(
+        criterion,
+        convex.weights,
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, 1)] * len(hull.kernels),
+        constraints={"type": "eq", "fun": lambda w: w.sum() - 1, "jac": np.ones_like},
+        options={"ftol": 1e-12, "maxiter": 200},
+    )
+    member: Any = best.form.kernel
+    return TwoStage(
+        member,
+        _error(best),
+        best.certificate.primal,
+        convex,
+        _error(outcome.graded),
+        outcome.graded.certificate.primal,
+        layout.model(best.form, best.candidate.coef, best.candidate.offset),
+    )
+
+
+def _error(fit: Graded) -> float:
+    return float((fit.form.weights * fit.evaluation.losses).sum())

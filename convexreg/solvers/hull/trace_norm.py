@@ -1,0 +1,114 @@
+"""Many tasks on few features, with a smooth loss: proximal gradient steps on the trace norm.
+
+Task t has the values Φ·Θ_t, and the penalty is lam·(the sum of Θ's singular values)². A step costs
+one pass over the features, where Newton's method would need a Hessian over all task matrices.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._arrays import Array
+from convexreg._memory import require_memory
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels.task_hull import TaskHull
+from convexreg.losses import Logistic
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.solvers.base import Settings, Solver
+from convexreg.solvers.conic import Conic
+from convexreg.solvers.hull.search import Search
+from convexreg.solvers.hull.tasks import FULL_ORDER
+
+_MOST_STEPS = 20_000
+
+
+class TraceNorm(Solver):
+    name = "native"
+
+    def __init__(self, fixed: list[Solver]) -> None:
+        self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
+
+    def why_not(self, form: Form) -> str | None:
+        hull = form.hull
+        if (
+            isinstance(hull, TaskHull)
+            and len(hull._start().tasks) > FULL_ORDER
+            and hull.kernel._rank(form.gram.X.shape[1]) <= min(form.rows, 2048)
+            and _stiffness(form)
+            and not form.rules
+        ):
+            return None
+        return "proximal steps need many tasks, few features, a smooth loss and no constraints"
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        assert isinstance(form.hull, TaskHull)
+        search, goal = Search(form, settings, self.fixed, "trace norm"), settings.tol
+        for step, (theta, residual) in enumerate(_iterates(form, form.hull)):
+            last = step == _MOST_STEPS or settings.expired
+            if step % 100 == 0:
+                settings.tell(f"trace norm: step {step:,}, residual {residual:.1e}")
+            if residual > goal and not last:
+                continue
+            vectors, sizes, _ = np.linalg.svd(theta, full_matrices=False)
+            member = form.hull._mix(vectors * sizes @ vectors.T) if theta.any() else form.kernel
+            point = search.visit(search.fit(member, None))
+            if point.gap <= settings.tol or last or goal < 1e-12:
+                yield from search.candidates(point)
+                if last or goal < 1e-12:
+                    return
+            goal = min(goal, residual) * min(0.3, 0.3 * settings.tol / max(point.gap, 1e-300))
+            goal = max(goal, 1e-13)
+
+
+def _stiffness(form: Form) -> float:
+    """The largest second derivative of the loss, or 0 if it has a kink."""
+    if isinstance(form.loss, PiecewiseQuadratic):
+        softness = form.loss.pieces(form.y).softness
+        return softness and 1 / softness
+    return 0.25 if isinstance(form.loss, Logistic) else 0.0
+
+
+def _iterates(form: Form, hull: TaskHull) -> Iterator[tuple[Array, float]]:
+    """Θ, a row for each task, and the relative error of its optimality condition: FISTA."""
+    X, count, frame = form.gram.X, len(hull._start().tasks), form.offset
+    rank = int(hull.kernel._rank(X.shape[1]))
+    require_memory(48.0 * form.rows * rank, "Holding the tasks' features", "Use fewer features")
+    features, own = hull.kernel._features(X), hull._numbers(form.sites)
+    places = (rank * own[:, None] + np.arange(rank)).ravel()
+    starts = rank * np.arange(form.rows + 1)
+    design = sparse.csr_array((features.ravel(), places, starts), (form.rows, count * rank))
+    # The offset's functions are scaled to the features' curvature, so that one step size serves.
+    weighted = np.sqrt(form.weights) * features
+    top = max(np.linalg.norm(weighted[own == t], 2) for t in range(count)) or 1.0
+    gain = top / (np.linalg.norm(np.sqrt(form.weights) * frame.bump) or 1.0)
+    gain = min(gain, top / form.lam**0.5)
+    blocks = design, sparse.csr_array(top * frame.flat), sparse.csr_array(gain * frame.bump)
+    design, size = sparse.hstack(blocks, "csr"), count * rank
+    used = sum(block.shape[1] > 0 for block in blocks)
+    rate = 1 / (top**2 * (used * _stiffness(form) + 2 * bool(frame.bump.size)))
+    linear = np.concatenate([np.zeros(size), top * frame.level, np.zeros(frame.bump.shape[1])])
+    ridge = gain**2 * (np.arange(len(linear)) >= size + len(frame.level))
+
+    x = ahead = np.zeros((len(linear), form.outputs))
+    age, shift = 0, form.shift
+    while True:
+        slopes = form.weights * form.loss.subdifferential(form.y, design @ ahead + shift)[0]
+        gradient = design.T @ slopes + 2 * form.lam * (linear[:, None] + ridge[:, None] * ahead)
+        new = ahead - rate * gradient
+        theta = _shrunk(new[:size].reshape(count, -1), rate * form.lam)
+        new[:size] = theta.reshape(size, -1)
+        force = rate * float(np.linalg.norm(gradient[:size]))
+        yield theta, float(np.linalg.norm(new - ahead)) / max(force, 1e-300)
+        # The momentum starts afresh whenever it points uphill.
+        age = 0 if ((ahead - new) * (new - x)).sum() > 0 else age + 1
+        x, ahead = new, new + age / (age + 3) * (new - x)
+
+
+def _shrunk(matrix: Array, weight: float) -> Array:
+    """The Θ that minimizes ½‖Θ − matrix‖² + weight·(its trace norm)²."""
+    left, sizes, right = np.linalg.svd(matrix, full_matrices=False)
+    cuts = 2 * weight * np.cumsum(sizes) / (1 + 2 * weight * np.arange(1, len(sizes) + 1))
+    return left * np.maximum(sizes - cuts.max(), 0.0) @ right
