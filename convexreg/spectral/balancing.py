@@ -1,0 +1,72 @@
+"""Rules that choose lam without estimating the error: from ‖f_i − f_j‖, or from n alone."""
+
+import math
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg.spectral.filters import Filter, Tikhonov
+from convexreg.spectral.iterative import Landweber
+from convexreg.spectral.spectrum import Spectrum
+
+
+class Ladder:
+    """The distinct fits of a path, by rising lam. ``places`` are their indices in the path."""
+
+    def __init__(self, spectrum: Spectrum, lams: Array, gains: Array) -> None:
+        order = np.argsort(lams, kind="stable")
+        last_of_equals = np.append(np.diff(gains[order, :-1], axis=0).any(axis=1), True)
+        self.spectrum, self.places = spectrum, order[last_of_equals]
+        self.lams, self.gains = lams[self.places], gains[self.places, :-1]
+        self._energy = spectrum.z * (spectrum.coordinates**2).mean(axis=1)
+
+    def norms(self, gains: Array) -> Array:
+        """‖f‖ in the kernel's norm; with several targets, the root mean square."""
+        return np.sqrt(gains**2 @ self._energy)
+
+    def moves(self) -> Array:
+        """‖f_{j+1} − f_j‖."""
+        return self.norms(np.diff(self.gains, axis=0))
+
+    def balance(self, constant: float, adjacent: bool) -> int:
+        """Lepskii's choice (Theorems 14 and 15), with Δ_j = 4·constant/(√n·lam_j)."""
+        allowed = 4 * constant / (math.sqrt(self.spectrum.system.count) * self.lams)
+        if adjacent:
+            return int(self.places[np.append(self.moves() > allowed[:-1], True).argmax()])
+        passing = (
+            i
+            for i in reversed(range(len(self.lams)))
+            if (self.norms(self.gains[:i] - self.gains[i]) <= allowed[:i]).all()
+        )
+        return int(self.places[next(passing)])
+
+    def constant(self, pilot: float, deviation: float, adjacent: bool) -> float:
+        """The constant whose Δ, at the ``pilot`` lam, is a margin over what noise alone moves."""
+        at = min(int(np.searchsorted(self.lams, pilot)), len(self.lams) - 1)
+        gains = self.gains[at]
+        if adjacent and len(self.lams) > 1:
+            at = min(at, len(self.lams) - 2)
+            gains = self.gains[at + 1] - self.gains[at]
+        noise = deviation * math.sqrt(gains**2 @ self.spectrum.z)
+        return float(MARGIN[adjacent] * noise * self.lams[at] / 4)
+
+    def quasi_optimal(self) -> int | None:
+        """The lowest valley of ‖f_{j+1} − f_j‖, which also vanishes past the spectrum's ends."""
+        moves = self.moves() / np.diff(np.log(self.lams))
+        valleys = 1 + np.flatnonzero((moves[1:-1] <= moves[:-2]) & (moves[1:-1] <= moves[2:]))
+        return int(self.places[valleys[moves[valleys].argmin()]]) if valleys.size else None
+
+
+MARGIN = [1.0, 2.0]
+
+
+def a_priori(filter: Filter, n: float, smoothness: float) -> float:
+    """lam/κ² by the corollary that gives this filter its best rate."""
+    r = min(smoothness, filter.qualification)
+    if r > 0.5:
+        return float(n ** (-1 / (2 * r + 1)))  # Corollary 4
+    if isinstance(filter, Tikhonov):
+        return float(n**-0.5)  # Corollary 6
+    if isinstance(filter, Landweber):
+        return float(n ** (-1 / (2 * r + 2)))  # Corollaries 7 and 8
+    return float(n ** (-1 / (2 * r + 4)))  # Corollary 5

@@ -1,0 +1,82 @@
+"""The constants of Definition 5, measured on a grid of z and lam with κ = 1."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._report import report
+from convexreg.errors import InputError
+
+# Below this, 1 − z·g(z) is mostly rounding error.
+_RESOLVED = 1e-12
+# A residual that falls faster than this power of lam cannot be told from an exponential.
+_HIGHEST_ORDER = 12.0
+
+
+@dataclass(frozen=True, repr=False)
+class FilterConstants:
+    """The least constants with |z·g| ≤ D, |g| ≤ B/lam and |1 − z·g|·z^p ≤ gamma[p]·lam^p."""
+
+    B: float
+    D: float
+    #: The largest p for which there is such a constant. Above 12 it reads as infinite.
+    qualification: float
+    gamma: Mapping[float, float]
+
+    def __repr__(self) -> str:
+        fields = [("B", self.B), ("D", self.D), ("qualification", self.qualification)]
+        fields += [(f"γ at p = {p:g}", value) for p, value in self.gamma.items()]
+        return report("A regularization, with the measured constants", fields)
+
+
+class Measurement:
+    """``gains(z, lams)`` has a row for each lam. ``lams`` fall geometrically from 1."""
+
+    def __init__(self, name: str, gains: Callable[[Array, Array], Array], lams: Array) -> None:
+        self.name, self.lams = name, lams[:, None]
+        self.z = np.union1d(np.geomspace(lams[-1] * 1e-5, 1.0, 1500), lams * (1 - 1e-9))
+        self.gains = gains(self.z, lams)
+        residuals = np.abs(1 - self.z * self.gains)
+        self.residuals = np.where(residuals > _RESOLVED, residuals, 0.0)
+
+    def constants(self) -> FilterConstants:
+        D = self._bound(np.abs(self.z * self.gains), "|z·g(z)|")
+        B = self._bound(np.abs(self.lams * self.gains), "lam·|g(z)|")
+        order = self._qualification()
+        powers = sorted({min(p, order) for p in (min(order, 1.0) / 2, 1.0, 2.0)})
+        return FilterConstants(B, D, order, {p: self.gamma(p) for p in powers})
+
+    def gamma(self, p: float) -> float:
+        ratios = self.residuals * (self.z / self.lams) ** p
+        return self._bound(ratios, f"|1 − z·g(z)|·(z/lam)^{p:g}")
+
+    def _bound(self, values: Array, what: str) -> float:
+        """The largest value, unless it grows without limit as lam or z falls."""
+        largest = values.max(axis=1)
+        half = len(largest) // 2
+        growing = largest[-1] > 1.5 * largest[: half + 1].max()
+        if growing or values[:, 0].max() > 1.5 * values[:, self.z > 1e3 * self.z[0]].max():
+            raise InputError(
+                f"{self.name} is no regularization: {what} must stay bounded, but it reaches "
+                f"{largest.max():.3g} and keeps growing as {'lam' if growing else 'z'} falls. "
+                "g must level off near 1/lam for z below lam, and approach 1/z above it."
+            )
+        return float(largest.max())
+
+    def _qualification(self) -> float:
+        """The power of lam at which the residual vanishes on the top of the spectrum."""
+        top = self.residuals[:, self.z >= 0.25].max(axis=1)
+        resolved = np.flatnonzero(top > 100 * _RESOLVED)
+        if len(resolved) < 2 or (top[resolved[-1]] > 1e-3 and not top[resolved[-1] + 1 :].all()):
+            return math.inf
+        pair = resolved[-3:][[0, -1]]
+        order = (np.diff(np.log(top[pair])) / np.diff(np.log(self.lams[pair, 0]))).item()
+        if order < 0.02:
+            raise InputError(
+                f"{self.name} is no regularization: z·g(z) must tend to 1 as lam falls, but at "
+                f"lam = {self.lams[-1, 0]:.1g} it is still {top[-1]:.3g} away. Let g approach 1/z."
+            )
+        return math.inf if order > _HIGHEST_ORDER else float(f"{order:.2g}")

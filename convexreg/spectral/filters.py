@@ -1,0 +1,192 @@
+"""Filters: functions g(z, lam) that approach 1/z as lam falls, and stay bounded near z = 0."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import (
+    EPS,
+    Array,
+    as_floats,
+    require_count,
+    require_instance,
+    require_number,
+)
+from convexreg.errors import InputError
+from convexreg.spectral.constants import FilterConstants, Measurement
+
+
+class Filter(ABC):
+    """A regularization g of 1/z (Definition 5). ``filter(z, lam)`` is g, for κ = 1.
+
+    On 0 < z ≤ κ² it has |z·g| ≤ D, |g| ≤ B/lam, and |1 − z·g|·z^p ≤ gamma(p)·lam^p for every p
+    up to the ``qualification``.
+    """
+
+    @property
+    def B(self) -> float:
+        """|g(z)| ≤ B/lam."""
+        return 1.0
+
+    @property
+    def D(self) -> float:
+        """|z·g(z)| ≤ D."""
+        return 1.0
+
+    @property
+    def qualification(self) -> float:
+        """The most smoothness of the target that the filter can profit from."""
+        return math.inf
+
+    def gamma(self, p: float) -> float:
+        """γ_p, with |1 − z·g(z)|·z^p ≤ γ_p·lam^p; infinite past the qualification."""
+        p = require_number("p", p, zero=True)
+        return self._gamma(p) if p <= self.qualification else math.inf
+
+    def __call__(self, z: Any, lam: float) -> Array:
+        """g(z), for z from 0 to 1."""
+        points = as_floats("z", z)
+        lams = np.array([require_number("lam", lam)])
+        return self._gains(points.ravel(), lams, 1.0).reshape(points.shape)
+
+    @abstractmethod
+    def _gains(self, z: Array, lams: Array, top: float) -> Array:
+        """g(z) for z ≥ 0, with a row for each lam. ``top`` is κ²."""
+
+    def _residuals(self, z: Array, lams: Array, gains: Array) -> Array:
+        """1 − z·g(z), without its cancellation where a formula allows."""
+        return 1 - z * gains
+
+    def _gamma(self, p: float) -> float:
+        return 1.0
+
+    def _grid(self, low: float, high: float, size: int, top: float) -> Array:
+        """Up to ``size`` rising values of lam that give different filters."""
+        return np.geomspace(low, high, size)
+
+    def _measure(self) -> Measurement:
+        lams = self._grid(1e-7, 1.0, 57, 1.0)[::-1]
+        return Measurement(repr(self), lambda z, lams: self._gains(z, lams, 1.0), lams)
+
+
+class Ridge(Filter):
+    """Tikhonov's filter, applied to its own residual until it has run ``_solves`` times."""
+
+    @property
+    def _solves(self) -> int:
+        return 1
+
+    @property
+    def B(self) -> float:
+        return float(self._solves)
+
+    @property
+    def qualification(self) -> float:
+        return float(self._solves)
+
+    def _gains(self, z: Array, lams: Array, top: float) -> Array:
+        ratios = np.maximum(z / lams[:, None], 1e-100)
+        return -np.expm1(-self._solves * np.log1p(ratios)) / ratios / lams[:, None]
+
+    def _residuals(self, z: Array, lams: Array, gains: Array) -> Array:
+        return (lams[:, None] / (z + lams[:, None])) ** self._solves
+
+
+@dataclass(frozen=True)
+class Tikhonov(Ridge):
+    """g(z) = 1/(z + lam): regularized least squares. B = D = 1, and the qualification is 1."""
+
+
+@dataclass(frozen=True)
+class IteratedTikhonov(Ridge):
+    """g(z) = (1 − (lam/(z + lam))^order)/z. D = 1; B and the qualification are ``order``."""
+
+    order: int
+
+    def __post_init__(self) -> None:
+        require_count("order", self.order)
+
+    @property
+    def _solves(self) -> int:
+        return self.order
+
+
+@dataclass(frozen=True)
+class CutOff(Filter):
+    """g(z) = 1/z for z ≥ lam, and else 0: kernel principal component regression. B = D = 1."""
+
+    def _gains(self, z: Array, lams: Array, top: float) -> Array:
+        return (z >= lams[:, None]) / np.maximum(z, lams[:, None])
+
+    def _residuals(self, z: Array, lams: Array, gains: Array) -> Array:
+        return (gains == 0) * 1.0
+
+
+@dataclass(frozen=True)
+class Custom(Filter):
+    """Your own ``g(z, lam)``, for an array z > 0 and a number lam. Its constants are measured.
+
+    >>> Custom(lambda z, lam: -np.expm1(-z / lam) / z)  # gradient flow, stopped at time 1/lam
+    """
+
+    g: Callable[[Array, float], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.g):
+            raise InputError(f"Custom takes a function (z, lam) -> g(z), got {self.g!r}.")
+
+    @property
+    def B(self) -> float:
+        return self._constants.B
+
+    @property
+    def D(self) -> float:
+        return self._constants.D
+
+    @property
+    def qualification(self) -> float:
+        return self._constants.qualification
+
+    @cached_property
+    def _constants(self) -> FilterConstants:
+        return check_filter(self)
+
+    def _gamma(self, p: float) -> float:
+        return self._measure().gamma(p)
+
+    def _gains(self, z: Array, lams: Array, top: float) -> Array:
+        gains = np.empty((len(lams), len(z)))
+        for row, lam in zip(gains, lams.tolist(), strict=True):
+            with np.errstate(all="ignore"):
+                values = np.asarray(self.g(np.maximum(z, EPS * lam), lam))
+            if values.shape != z.shape or values.dtype.kind not in "iuf":
+                raise InputError(
+                    f"g(z, lam) must give one real number for each z, but for shape {z.shape} it "
+                    f"gave {values.dtype} of shape {values.shape}. Write it with numpy operations."
+                )
+            row[:] = values
+            if not np.isfinite(row).all():
+                at = np.isfinite(row).argmin()
+                raise InputError(f"g({z[at]:.3g}, {lam:.3g}) is {row[at]}, but g must be finite.")
+        return gains
+
+
+def check_filter(filter: Filter) -> FilterConstants:
+    """Measure B, D, the qualification and γ_p; ``InputError`` if g is no regularization.
+
+    The grid has κ = 1 and lam from 1 down to 1e-7, so this is evidence and not a proof.
+
+    >>> check_filter(IteratedTikhonov(3)).qualification
+    3.0
+    """
+    require_filter(filter)
+    return filter._measure().constants()
+
+
+def require_filter(filter: Any) -> None:
+    require_instance("filter", filter, Filter, "spectral.Tikhonov() or spectral.Custom(g)")

@@ -1,0 +1,171 @@
+"""Filters that are recursions in products with K. The number of steps plays the part of 1/lam."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+
+import numpy as np
+
+from convexreg._arrays import Array, require_number
+from convexreg.errors import InputError, TooLargeError
+from convexreg.spectral.filters import Filter
+
+MOST_STEPS = 1_000_000
+# Where nobody says how far to go: on a default grid, and in early stopping.
+DEFAULT_STEPS = 20_000
+
+
+class Iterative(Filter):
+    """x_i = x_{i−1} + momentum_i·(x_{i−1} − x_{i−2}) + rate_i·(b − A·x_{i−1})/κ², from x_0 = 0."""
+
+    @abstractmethod
+    def _coefficients(self, step: int) -> tuple[float, float]:
+        """The momentum and the rate."""
+
+    @abstractmethod
+    def _time(self, steps: Array) -> Array:
+        """κ²/lam after these numbers of steps."""
+
+    @abstractmethod
+    def _steps_until(self, times: Array) -> Array:
+        """The inverse of ``_time``, which need not be whole."""
+
+    def _steps(self, lams: Array, top: float) -> Array:
+        """The fewest steps that reach each lam."""
+        return np.maximum(np.ceil(self._steps_until(top / lams * (1 - 1e-14))), 1.0)
+
+    def _lam(self, steps: int, top: float) -> float:
+        return top / float(self._time(np.array([float(steps)]))[0])
+
+    def _require_few(self, steps: float) -> None:
+        if steps > MOST_STEPS:
+            raise TooLargeError(
+                f"{self!r} would take more than the limit of {MOST_STEPS:,} steps. Raise lam, "
+                "give fewer steps, or use a filter that needs fewer, such as spectral.CutOff()."
+            )
+
+    def _iterates(
+        self, multiply: Callable[[Array], Array], b: Array, top: float
+    ) -> Iterator[Array]:
+        """x_1, x_2, ..., where ``multiply`` applies A."""
+        x, change, residual = np.zeros(b.shape), np.zeros(b.shape), b
+        for step in count(1):
+            momentum, rate = self._coefficients(step)
+            change = momentum * change + rate / top * residual
+            x = x + change
+            yield x
+            residual = b - multiply(x)
+
+    def _gains(self, z: Array, lams: Array, top: float) -> Array:
+        wanted, places = np.unique(self._steps(lams, top), return_inverse=True)
+        self._require_few(wanted[-1])
+        iterates = self._iterates(z.__mul__, np.ones(len(z)), top)
+        strides = np.diff(wanted, prepend=0).astype(int)
+        return np.array([next(islice(iterates, stride - 1, None)) for stride in strides])[places]
+
+    def _grid(self, low: float, high: float, size: int, top: float) -> Array:
+        low = max(low, self._lam(self._default_steps, top))
+        lams = np.geomspace(low, max(high, low), size)
+        return top / self._time(np.unique(self._steps(lams, top))[::-1])
+
+    @property
+    def _default_steps(self) -> int:
+        return DEFAULT_STEPS
+
+
+@dataclass(frozen=True)
+class Landweber(Iterative):
+    """Gradient descent with the steps τ_i = i^−decay/κ²: g(z) = (1 − ∏(1 − τ_i·z))/z.
+
+    lam = 1/Σ τ_i, which is κ²/steps without decay. B = D = 1, and γ_p = (p/e)^p for every p.
+    """
+
+    decay: float = 0
+
+    def __post_init__(self) -> None:
+        if require_number("decay", self.decay, zero=True) >= 1:
+            raise InputError(f"decay must be at least 0 and below 1, got {self.decay!r}.")
+
+    def _gamma(self, p: float) -> float:
+        return float((p / math.e) ** p)
+
+    def _coefficients(self, step: int) -> tuple[float, float]:
+        return 0.0, step ** -float(self.decay)
+
+    def _time(self, steps: Array) -> Array:
+        if not self.decay:
+            return steps
+        self._require_few(steps.max())
+        return self._times(int(steps.max()))[steps.astype(int) - 1]
+
+    def _steps_until(self, times: Array) -> Array:
+        if not self.decay:
+            return times
+        # Σ i^−decay ≥ steps^(1 − decay), which bounds the steps that can be needed.
+        power = min(math.log(times.max()) / (1 - self.decay), math.log(MOST_STEPS))
+        return np.searchsorted(self._times(math.ceil(math.exp(power))), times) + 1.0
+
+    def _times(self, steps: int) -> Array:
+        return np.cumsum(np.arange(1.0, steps + 1) ** -float(self.decay))
+
+    def _gains(self, z: Array, lams: Array, top: float) -> Array:
+        if self.decay:
+            return super()._gains(z, lams, top)
+        shares = np.maximum(z / top, 1e-100)
+        if shares.max(initial=0.0) > 1:
+            raise InputError(f"z must not exceed κ² = {top:g}, got {z.max():g}. Divide it by κ².")
+        with np.errstate(divide="ignore"):
+            return -np.expm1(self._steps(lams, top)[:, None] * np.log1p(-shares)) / shares / top
+
+    @property
+    def _default_steps(self) -> int:
+        return DEFAULT_STEPS if self.decay else 10**12
+
+
+@dataclass(frozen=True)
+class NuMethod(Iterative):
+    """Landweber's iteration with momentum: lam = κ²/steps². B = D = 2; the qualification is nu.
+
+    1 − z·g(z) is the Jacobi polynomial P^(2·nu − ½, −½)(1 − 2z/κ²), scaled to 1 at z = 0.
+    """
+
+    nu: float = 1
+
+    def __post_init__(self) -> None:
+        require_number("nu", self.nu, at_most=50)
+
+    @property
+    def B(self) -> float:
+        return 2.0
+
+    @property
+    def D(self) -> float:
+        return 2.0
+
+    @property
+    def qualification(self) -> float:
+        return float(self.nu)
+
+    def _gamma(self, p: float) -> float:
+        from scipy import special
+
+        # As the steps grow, γ_nu rises to that of the polynomials' limit, a Bessel function,
+        # whose first peak is the highest. Smaller p follow from |1 − z·g| ≤ 1.
+        order = 2 * self.nu - 0.5
+        s = np.linspace(1e-3, 2 * order + 10, 20_000)
+        peak = max((np.sqrt(s / 2) * special.jv(order, s)).max() * (1 + 1e-5), math.pi**-0.5)
+        return float((math.gamma(order + 1) * peak) ** (p / self.nu))
+
+    def _coefficients(self, step: int) -> tuple[float, float]:
+        i, nu = step, self.nu
+        scale = (2 * i + 2 * nu - 1) / ((i + 2 * nu - 1) * (2 * i + 4 * nu - 1))
+        momentum = (i - 1) * (2 * i - 3) / (2 * i + 2 * nu - 3) if i > 1 else 0.0
+        return scale * momentum, scale * 4 * (i + nu - 1)
+
+    def _time(self, steps: Array) -> Array:
+        return steps**2
+
+    def _steps_until(self, times: Array) -> Array:
+        return np.sqrt(times)

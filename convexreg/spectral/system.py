@@ -1,0 +1,115 @@
+"""Weighted least squares with the offset projected out: the system A·x = b that filters invert.
+
+With V = diag(√q), and Π the projection away from the weighted offset functions,
+
+    A = Π V K V Π,    b = Π V y,    c = V g(A) b,    and the offset fits y − K·c.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array, as_floats
+from convexreg.errors import InputError
+from convexreg.form.binding import Layout, bind
+from convexreg.form.gram import Gram
+from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.standard import Form
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.hull import KernelSet
+from convexreg.losses import Square
+from convexreg.offsets.declarations import Offset
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    form: Form
+    layout: Layout
+    #: κ², which bounds A's eigenvalues.
+    top: float
+
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, kernel: Kernel, offset: Offset | None, sample_weight: Any
+    ) -> "System":
+        if isinstance(kernel, KernelSet):
+            raise InputError(
+                f"A filter needs one fixed kernel, got the hull {kernel!r}. Learn it with Problem "
+                "first, and give solution.kernel."
+            )
+        form, layout = bind(
+            X, y, loss=Square(), kernel=kernel, offset=offset, sample_weight=sample_weight
+        )
+        if form.offset.bound.root.size or form.offset.bound.linear.any():
+            raise InputError(
+                f"A filter has no objective to add a penalty to, so it cannot take {offset!r}. "
+                "Leave the offset unpenalized, or use Problem with losses.Square()."
+            )
+        return cls(form, layout, float(form.gram.diagonal.max()) or 1.0)
+
+    @cached_property
+    def root(self) -> Array:
+        return np.sqrt(self.form.weights)
+
+    @cached_property
+    def frame(self) -> Array:
+        """Orthonormal columns Q, with Π = I − Q·Q'."""
+        return self.root * self.form.offset.flat
+
+    @cached_property
+    def target(self) -> Array:
+        # Twice, since a target far from zero leaves rounding errors of its own size.
+        return self.project(self.project(self.root * self.form.y))
+
+    @property
+    def count(self) -> float:
+        """The number of observations: whole weights count as repeated rows."""
+        counts = self.layout.sample.weights
+        return float(counts.sum() if (counts == np.rint(counts)).all() else len(counts))
+
+    @property
+    def low_rank(self) -> bool:
+        return bool(2 * self.form.gram.rank <= self.form.rows)
+
+    def project(self, x: Array) -> Array:
+        return x - self.frame @ (self.frame.T @ x)
+
+    def multiply(self, x: Array) -> Array:
+        """A·x."""
+        return self.project(self.root * (self.form.gram @ (self.root * self.project(x))))
+
+    def coefficients(self, x: Array) -> tuple[Array, Array]:
+        """c and d from x = g(A)·b, or from several such blocks of columns side by side."""
+        coef = self.root * self.project(x)
+        level = np.tile(self.frame.T @ (self.root * self.form.y), x.shape[1] // self.form.outputs)
+        return coef, self.form.offset.free @ (level - self._frame_image.T @ coef)
+
+    def restricted(self, rows: Array) -> "System":
+        """The system of some rows, with the same bound kernel, offset functions and κ²."""
+        form = self.form
+        weights = form.weights[rows] / form.weights[rows].sum()
+        frame = OffsetFrame.of(form.offset.bound, form.offset.basis[rows], weights[:, 0])
+        gram = Gram.of(form.kernel, form.gram.X[rows])
+        part = replace(form, y=form.y[rows], weights=weights, gram=gram, offset=frame)
+        return replace(self, form=part)
+
+    def read_validation(self, validation: Any) -> tuple[Any, Array]:
+        """The inputs, and the targets with a trailing axis of outputs."""
+        if not (isinstance(validation, tuple | list) and len(validation) == 2):
+            raise InputError("validation must be a pair (X, y) of rows that the fit does not see.")
+        X, y = validation[0], as_floats("The validation y", validation[1])
+        rows = self.layout.schema.encode(X).shape[0]
+        if not rows:
+            raise InputError("The validation data has no rows. Give at least one.")
+        return X, self.layout.read("The validation y", y, rows, self.form.outputs)
+
+    def predict(self, x: Array, X: Any) -> Array:
+        """The values at the user's rows X, with a column for each column of x = g(A)·b."""
+        layout = replace(self.layout, several=True)
+        return layout.model(self.form, *self.coefficients(x)).predict(X)
+
+    @cached_property
+    def _frame_image(self) -> Array:
+        return self.form.gram @ (self.root * self.frame) if self.frame.size else self.frame
