@@ -25,7 +25,7 @@ from convexreg.spectral.system import System
 
 _GRID_SIZE = 50
 _ERRORS = "loo", "gcv", "kfold", "holdout"
-_RULES = *_ERRORS, "lepskii", "lepskii_adjacent", "quasi_optimality", "a_priori"
+RULES = *_ERRORS, "lepskii", "lepskii_adjacent", "quasi_optimality", "a_priori"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,7 +106,7 @@ class Path:
 
         >>> path.select("kfold", folds=10).lam
         """
-        choice = self._apply(rule, _RULES, options)
+        choice = self._apply(rule, RULES, options)
         if isinstance(choice, Fit):
             return choice
         index = self._least(choice) if rule in _ERRORS else choice
