@@ -254,7 +254,7 @@ def _minimum(cost: Any, conditions: list[Any]) -> float:
     problem = cp.Problem(cp.Minimize(cost), conditions)
     if failure := run(problem, "CLARABEL", 1e-11):
         raise ConvexRegError(
-            f"Clarabel could not solve the other form: {failure}. Standardize the data, or raise lam."
+            f"Clarabel failed on the other form: {failure}. Standardize the data, or raise lam."
         )
     return float(problem.value)
 

@@ -200,5 +200,5 @@ def test_parity_holds_and_its_multiplier_is_its_price():
 
 def test_dense_least_squares_on_100_000_rows_is_refused_at_once():
     X = np.random.default_rng(0).normal(size=(100_000, 10))
-    with pytest.raises(TooLargeError, match="GB.*Nystrom"):
+    with pytest.raises(TooLargeError, match=r"GB.*Nystrom"):
         networks.rls(X, X[:, 0], kernel=GAUSSIAN, lam=1e-3).solve()

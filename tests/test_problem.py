@@ -211,8 +211,8 @@ def test_cvxpy_problem_with_added_constraints_is_refused(solved_first):
         handed.problem.objective, [*handed.problem.constraints, handed.fitted >= 0]
     )
     changed.solve(solver="CLARABEL")
-    with pytest.raises(InputError, match="constraints.At"):
+    with pytest.raises(InputError, match=r"constraints\.At"):
         handed.solution()
     handed.problem = changed
-    with pytest.raises(InputError, match="constraints.At"):
+    with pytest.raises(InputError, match=r"constraints\.At"):
         handed.solution()

@@ -121,7 +121,7 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated():
     problem = networks.svm(*blobs(3000), kernel=kernels.Laplacian(1), C=1)
     tracemalloc.start()
     try:
-        with memory_budget(0.01), pytest.raises(TooLargeError, match="budget is 0.01 GB.*Nystrom"):
+        with memory_budget(0.01), pytest.raises(TooLargeError, match=r"budget is 0.01 GB.*Nystrom"):
             problem.solve("clarabel")
         assert tracemalloc.get_traced_memory()[1] < 1e7
     finally:

@@ -93,3 +93,22 @@ def test_loss_without_a_floor_has_no_minimizer():
 def test_unusable_loss_is_refused_when_declared(fn, words):
     with pytest.raises(InputError, match=words):
         Problem(*ramp(), loss=losses.Custom(fn), kernel=GAUSSIAN, lam=1)
+
+
+@pytest.mark.parametrize(("unit", "shift"), [(1, 1000), (1e-12, 1)])
+def test_bounds_hold_when_the_loss_is_least_far_from_y(unit, shift):
+    X, y = ramp()
+    loss = losses.Custom(lambda y, u: cp.abs(u - shift - y))
+    problem = Problem(X, unit * y, loss=loss, kernel=GAUSSIAN, lam=0.01)
+    assert problem.existence().exists is True
+    near_the_best = problem.objective(np.zeros(40), [shift])
+    assert problem.certify(np.zeros(40), [0]).dual <= near_the_best + 1e-9
+
+
+def test_own_loss_goes_with_a_hull():
+    huber, hull = losses.Huber(0.5), kernels.Hull([kernels.Gaussian(30), kernels.Linear()])
+    own, built_in = (
+        Problem(*ramp(), loss=loss, kernel=hull, lam=1e-3).solve()
+        for loss in (losses.Custom(FORMULAS[huber]), huber)
+    )
+    assert own.objective == pytest.approx(built_in.objective, rel=2e-6)
