@@ -4,6 +4,7 @@ A code has a row for each class and a column for each binary problem. Its entrie
 label there, or 0 if the class takes no part.
 """
 
+import threading
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -25,6 +26,7 @@ from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
 from convexreg.model import Model
 from convexreg.solvers.base import Settings
+from convexreg.solvers.driver import Outcome
 
 
 def class_code(classes: int, scheme: str) -> Array:
@@ -112,12 +114,18 @@ def solve_classes(
     slots = np.cumsum(code != 0, axis=1) - 1
     coef = np.zeros((form.rows, slots.max() + 1))
     offset = np.zeros((form.offset.basis.shape[1], code.shape[1]))
+    doubtful: list[Outcome] = []
+    lock = threading.Lock()
 
     def solve(columns: slice) -> tuple[Certificate, Kernel, tuple[Term, ...]]:
         rows = np.flatnonzero(code[labels, columns.start])
         part = on_rows(form, rows, code[labels[rows], columns].astype(float))
         outcome = _solving.solve(part, solver, settings)
-        _solving.warn_if_doubtful(outcome, settings, stacklevel=1)
+        if form.hull is not None or not outcome.graded.certificate.optimal:
+            with lock:  # An outcome holds its Gram matrix, so only the worst is kept.
+                doubtful[:] = [
+                    max([*doubtful, outcome], key=lambda o: _doubt(o.graded.certificate))
+                ]
         found = outcome.graded.candidate
         coef[rows[:, None], slots[labels[rows], columns]] = found.coef[: len(rows)]
         offset[:, columns] = found.offset
@@ -125,6 +133,8 @@ def solve_classes(
 
     problems = binary_problems(form, code)
     certificates, kernels, own_terms = zip(*parallel_map(solve, problems), strict=True)
+    for outcome in doubtful:
+        _solving.warn_if_doubtful(outcome, settings, stacklevel=4)
     # A learned kernel is one problem's own, and a Nyström model leaves the training rows.
     on_support = form.hull is None and own_terms[0][0].kernel is form.kernel
     pieces = _by_class(form, layout, labels, code, coef) if on_support else []
@@ -137,8 +147,12 @@ def solve_classes(
     )
     terms, outputs = zip(*pieces, strict=True)
     function = SharedExpansion(terms, form.offset.bound.space, offset, outputs)
-    worst = max(certificates, key=lambda each: (not each.optimal, each.relative_gap))
+    worst = max(certificates, key=_doubt)
     return ClassFit(Model(layout.schema, function, len(code) > 2, worst), coef, kernels)
+
+
+def _doubt(certificate: Certificate) -> tuple[bool, float]:
+    return not certificate.optimal, certificate.relative_gap
 
 
 def _by_class(

@@ -34,11 +34,9 @@ class Estimator(BaseEstimator):
         params = super().get_params(deep=False)
         for role in [role for role in ROLES if deep and role in params]:
             with suppress(InputError):  # An unknown name is for fit to report.
-                inner = parameters(declaration(role, params[role]))
-                params |= {f"{role}__{name}": value for name, value in inner.items()}
-                params |= {
-                    f"{role}__{name}": params[name] for name in inner if self._holds(role, name)
-                }
+                for path, value in parameters(declaration(role, params[role])).items():
+                    last = path.rpartition("__")[2]
+                    params[f"{role}__{path}"] = params[last] if self._holds(role, last) else value
         return params
 
     def set_params(self, **params: Any) -> Self:

@@ -110,12 +110,14 @@ class Search(Network):
             return lambda values, rows: self._default_score(values, y[rows], weights[rows])
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
             raise InputError(f"scoring must be one name or one scorer, got {self.scoring!r}.")
-        scorer, answers = check_scoring(self, self.scoring), copy.copy(self)
+        scorer = check_scoring(self, self.scoring)
+        # A stand-in for the fitted estimator, which answers with the values already computed.
+        answers: Any = copy.copy(self)
         several = len(getattr(self, "classes_", ())) > 2 or y.ndim == 2
         uneven = bool(np.ptp(weights))
 
         def score(values: Array, rows: Array) -> float:
-            vars(answers)["_values"] = lambda _: values if several else values[:, 0]
+            answers._values = lambda _: values if several else values[:, 0]
             options = {"sample_weight": weights[rows]} if uneven else {}
             return float(scorer(answers, getattr(X, "iloc", X)[rows], y[rows], **options))
 
