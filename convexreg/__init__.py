@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convexreg._memory import memory_budget as memory_budget
+    from convexreg._two_stage import two_stage as two_stage
     from convexreg.certificate import Certificate as Certificate
     from convexreg.io import load as load
     from convexreg.io import save as save
@@ -26,6 +27,7 @@ _HOMES = {
     "load": "io",
     "memory_budget": "_memory",
     "save": "io",
+    "two_stage": "_two_stage",
 }
 _MODULES = (
     "bounds",

@@ -31,12 +31,12 @@ def formula(
     fields += [("subject to", constraint) for constraint in constraints]
     fields.append(("where", f"u_i = {' + '.join(terms) or '0'}{shift}"))
     if kernel is not None:
-        fields.append(("kernel", kernel if form.hull or layout.precomputed else form.kernel))
+        fields.append(("kernel", kernel))
     if offset is not None and not constant:
         fields.append(("offset ψ", offset))
     if penalties:
         total = float(layout.sample.weights.sum())
         fields.append(("lam", f"{form.lam:g} (C = {1 / (2 * form.lam * total):g})"))
     outputs = f", {form.outputs} outputs whose objectives add up" if form.outputs > 1 else ""
-    fields.append(("data", f"n = {form.rows:,} rows, {layout.schema.width:,} columns{outputs}"))
+    fields.append(("data", f"X is {form.rows:,} × {layout.schema.width:,}{outputs}"))
     return report("Problem", fields)

@@ -116,18 +116,19 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
 def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     graded, form = outcome.graded, outcome.graded.form
     certificate, largest = graded.certificate, float(form.gram.reach.max()) ** 2
+    smoother = "raise lam" if form.max_norm is None else "lower max_norm"
     if settings.expired:
         return "The time limit ended the solve: raise time_limit."
     if not graded.feasible:
         return (
             f"A constraint is still broken, by {certificate.constraint_residual:.1e}; the "
-            "constraints may leave almost no room. Loosen them, or raise lam."
+            f"constraints may leave almost no room. Loosen them, or {smoother}."
         )
     if graded.rounding_gap > certificate.gap / 100 or EPS * largest / form.lam > certificate.tol:
         return (
             f"The scale is the likely cause: K(x, x) reaches {largest:.1e} and |y| "
             f"{np.abs(form.y).max():.1e} against lam = {form.lam:.1e}, so rounding errors swamp "
-            "the gap. Standardize the columns and the target, or raise lam."
+            f"the gap. Standardize the columns and the target, or {smoother}."
         )
     if existence(form).exists is None:
         return "There may be no minimizer: see problem.existence()."
@@ -136,6 +137,6 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     if not settings.polish:
         return f"This is the answer of {outcome.solver} as it stands: leave polish=True."
     return (
-        f"{outcome.solver} reached the limit of its work or accuracy. Standardize the data, raise "
-        "lam or tol, or try another solver."
+        f"{outcome.solver} reached the limit of its work or accuracy. Standardize the data, "
+        f"{smoother}, raise tol, or try another solver."
     )

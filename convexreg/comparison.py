@@ -53,6 +53,10 @@ def compare(form: Form, time_limit: float | None) -> Comparison:
     rows: dict[str, Row] = {}
     answers: dict[str, Graded] = {}
     for name in names:
+        reasons = [solver.why_not(form) for solver in registry.named(form, name)]
+        if all(reasons):
+            rows[name] = Row(name, reason="; ".join(filter(None, reasons)))
+            continue
         with _solving.settings_for(form, None, time_limit, name not in CONIC_NAMES) as settings:
             started = time.perf_counter()
             try:

@@ -124,11 +124,10 @@ def quantile(
 def one_class_svm(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
     """The one-class SVM: the loss max(0, −u), with the penalty lam·b and lam = nu.
 
-    At most a share nu of the rows has a negative prediction. scikit-learn's decision function
-    is 2·nu·S times the prediction.
+    At most a share nu of the rows has a prediction that is negative beyond rounding.
+    scikit-learn's decision function is 2·nu·S times the prediction.
     """
-    lam = require_number("nu", nu, at_most=1)
-    return Problem(X, loss=losses.OneClass(), kernel=kernel, lam=lam, offset=_LINEAR, **options)
+    return _one_class(Problem, X, kernel, nu, options)
 
 
 def svdd(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
@@ -142,8 +141,7 @@ def svdd(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
             f"SVDD needs K(x, x) of one fixed kernel, which {kernel!r} does not give. Use "
             "one_class_svm, which is the same where K(x, x) is constant, or kernels.Lookup."
         )
-    lam = require_number("nu", nu, at_most=1)
-    return _Enclosing(X, loss=losses.OneClass(), kernel=kernel, lam=lam, offset=_LINEAR, **options)
+    return _one_class(_Enclosing, X, kernel, nu, options)
 
 
 class _Enclosing(Problem):
@@ -151,6 +149,15 @@ class _Enclosing(Problem):
 
     _diagonal_shift = -0.25
     _solution_type = Ball
+
+
+def _one_class(
+    kind: type[Problem], X: Any, kernel: Any, nu: float, options: dict[str, Any]
+) -> Problem:
+    if fixed := {"lam", "C", "max_norm", "offset", "y"} & set(options):
+        raise InputError(f"A one-class network takes nu, and no {min(fixed)}. Leave it out.")
+    lam = require_number("nu", nu, at_most=1)
+    return kind(X, loss=losses.OneClass(), kernel=kernel, lam=lam, offset=_LINEAR, **options)
 
 
 def _network(

@@ -63,9 +63,8 @@ class Problem:
     ) -> None:
         self._lam = None if lam is None else require_number("lam", lam)
         self._kernel, self._offset = kernel, offset
-        self._constraints = (
-            tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
-        )
+        listed = constraints or ()
+        self._constraints = tuple(listed) if isinstance(listed, Iterable) else (listed,)
         form, self._layout = bind(
             X,
             y,

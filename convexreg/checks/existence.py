@@ -93,7 +93,7 @@ def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
             reason += "; with a linear penalty, lam must not exceed the weight that resists it"
         return Existence(False, f"Recession test: {reason}.", direction)
     if isinstance(form.loss, Logistic):
-        reason = "the offset alone separates the classes, so the loss falls forever along it"
+        reason = "an offset raises some margins and lowers none, so the loss falls forever"
         return Existence(False, f"Recession test: {reason}.", direction)
     reason = "the objective never rises along an offset direction, and may or may not level off"
     return Existence(None, f"Recession test: {reason}.")

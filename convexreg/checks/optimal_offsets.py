@@ -71,7 +71,8 @@ def _room(form: Form, fitted: Array, subgradients: Array) -> tuple[Array, Array]
     if not isinstance(form.loss, PiecewiseQuadratic):
         return np.zeros(fitted.shape), np.zeros(fitted.shape)
     target, lower, upper, width, softness = form.loss.pieces(form.y)
-    tie = _TIE * np.abs(subgradients).max()
+    # Where all subgradients are rounding noise, the loss's own slopes give the scale.
+    tie = _TIE * (np.abs(subgradients).max() if softness else np.max(np.subtract(upper, lower)))
     at_lowest, at_highest = subgradients <= lower + tie, subgradients >= upper - tie
     a = np.where(at_lowest, lower, np.where(at_highest, upper, subgradients))
     centre = target + softness * a - fitted

@@ -80,6 +80,9 @@ class Bounded(Constraint):
     over: Any = None
 
     def __post_init__(self) -> None:
+        for name, unbounded in (("lower", -np.inf), ("upper", np.inf)):
+            if np.array_equal(getattr(self, name), unbounded):
+                object.__setattr__(self, name, None)
         given = [limit for limit in (self.lower, self.upper) if limit is not None]
         if not given or as_floats("lower and upper", given).ndim != 1:
             raise InputError(f"Bounded needs a number as lower, as upper or as both, got {given}.")

@@ -41,15 +41,14 @@ class SplineSlopes(SplineValues):
         return super().at((places.real + places.imag) / 2 if np.iscomplexobj(places) else places)
 
     def first_places(self) -> Array:
-        ends = super().first_places()
-        return ends[:-1] + 1j * ends[1:]
+        return self._stretches(self.knots[:-1], self.knots[1:])
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """Leaves out the dips so brief that the model's values lose only rounding errors."""
         terms = [term for term in probe.function.terms if len(term.sites)]
         reaches = [np.sqrt(term.sites.diagonal(term.kernel)) for term in terms]
         mass = sum((r @ np.abs(t.coef)).max() for r, t in zip(reaches, terms, strict=True))
-        rounding = 16 * EPS * mass * max((r.max() for r in reaches), default=0.0)
+        rounding = 64 * EPS * mass * max((r.max() for r in reaches), default=0.0)
         found = []
         for line, (places, heights) in enumerate(super().peaks(probe, floor)):
             width = rounding / np.maximum(heights, 1e-150)
@@ -60,11 +59,14 @@ class SplineSlopes(SplineValues):
         return found
 
     def around(self, peaks: Array, known: Array) -> Array:
-        fences = self.knots, np.concatenate([known.real, known.imag, self.knots])
+        fences = self.knots, np.concatenate([known.real, known.imag])
         cuts = np.concatenate([Interval.around(self, peaks, fence) for fence in fences])
         left, right = self._enclosing(cuts)
-        stretches = np.concatenate([left + 1j * right, left + 1j * cuts, cuts + 1j * right])
-        return stretches[stretches.real < stretches.imag]
+        return self._stretches(np.append(left, cuts), np.append(cuts, right))
+
+    def _stretches(self, starts: Array, ends: Array) -> Array:
+        # Over a shorter stretch, the mean slope is mostly rounding error.
+        return (starts + 1j * ends)[ends - starts > 1e-6 * (self.high - self.low)]
 
     def conditions(self, places: Array) -> tuple[Sites, Any]:
         ends, index = np.unique(np.concatenate([places.real, places.imag]), return_inverse=True)

@@ -172,7 +172,7 @@ def _norm_gap(
         accuracy = tol * abs(at.objective) / (8 * form.lam)
         largest = max(form.hull._largest_square(form.sites, dual_coef, accuracy), square)
     if form.max_norm is None:
-        own = float((dual_coef * form.apply(dual_coef)).sum())
+        own = min(max(float((dual_coef * form.apply(dual_coef)).sum()), 0.0), square)
         return form.lam * (distance**2 + largest - own), 0.0
     reached = float((dual_coef * at.kernel_values).sum())
     gap = 2 * form.lam * abs(form.max_norm * math.sqrt(largest) - reached)

@@ -146,8 +146,8 @@ class Kernel(ABC):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         raise InputError(
-            f"{self!r} lacks the derivative of order {max(left.order, right.order)} that this "
-            "shape needs. Put a Gaussian, polynomial or linear kernel on that column."
+            f"This shape needs a derivative of order {max(left.order, right.order)}, and convexreg "
+            f"has none for {self!r}. Put a Gaussian, polynomial or linear kernel on that column."
         )
 
     def _roughness(self, along: Partial, width: int) -> float:

@@ -31,6 +31,9 @@ class Gaussian(Kernel):
         if self.gamma is not None:
             require_number("gamma", self.gamma)
 
+    def __repr__(self) -> str:
+        return "Gaussian()" if self.gamma is None else f"Gaussian(gamma={self.gamma:.6g})"
+
     @property
     def _gamma(self) -> float:
         assert self.gamma is not None, "the kernel is not bound"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
+from convexreg._arrays import Array
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss
 
@@ -69,7 +69,7 @@ class Custom(Loss):
             return (here - loss(u - step)) / step, (loss(u + step) - here) / step
 
     def slopes(self, y: Array) -> tuple[Array, Array]:
-        loss, far = self._evaluator(y), 2.0**30 * _span(y)
+        loss, far = self._evaluator(y), 2.0**30 * max(_span(y), 1.0)
         ends = []
         for side in (-1.0, 1.0):
             near, middle, distant = (loss(np.full(y.shape, side * far * k)) for k in (1, 2, 4))
@@ -124,15 +124,26 @@ class Custom(Loss):
     def _best_gain(self, y: Array, a: Array, centre: Array) -> Array:
         """The largest a·(u − centre) − ℓ(u), by golden-section search.
 
-        The search is over a wide window and not the whole line, where a slope that is one
-        rounding error too steep would gain without bound.
+        The window widens while the gain still grows at its edge. It stops short of the whole
+        line, where a slope that is too steep by a rounding error would gain without bound.
         """
-        loss, reach = self._evaluator(y), 64 * _span(y, centre)
-        low, high = np.full(y.shape, -reach), np.full(y.shape, reach)
-        best = -loss(centre)
-        while (high - low).max() > EPS * reach:
+        loss = self._evaluator(y)
+
+        def gain(step: Array) -> Array:
+            return a * step - loss(centre + step)
+
+        reach = np.full(y.shape, 64 * _span(y, centre))
+        steepest = float(np.abs(a).max())
+        for _ in range(24):
+            edge, within = (np.maximum(gain(step), gain(-step)) for step in (reach, reach / 2))
+            growing = edge > within + 1e-7 * steepest * reach
+            if not growing.any():
+                break
+            reach = np.where(growing, 16 * reach, reach)
+        low, high, best = -reach, reach, -loss(centre)
+        for _ in range(80):
             left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
-            at_left, at_right = a * left - loss(centre + left), a * right - loss(centre + right)
+            at_left, at_right = gain(left), gain(right)
             # Where both are outside the loss's domain, that domain lies towards the centre.
             go_right = np.where(at_left == at_right, right < 0, at_right > at_left)
             low, high = np.where(go_right, left, low), np.where(go_right, high, right)

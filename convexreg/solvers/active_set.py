@@ -34,7 +34,9 @@ class ActiveSet:
         # Adding penalty·flat·flat' to K changes no step, but lets a singular K be factored.
         boxes = (feasible.upper - feasible.lower)[np.isfinite(feasible.upper - feasible.lower)]
         linear = program.scale / boxes.sum() if boxes.sum() > 0 else 0.0
-        self.curvature = max(float(np.median(program.reach**2 + program.ridge)), linear) or 1.0
+        self.curvature = (
+            max(float(np.quantile(program.reach**2 + program.ridge, 0.1)), linear) or 1.0
+        )
         self.reach = self.curvature**0.5
         self.penalty = self.curvature / (float(np.mean((feasible.flat**2).sum(axis=1))) or 1.0)
 
@@ -55,7 +57,7 @@ class ActiveSet:
             self.rows[: len(free)] = program.block(free, None)
             lower, self.share = shifted_cholesky(lambda: self._hessian(free, free), self.share)
             self.factor[: len(free), : len(free)] = lower.T
-            self.shifts[free] = self.share * self._diagonal(free)
+            self.shifts[free] = self.share * self._diagonal(free) + self._cancelled(free)
 
     def run(self, most_steps: int, settings: Settings) -> tuple[bool, int]:
         """Whether the optimum was reached, and the number of steps taken."""
@@ -81,7 +83,9 @@ class ActiveSet:
             urge = np.maximum(-above, below) - self.noise
             urge[self.free], urge[barred] = 0.0, 0.0
             offenders = np.flatnonzero(urge > 0)
-            entered = offenders[np.argsort(-urge[offenders], kind="stable")[:batch]]
+            # Rules' rows come in any units, so each slope is measured against its own noise.
+            scores = urge[offenders] / np.maximum(self.noise[offenders], 1e-300)
+            entered = offenders[np.argsort(-scores, kind="stable")[:batch]]
             if entered.size:
                 if len(self.touched) + np.count_nonzero(self.slot[entered] < 0) > len(self.rows):
                     return False, step + 1
@@ -113,9 +117,14 @@ class ActiveSet:
         low = np.where(side > 0, 0.0, feasible.lower[variables])
         return low, np.where(side < 0, 0.0, feasible.upper[variables])
 
+    def _cancelled(self, variables: Array) -> Array:
+        """The rounding error of K's diagonal, which is large in a row whose terms cancel."""
+        return 4 * EPS * self.program.reach[variables] ** 2
+
     def _diagonal(self, variables: Array) -> Array:
         flat = self.program.feasible.flat[variables]
         own = self.rows[self.slot[variables], variables] + self.program.ridge[variables]
+        own += self._cancelled(variables)
         return np.maximum(own + self.penalty * (flat**2).sum(axis=1), EPS * self.curvature)
 
     def _hessian(self, rows: Array, columns: Array) -> Array:
@@ -185,6 +194,6 @@ class ActiveSet:
         while (result := lapack.dpotrf(corner + np.diag(share * diagonal)))[1]:
             if (share := 30 * share) > 1e30:
                 raise SolverFailure("its factorization broke down")
-        self.shifts[entered] = share * diagonal
+        self.shifts[entered] = share * diagonal + self._cancelled(entered)
         self.factor[:old, old : len(self.free)] = border
         self.factor[old : len(self.free), old : len(self.free)] = result[0]

@@ -53,13 +53,23 @@ class Exchange(Solver):
             candidate = replace(start, form=replace(start.form, rules=form.rules))
             refined = form.with_rules(_refined(form, graded, rounding=not share))
             objective = graded.certificate.primal
-            stalled = abs(objective - previous) <= 1e-3 * settings.tol * abs(objective)
+            stalled = stalls or abs(objective - previous) <= 1e-2 * settings.tol * abs(objective)
             if refined.size == form.size or stalled or settings.expired or not graded.feasible:
                 yield candidate
-                if (stalls := stalls + 1) == 5 or not graded.feasible:
+                if (stalls := stalls + 1) == 8 or not graded.feasible:
                     return
             previous = objective
-            form, margins = refined, affordable_margins(graded, share * settings.tol)
+            affordable = affordable_margins(graded, share * settings.tol)
+            if stalls > 3 and share:
+                # New places no longer help: the shape comes first, and the gap says what it cost.
+                dips = _dips(form, graded)
+                margins = [
+                    max(a, m + 1.5 * dip)
+                    for a, m, dip in zip(affordable, margins, dips, strict=True)
+                ]
+            else:
+                margins = affordable
+            form = refined
         yield candidate
 
 
@@ -91,3 +101,10 @@ def _refined(form: Form, graded: Graded, rounding: bool) -> tuple[Rule, ...]:
         else rule
         for rule, span in zip(form.rules, form.spans[1:], strict=True)
     )
+
+
+def _dips(form: Form, graded: Graded) -> list[float]:
+    model = graded.candidate.function, graded.form.kernel, graded.evaluation.norm
+    return [
+        rule.excess_anywhere(*model) if isinstance(rule, ShapeRule) else 0.0 for rule in form.rules
+    ]

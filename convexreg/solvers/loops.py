@@ -10,6 +10,8 @@ from convexreg._compile import compiled
 # A score and its index share one int32, so that an argmax is a max, which vectorizes.
 INDEX_MASK = 2**12 - 1
 _BLOCKED = 1e30
+# Over-relaxation: going past the minimum along each pair saves about a quarter of the steps.
+_OVERSHOOT = 1.4
 
 
 @compiled
@@ -63,7 +65,8 @@ def pair_steps(
         top = 0.0 if w[i] < 0 < width[i] else upper[i]
         bottom = 0.0 if w[j] > 0 and width[j] > 0 else lower[j]
         curvature = max(own + diagonal[j] - row[j] - row[j], np.float32(1e-7))
-        length = min((gradient[j] + below[j] - shift) / curvature, top - w[i], w[j] - bottom)
+        ideal = _OVERSHOOT * (gradient[j] + below[j] - shift) / curvature
+        length = min(ideal, top - w[i], w[j] - bottom)
         w[i] = top if length >= top - w[i] else w[i] + length
         w[j] = bottom if length >= w[j] - bottom else w[j] - length
         move = np.float32(length)

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
+from convexreg._arrays import Array, blocks
 from convexreg._memory import require_memory
+from convexreg.constraints.base import Rule
 from convexreg.form.standard import Form
+from convexreg.kernels.base import BLOCK_ENTRIES
+from convexreg.kernels.sites import Sites
 
 
 class PackedGram:
@@ -23,17 +26,15 @@ class PackedGram:
         # Each rule row stands for a function: find its values at all the sites.
         borders = []
         for rule in form.rules:
-            coef = rule.matrix.T.toarray().reshape(form.outputs, len(rule.sites), -1)
-            values = [
-                np.vstack([sites.apply(form.kernel, rule.sites, each) for each in coef])
-                for sites in form.sites
-            ]
+            values = [_values(form, rule, sites) for sites in form.sites]
             seen = [other.matrix @ at for other, at in zip(form.rules, values[1:], strict=True)]
             borders.append(np.vstack([values[0], *seen]).T)
         #: The rules' rows of the matrix.
         self.border = np.vstack(borders)
-        squares = np.maximum(self.border[:, self.first_rule :].diagonal(), 0.0)
-        self.reach = np.concatenate([np.tile(form.gram.reach, form.outputs), np.sqrt(squares)])
+        # Term by term, since a row's rounding errors are those of its terms, which may cancel.
+        reaches = [np.tile(form.reach[span], form.outputs) for span in form.spans]
+        summed = [abs(rule.matrix) @ at for rule, at in zip(form.rules, reaches[1:], strict=True)]
+        self.reach = np.concatenate([reaches[0], *summed])
 
     def block(self, rows: Array, columns: Array | None, dtype: Any) -> Array:
         columns = np.arange(self.size) if columns is None else columns
@@ -66,3 +67,15 @@ class PackedGram:
         """The positions in ``numbers`` of each output's rows, and last of the rules' rows."""
         owner = np.minimum(numbers // self.gram.size, self.outputs)
         return [np.flatnonzero(owner == output) for output in range(self.outputs + 1)]
+
+
+def _values(form: Form, rule: Rule, sites: Sites) -> Array:
+    """A column for each of the rule's rows, holding the outputs one after another."""
+    count = len(rule.sites)
+    mixes = [rule.matrix[:, t * count : (t + 1) * count] for t in range(form.outputs)]
+    values = np.empty((form.outputs, len(sites), len(rule.bound)))
+    for part in blocks(len(sites), 4 * BLOCK_ENTRIES // count):
+        gram = rule.sites.gram(form.kernel, sites.take(part))
+        for output, mix in enumerate(mixes):
+            values[output, part] = (mix @ gram).T
+    return values.reshape(-1, len(rule.bound))
