@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from convexreg._arrays import Array
+from convexreg._arrays import Array, require_number
 from convexreg.spectral.filters import Filter, Tikhonov
 from convexreg.spectral.iterative import Landweber
 from convexreg.spectral.spectrum import Spectrum
@@ -60,13 +60,15 @@ class Ladder:
 MARGIN = [1.0, 2.0]
 
 
-def a_priori(filter: Filter, n: float, smoothness: float) -> float:
-    """lam/κ² by the corollary that gives this filter its best rate."""
-    r = min(smoothness, filter.qualification)
+def a_priori_powers(filter: Filter, smoothness: float) -> tuple[str, float, float]:
+    """The corollary with the filter's best rate; a and b for lam = κ²·n^−a and the error n^−b."""
+    r = min(require_number("smoothness", smoothness), filter.qualification)
     if r > 0.5:
-        return float(n ** (-1 / (2 * r + 1)))  # Corollary 4
-    if isinstance(filter, Tikhonov):
-        return float(n**-0.5)  # Corollary 6
-    if isinstance(filter, Landweber):
-        return float(n ** (-1 / (2 * r + 2)))  # Corollaries 7 and 8
-    return float(n ** (-1 / (2 * r + 4)))  # Corollary 5
+        source, power = "Corollary 4", 1 / (2 * r + 1)
+    elif isinstance(filter, Tikhonov):
+        source, power = "Corollary 6", 0.5
+    elif isinstance(filter, Landweber):
+        source, power = "Corollaries 7 and 8", 1 / (2 * r + 2)
+    else:
+        source, power = "Corollary 5", 1 / (2 * r + 4)
+    return source, power, r * power

@@ -37,7 +37,9 @@ class Measurement:
 
     def __init__(self, name: str, gains: Callable[[Array, Array], Array], lams: Array) -> None:
         self.name, self.lams = name, lams[:, None]
-        self.z = np.union1d(np.geomspace(lams[-1] * 1e-5, 1.0, 1500), lams * (1 - 1e-9))
+        # Finer where the qualification is read, since a polynomial's residual oscillates.
+        grids = np.geomspace(lams[-1] * 1e-5, 1.0, 1500), np.geomspace(0.25, 0.27, 400)
+        self.z = np.sort(np.concatenate([*grids, lams * (1 - 1e-9)]))
         self.gains = gains(self.z, lams)
         residuals = np.abs(1 - self.z * self.gains)
         self.residuals = np.where(residuals > _RESOLVED, residuals, 0.0)
@@ -72,7 +74,7 @@ class Measurement:
         resolved = np.flatnonzero(top > 100 * _RESOLVED)
         if len(resolved) < 2 or (top[resolved[-1]] > 1e-3 and not top[resolved[-1] + 1 :].all()):
             return math.inf
-        pair = resolved[-3:][[0, -1]]
+        pair = resolved[[-1 - max(len(resolved) // 4, 1), -1]]
         order = (np.diff(np.log(top[pair])) / np.diff(np.log(self.lams[pair, 0]))).item()
         if order < 0.02:
             raise InputError(

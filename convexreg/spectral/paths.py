@@ -16,7 +16,7 @@ from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.kernels import Kernel
 from convexreg.offsets.declarations import Offset
 from convexreg.spectral import criteria
-from convexreg.spectral.balancing import Ladder, a_priori
+from convexreg.spectral.balancing import Ladder, a_priori_powers
 from convexreg.spectral.filters import Filter, Ridge, require_filter
 from convexreg.spectral.fitting import CONSTANT, Fit, make_fit
 from convexreg.spectral.iterative import Iterative
@@ -207,8 +207,7 @@ class Path:
 
     def _by_a_priori(self, smoothness: float = 1.0) -> Fit:
         system = self._spectrum.system
-        share = a_priori(self.filter, system.count, require_number("smoothness", smoothness))
-        lam = system.top * share
+        lam = system.top * system.count ** -a_priori_powers(self.filter, smoothness)[1]
         return self._fit(lam, self._spectrum.gains(self.filter, np.array([lam])))
 
 

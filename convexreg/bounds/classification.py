@@ -1,0 +1,64 @@
+"""The comparison inequalities: from an excess risk to an excess rate of wrong labels."""
+
+import math
+
+from scipy import optimize, special
+
+from convexreg._arrays import require_number
+from convexreg.bounds.results import Bound
+from convexreg.errors import InputError
+from convexreg.losses import Absolute, Hinge, Logistic, Loss, Square, SquaredHinge
+
+_LABELS = "labels ±1, with no class weights"
+
+
+def excess_error(
+    loss: Loss, excess_risk: float, *, margin: tuple[float, float] | None = None
+) -> Bound:
+    """Theorem 23: the error rate of sign f above Bayes', from f's risk above the least possible.
+
+    For the square loss, where the excess risk is Δ² = ‖f − f_ρ‖², ``margin=(B, k)`` states that
+    Pr(|f_ρ| ≤ t) ≤ B·t^k, and Proposition 4 gives 4·(B + 1)·Δ^(2/(2 − α)) with α = k/(k + 1).
+    """
+    risk = require_number("excess_risk", excess_risk, zero=True)
+    if isinstance(loss, Hinge | Absolute):
+        value = risk
+    elif isinstance(loss, Square | SquaredHinge):
+        value = math.sqrt(risk)
+    elif isinstance(loss, Logistic):
+        value = optimize.brentq(_logistic_gap, 0, 1, (risk,)) if risk < math.log(2) else 1.0
+    else:
+        raise InputError(
+            f"There is no comparison inequality for {loss!r}. Give Hinge(), SquaredHinge(), "
+            "Logistic(), Square() or Absolute()."
+        )
+    source, assumptions = "Theorem 23", [_LABELS]
+    if margin is not None:
+        if not isinstance(loss, Square):
+            raise InputError(f"margin needs losses.Square(), got {loss!r}. Leave it out.")
+        factor, alpha, assumption = _margin(margin)
+        if (faster := factor * risk ** (1 / (2 - alpha))) < value:
+            source, value, assumptions = "Proposition 4", faster, [_LABELS, assumption]
+    return Bound(source, "the excess error rate", {"excess": value}, 1.0, 1.0, tuple(assumptions))
+
+
+def sign_distance(distance: float, *, margin: tuple[float, float]) -> Bound:
+    """Proposition 4: ‖sign f − sign f_ρ‖ ≤ 4·(B + 1)·Δ^(α/(2 − α)), for Δ = ‖f − f_ρ‖ in L².
+
+    ``margin=(B, k)`` states that Pr(|f_ρ| ≤ t) ≤ B·t^k, and α = k/(k + 1).
+    """
+    factor, alpha, assumption = _margin(margin)
+    value = factor * require_number("distance", distance, zero=True) ** (alpha / (2 - alpha))
+    quantity = "‖sign f − sign f_ρ‖ in L²"
+    return Bound("Proposition 4", quantity, {"distance": value}, 2.0, 1.0, (_LABELS, assumption))
+
+
+def _logistic_gap(error: float, risk: float) -> float:
+    return float(special.xlog1py(1 + error, error) + special.xlog1py(1 - error, -error)) / 2 - risk
+
+
+def _margin(margin: tuple[float, float]) -> tuple[float, float, str]:
+    if not (isinstance(margin, tuple | list) and len(margin) == 2):
+        raise InputError(f"margin must be (B, k), for Pr(|f_ρ| ≤ t) ≤ B·t^k, got {margin!r}.")
+    B, k = (require_number("Each of margin", value) for value in margin)
+    return 4 * (B + 1), k / (k + 1), f"Pr(|f_ρ| ≤ t) ≤ {B:g}·t^{k:g}"

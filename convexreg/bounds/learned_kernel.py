@@ -1,0 +1,159 @@
+"""Micchelli, Pontil, Wu and Zhou's bounds, which hold for a kernel learned over a hull."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import require_count, require_instance, require_number
+from convexreg.bounds.networks import loss_limits
+from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
+from convexreg.errors import InputError
+from convexreg.form.binding import bind
+from convexreg.form.standard import Form
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.sites import Sites
+from convexreg.losses import Hinge, Loss, Square, SquaredHinge
+from convexreg.solution import Solution
+
+# (δ, t) with ℓ(y, u) ≥ δ·(u − y)² wherever |u| ≤ t.
+_GROWTH: dict[type, tuple[float, float]] = {
+    Square: (1.0, math.inf),
+    SquaredHinge: (1.0, 1.0),
+    Hinge: (2 / 3, 0.5),
+}
+
+
+def objective_floor(
+    loss: Loss, *, lam: float, mean_square: float = 1.0, kappa: float = 1.0
+) -> Bound:
+    """Propositions 2.1 and 2.2: no kernel, learned or not, takes the objective below a floor.
+
+    It is min(lam·t²/κ², δ·lam·mean(y²)/(δ·κ² + lam)), where ℓ ≥ δ·(u − y)² for |u| ≤ t.
+    ``mean_square`` is mean(y²). The floor does not prevent a narrow kernel from memorizing.
+    """
+    check(lam=lam, kappa=kappa)
+    require_number("mean_square", mean_square, zero=True)
+    if type(loss) not in _GROWTH:
+        raise InputError(f"The floor needs Square(), Hinge() or SquaredHinge(), got {loss!r}.")
+    delta, reach = _GROWTH[type(loss)]
+    floor = lam * min((reach / kappa) ** 2, delta * mean_square / (delta * kappa**2 + lam))
+    source, assumptions = "Propositions 2.1 and 2.2", ("no offset", limits(kappa))
+    return Bound(source, "the objective", {"floor": floor}, 0.0, 1.0, assumptions, lower=True)
+
+
+def rademacher(
+    X: Any,
+    kernel: Kernel | KernelSet,
+    *,
+    kappa: float | None = None,
+    eta: float = 0.05,
+    draws: int = 20,
+    seed: int = 0,
+) -> Bound:
+    """The Rademacher complexity 𝔼 sup_K √(ε'Kε)/n of a kernel or hull, by Monte Carlo.
+
+    The mean over ``draws`` of random signs ε gains κ·√(2·ln(1/η)/n), for the chance in both X and
+    ε. The sup covers the whole hull, not a grid. ``kappa`` defaults to its value on X.
+    """
+    targets = np.zeros(np.shape(X)[:1])
+    form = bind(X, targets, loss=Square(), kernel=kernel, offset=None)[0]
+    return _rademacher(form, _kappa(form, kappa), eta, draws, seed)
+
+
+def generalization(
+    solution: Solution,
+    *,
+    clip: float | None = None,
+    y_max: float | None = None,
+    kappa: float | None = None,
+    eta: float = 0.05,
+    draws: int = 20,
+    seed: int = 0,
+) -> Bound:
+    """Theorem 3.4: the risk of a solution's predictions, clipped to ±``clip``, is at most
+
+        their training loss + 4·Lip(τ)·γ·Rad + 2·Φ(0)/√n + Φ(τ)·√(ln(2/η)/(2n))
+
+    with γ = √(Φ(0)/lam), τ = min(clip, κ·γ), and Rad from ``rademacher`` at η/2. Clipping never
+    raises the hinge loss at 1, or the square loss at ``y_max``. The defaults of ``y_max`` and
+    ``kappa`` are their values on the training rows.
+    """
+    require_instance("solution", solution, Solution, "problem.solve()")
+    form, fitted = solution._graded.form, solution._graded.evaluation.fitted
+    unweighted = np.allclose(form.weights, 1 / form.rows, rtol=1e-12, atol=0)
+    if form.offset.basis.size or form.rules or form.outputs > 1 or not unweighted:
+        raise InputError(
+            "Theorem 3.4 covers one output, with no offset, weights or constraints. Declare the "
+            "problem with offset=None and without them."
+        )
+    seen = float(np.abs(form.y).max())
+    y_max = seen if y_max is None else require_number("y_max", y_max)
+    if y_max < seen:
+        raise InputError(f"y_max is {y_max:g}, but |y| reaches {seen:g}. Raise it.")
+    n, kappa, at_zero = form.rows, _kappa(form, kappa), loss_limits(form.loss, 0.0, y_max)[1]
+    check(n, eta)
+    radius = form.max_norm or math.sqrt(at_zero / form.lam)
+    if solution.norm > radius * (1 + 1e-6):
+        raise InputError(f"‖f‖ exceeds {radius:g}, so this is no minimizer. Solve to optimality.")
+    reach = min(math.inf if clip is None else require_number("clip", clip), kappa * radius)
+    slope, largest = loss_limits(form.loss, reach, y_max)
+    complexity = _rademacher(form, kappa, eta / 2, draws, seed).value
+    terms = {
+        "training loss": float(form.loss.value(form.y, np.clip(fitted, -reach, reach)).mean()),
+        "complexity": 4 * slope * radius * complexity + 2 * at_zero / math.sqrt(n),
+        "deviation": largest * math.sqrt(math.log(2 / eta) / (2 * n)),
+    }
+    quantity = "the risk" if clip is None else f"the risk, clipped to ±{clip:g},"
+    sampling = SAMPLING.replace("kernel", "hull") if form.hull else SAMPLING
+    return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, (sampling, limits(kappa, y_max)))
+
+
+def gaussian_rate(loss: Loss, n: int, *, approximation: float) -> Rate:
+    """Corollaries 5.4 and 5.5: the rate of RLS and the SVM with a Gaussian width learned.
+
+    The regularization error is O(lam^β) for β = ``approximation``. With ζ = ln n/√n, lam is
+    ζ^(1/(2 + 2β)) for the square loss and ζ^(1/(1 + 2β)) for the hinge, and the error is O(lam^β).
+    """
+    require_count("n", n, least=2)
+    beta = require_number("approximation", approximation, at_most=1)
+    if isinstance(loss, Square):
+        source, quantity, power = "Corollary 5.4", "the squared error in L²", 1 / (2 + 2 * beta)
+    elif isinstance(loss, Hinge):
+        source, quantity, power = "Corollary 5.5", "the excess error rate", 1 / (1 + 2 * beta)
+    else:
+        raise InputError(f"The Gaussian rates need Square() or Hinge(), got {loss!r}.")
+    assumptions = "i.i.d. rows and no offset", f"a regularization error of O(lam^{beta:g})"
+    lam = (math.log(n) / math.sqrt(n)) ** power
+    return Rate(source, quantity, "ln n/√n", beta * power, lam, assumptions)
+
+
+def _rademacher(form: Form, kappa: float, eta: float, draws: int, seed: int) -> Bound:
+    n = form.rows
+    check(n, eta)
+    rng = np.random.default_rng(require_count("seed", seed, least=0))
+    signs = rng.choice([-1.0, 1.0], (n, require_count("draws", draws)))
+    if form.hull is None:
+        squares = list((signs * (form.gram @ signs)).sum(axis=0))
+    else:
+        accuracy = 0.01 * n * kappa**2
+        squares = [form.hull._largest_square(form.sites, v[:, None], accuracy) for v in signs.T]
+    terms = {
+        "estimate": float(np.sqrt(np.maximum(squares, 0.0)).mean() / n),
+        "deviation": kappa * math.sqrt(2 * math.log(1 / eta) / n),
+    }
+    assumptions = "i.i.d. rows, and a kernel or hull fixed before seeing them", limits(kappa)
+    return Bound("Monte Carlo", "the Rademacher complexity", terms, kappa, 1 - eta, assumptions)
+
+
+def _kappa(form: Form, given: float | None) -> float:
+    """The given κ, or else the least that fits the rows and every member of the hull."""
+    squares = form.gram.diagonal
+    if form.hull is not None:
+        sites, one = (Sites(form.gram.X[[row]]) for row in range(form.rows)), np.ones((1, 1))
+        squares = np.array([form.hull._largest_square([site], one, 1e-9) for site in sites])
+    seen = math.sqrt(max(float(squares.max()), 0.0))
+    if given is not None and require_number("kappa", given) < seen * (1 - 1e-6):
+        raise InputError(f"kappa is {given:g}, but √K(x, x) reaches {seen:g} on X. Raise it.")
+    return seen if given is None else float(given)

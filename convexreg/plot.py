@@ -1,0 +1,163 @@
+"""Pictures (the ``plot`` extra). Each draws on ``ax``, or a new Axes, and returns it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from convexreg import spectral
+from convexreg._arrays import as_floats, dense, require_instance, require_number
+from convexreg.errors import InputError
+from convexreg.kernels.mixture import Mixture, as_gaussian
+from convexreg.model import Model
+from convexreg.solution import Solution
+
+__all__ = ["certificate", "filters", "fit", "path", "weights"]
+
+_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "kfold": "5-fold", "holdout": "hold-out"}
+
+
+def filters(
+    filters: spectral.Filter | Iterable[spectral.Filter], *, lam: float = 0.01, ax: Any = None
+) -> Any:
+    """z·g(z) for each filter: the share that it keeps of the component with eigenvalue z."""
+    listed = list(filters) if isinstance(filters, Iterable) else [filters]
+    for each in listed:
+        require_instance("Each filter", each, spectral.Filter, "spectral.Tikhonov()")
+    ax = _axes(ax)
+    z = np.geomspace(min(require_number("lam", lam), 1.0) / 100, 1.0, 800)
+    for each in listed:
+        name = "Custom" if isinstance(each, spectral.Custom) else repr(each)
+        ax.plot(z, z * each(z, lam), label=name)
+    ax.axvline(lam, color="gray", linestyle=":", label=f"lam = {lam:g}")
+    return _finish(ax, xscale="log", xlabel="eigenvalue z", ylabel="z·g(z)")
+
+
+def path(path: spectral.Path, *, rules: Iterable[str] = ("loo", "gcv"), ax: Any = None) -> Any:
+    """The errors that ``rules`` estimate over lam, their minima, and the training error."""
+    require_instance("path", path, spectral.Path, "spectral.path(...)")
+    order = np.argsort(path.lams)
+    lams, names = path.lams[order], [rules] if isinstance(rules, str) else rules
+    curves = {rule: path.errors(rule)[order] for rule in names}
+    ax = _axes(ax)
+    for rule, errors in curves.items():
+        note = " (approximate)" if rule == "loo" and not path.loo_is_exact else ""
+        (line,) = ax.plot(lams, errors, label=_CRITERIA[rule] + note)
+        ax.plot(lams[errors.argmin()], errors.min(), "o", color=line.get_color())
+    ax.plot(lams, path.training_error[order], "--", color="gray", label="training")
+    ax.set(xscale="log", yscale="log")
+    # At small lam the estimates can soar and the training error vanish, which would hide the rest.
+    least = min((errors.min() for errors in curves.values()), default=0.0)
+    if 0 < least < np.inf:
+        ax.set_ylim(least / 4, 2 * max(path.training_error.max(), 2 * least))
+    return _finish(ax, xlabel="lam", ylabel="mean squared error", title=repr(path.filter))
+
+
+def fit(result: Solution | spectral.Fit | Model, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+    """A model of one or two columns over its training rows X, with the support vectors circled.
+
+    In two columns, the solid line is the level 0, and for labels ±1 the dashed ones are the margin.
+    """
+    require_instance("result", result, Solution | spectral.Fit | Model, "problem.solve()")
+    model = result if isinstance(result, Model) else result.model
+    schema = model._schema
+    if schema.width > 2 or schema.levels or (schema.width == 2 and model._several):
+        raise InputError(
+            "plot.fit draws a model of one numeric column, or of two with one output; this one "
+            f"has {schema.width} columns. Plot its predictions yourself."
+        )
+    points = dense(schema.encode(X))
+    targets = None if y is None else as_floats("y", y)
+    if not len(points) or (targets is not None and targets.shape[:1] != points.shape[:1]):
+        raise InputError(f"X has {len(points)} rows. Give the training rows, and a y for each.")
+    ax = _axes(ax)
+    pad = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
+    grid = np.linspace(points.min(axis=0) - pad, points.max(axis=0) + pad, 400 // schema.width).T
+    names = schema.names or ("x₀", "x₁")
+    if schema.width == 1:
+        heights = (model.predict(points) if targets is None else targets).reshape(len(points), -1)
+        ax.plot(points, heights, ".", color="gray")
+        ax.plot(grid[0], model.predict(grid[0]), linewidth=2)
+        ax.set(xlabel=schema.names[0] if schema.names else "x", ylabel="y")
+        points = np.hstack([points, heights[:, :1]])
+    else:
+        _surface(ax, model, grid, points, targets)
+        ax.set(xlabel=names[0], ylabel=names[1])
+    if isinstance(result, Solution) and len(result.support) < len(result.coef) == len(points):
+        label = f"{len(result.support):,} support vectors"
+        ax.scatter(*points[result.support].T, s=80, c="none", edgecolors="black", label=label)
+    return _finish(ax)
+
+
+def certificate(solution: Solution, *, ax: Any = None) -> Any:
+    """Each row's subgradient against the interval that the loss allows at its fitted value."""
+    require_instance("solution", solution, Solution, "problem.solve()")
+    graded, ax = solution._graded, _axes(ax)
+    loss, y, u = graded.form.loss, graded.form.y, graded.evaluation.fitted
+    # A fitted value is never exactly on a kink, so the interval covers a hair to each side.
+    hair = 1e-6 * max(np.ptp(u), np.ptp(y), 1e-6 * np.abs(y).max())
+    low, high = loss.subdifferential(y, u - hair)[0], loss.subdifferential(y, u + hair)[1]
+    real = loss.targets == "real"
+    at, sign = (u - y, 1.0) if real else (y * u, y)
+    at, low, high, a = (
+        v.ravel() for v in (at, sign * low, sign * high, sign * graded.subgradients)
+    )
+    ax.vlines(at, low, high, color="lightgray", linewidth=7)
+    ax.plot([*at, *at], [*low, *high], "s", color="lightgray", markersize=7, label="allowed")
+    outside = np.abs(a - low) + np.abs(a - high) > np.abs(high - low) + 1e-4 * np.abs(a).max()
+    ax.plot(at[~outside], a[~outside], ".", label="subgradient")
+    if outside.any():
+        ax.plot(at[outside], a[outside], "x", color="red", label=f"{outside.sum():,} outside")
+    verdict = "Certified optimal" if solution.certificate.optimal else "Not proved optimal"
+    labels = ("residual u − y", "subgradient a") if real else ("margin y·u", "subgradient y·a")
+    title = f"{verdict}: relative gap {solution.certificate.relative_gap:.1e}"
+    return _finish(ax, xlabel=labels[0], ylabel=labels[1], title=title)
+
+
+def weights(solution: Solution, *, ax: Any = None) -> Any:
+    """A hull's learned weights: over gamma for Gaussians of the same columns, else as bars."""
+    require_instance("solution", solution, Solution, "problem.solve()")
+    kernel = solution.kernel
+    if not isinstance(kernel, Mixture):
+        raise InputError(f"{kernel!r} has no learned weights. Solve with a Hull or GaussianHull.")
+    ax = _axes(ax)
+    gaussians = [found for found in map(as_gaussian, kernel.components) if found is not None]
+    if len(gaussians) < len(kernel.components) or len({found[0] for found in gaussians}) > 1:
+        ax.barh(range(len(kernel.weights)), kernel.weights)
+        ax.set_yticks(range(len(kernel.weights)), labels=list(map(repr, kernel.components)))
+        return _finish(ax, xlabel="weight")
+    ax.stem([gamma for _, gamma in gaussians], kernel.weights, basefmt=" ")
+    return _finish(ax, xscale="log", xlabel="gamma", ylabel="weight", ylim=(0, None))
+
+
+def _surface(ax: Any, model: Model, grid: Any, points: Any, targets: Any) -> None:
+    first, second = np.meshgrid(*grid)
+    values = model.predict(np.column_stack([first.ravel(), second.ravel()])).reshape(first.shape)
+    labels = targets is not None and bool((np.abs(targets) == 1).all())
+    low, high = values.min(), values.max()
+    signed = labels or targets is None
+    span = {"vmin": -max(-low, high), "vmax": max(-low, high)} if signed else {}
+    shades = ax.contourf(first, second, values, 20, cmap="coolwarm", alpha=0.6, **span)
+    for level in (-1, 0, 1) if labels else (0,) if signed else ():
+        if low < level < high:
+            style = "dashed" if level else "solid"
+            ax.contour(first, second, values, [level], colors="black", linestyles=style)
+    colours = {"c": "gray"} if targets is None else {"c": targets, "cmap": "coolwarm"}
+    ax.scatter(*points.T, s=18, **colours, **({} if signed else {"norm": shades.norm}))
+
+
+def _axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise ImportError('Plots need matplotlib: pip install "convexreg[plot]".') from None
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _finish(ax: Any, **settings: Any) -> Any:
+    ax.set(**settings)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend()
+    return ax
