@@ -61,11 +61,20 @@ class _Spectrum(Slope):
         return member, float((member.task_matrix * self.squares).sum())
 
     def reweighted(self, member: TaskKernel, power: float) -> TaskKernel:
-        """(A·H·A)^½, which is (Θ'Θ)^½ for the tasks' functions Θ."""
-        ratios = np.maximum(self.sizes, 0.0) / max(self.largest, 1e-300)
-        pull = self.vectors * np.maximum(ratios ** (power / 2), 1e-6)
-        vectors, sizes, _ = np.linalg.svd(member.task_matrix @ pull)
-        return self.space.hull._mix(vectors * np.maximum(sizes, 1e-12 * sizes[0]) @ vectors.T)
+        """(A·H·A)^½, which is (Θ'Θ)^½ for the tasks' functions Θ.
+
+        That never turns A's range, so longer steps add the logarithms of A and H instead.
+        """
+        ratios = np.maximum(self.sizes / max(self.largest, 1e-300), 1e-8)
+        if power == 1:
+            vectors, sizes, _ = np.linalg.svd(member.task_matrix @ self.vectors * ratios**0.5)
+        else:
+            sizes, vectors = np.linalg.eigh(member.task_matrix)
+            logarithm = vectors * np.log(np.maximum(sizes, self.space.tol / 100)) @ vectors.T
+            pull = self.vectors * np.maximum(power / 2 * np.log(ratios), -8.0) @ self.vectors.T
+            exponents, vectors = np.linalg.eigh(logarithm + pull)
+            sizes = np.exp(exponents - exponents[-1])
+        return self.space.hull._mix(vectors * np.maximum(sizes, 1e-12 * sizes.max()) @ vectors.T)
 
     def _subspace(self, member: TaskKernel) -> Array:
         """The member's range, the directions in which H turns it, and H's top eigenvectors."""

@@ -1,0 +1,91 @@
+"""The time to learn a kernel, against plain fits and against the other routes to the optimum."""
+
+import warnings
+
+import numpy as np
+from scipy import linalg
+from sklearn.datasets import make_friedman1
+from sklearn.metrics.pairwise import rbf_kernel
+
+from benchmarks.harness import Table, ratio, standardized, timed
+from convexreg import Problem, kernels, losses
+
+LAM = 1e-4
+CONTINUUM = kernels.GaussianHull(1e-3, 10.0)
+WIDTHS = CONTINUUM.grid(20)
+LOSSES = {"square": losses.Square(), "hinge": losses.Hinge()}
+ROUTES = {
+    "Newton": {},
+    "alternating": {"solver": "alternating"},
+    **{
+        f"{name.upper()}, {solver}": {"solver": solver, "formulation": name, "polish": False}
+        for name, solver in [("socp", "Clarabel"), ("qcqp", "Clarabel"), ("sdp", "SCS")]
+    },
+}
+
+
+def run(data):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # Each table shows the gap that was reached.
+        solve(600, "hinge", WIDTHS)  # Loads the compiled loops, and then CVXPY.
+        solve(10, "hinge", WIDTHS, solver="clarabel")
+        tables = [against_plain_fits(), against_the_socp(), routes()]
+    yield from tables
+
+
+def friedman(rows):
+    X, y = make_friedman1(rows, noise=1.0, random_state=0)
+    return standardized(X), standardized(y)
+
+
+def solve(rows, loss, kernel, **options):
+    X, y = friedman(rows)
+    y = np.sign(y) if loss == "hinge" else y
+    return Problem(X, y, loss=LOSSES[loss], kernel=kernel, lam=LAM).solve(**options)
+
+
+def against_plain_fits(rows=2000):
+    X, y = friedman(rows)
+
+    def plain():
+        K = rbf_kernel(X, gamma=0.1)
+        K[np.diag_indices(rows)] += rows * LAM
+        return linalg.cho_solve(linalg.cho_factor(K.T, overwrite_a=True, check_finite=False), y)
+
+    peer, ours = timed(plain)[0], timed(lambda: solve(rows, "square", kernels.Gaussian(0.1)))[0]
+    lines = []
+    for name, kernel in [("20 widths", WIDTHS), ("continuum", CONTINUUM)]:
+        for loss in LOSSES:
+            seconds, solution = timed(lambda: solve(rows, loss, kernel))  # noqa: B023
+            gap, fits = solution.certificate.relative_gap, len(solution.history)
+            lines.append([name, loss, fits, f"{gap:.0e}", seconds, seconds / peer, seconds / ours])
+    header = ["hull", "loss", "rounds", "gap", "seconds", "in Cholesky fits", "in our own fits"]
+    return Table("hull-cost", header, lines)
+
+
+def against_the_socp(rows=200):
+    lines = []
+    for loss in LOSSES:
+        ours, solution = timed(lambda: solve(rows, loss, WIDTHS))  # noqa: B023
+        lines.append([loss, "Newton", f"{solution.certificate.relative_gap:.0e}", ours, ""])
+        for solver in ("Clarabel", "SCS"):
+            options = {"solver": solver, "polish": False, "time_limit": 8}
+            seconds, peer = timed(lambda: solve(rows, loss, WIDTHS, **options), repeats=1)  # noqa: B023
+            gap = f"{peer.certificate.relative_gap:.0e}"
+            lines.append([loss, f"SOCP, {solver}", gap, seconds, ratio(seconds, ours)])
+    return Table("hull-socp", ["loss", "route", "gap", "seconds", "Newton is faster by"], lines)
+
+
+def routes(rows=50):
+    lines = []
+    for route, options in ROUTES.items():
+        lines.append([route])
+        for kernel in (WIDTHS, CONTINUUM):
+            seconds, solution = timed(
+                lambda: solve(rows, "square", kernel, time_limit=8, **options),  # noqa: B023
+                repeats=1,
+            )
+            gap = solution.certificate.relative_gap
+            lines[-1] += [f"{solution.objective:.8g}", f"{gap:.0e}", seconds]
+    header = ["route", "20 widths", "gap", "seconds", "continuum", "gap", "seconds"]
+    return Table("hull-routes", header, lines)
