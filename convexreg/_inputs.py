@@ -1,4 +1,4 @@
-"""Arrays, sparse matrices and data frames, read into one numeric matrix."""
+"""Arrays, sparse matrices, data frames and Dask collections, read into one numeric matrix."""
 
 import numbers
 from collections.abc import Iterable, Sequence
@@ -9,9 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._arrays import LARGEST, Array, Matrix, as_floats, dense, not_finite, require_finite
+from convexreg._blocks import Partitioned, Window
 from convexreg.errors import InputError
 
 Column: TypeAlias = int | str
+
+_NEEDS_NYSTROM = (
+    "Dask input needs kernel=kernels.Nystrom(kernel, rank), a built-in loss and no constraints, "
+    "so that its rows can stay on the workers. For any other problem, give X.compute()."
+)
 
 
 def as_columns(columns: Any) -> tuple[Column, ...]:
@@ -35,25 +41,41 @@ class Schema:
     levels: tuple[tuple[int, tuple[Any, ...]], ...] = ()
 
     @classmethod
-    def read(cls, X: Any) -> tuple["Schema", Matrix]:
-        """The schema of ``X`` and its matrix."""
-        if not _is_frame(X):
-            matrix = _numeric_matrix(X)
-            return cls(matrix.shape[1]), matrix
+    def read(cls, X: Any, *, in_place: bool = False) -> tuple["Schema", Matrix]:
+        """The schema of ``X`` and its matrix.
+
+        ``in_place`` leaves a memory map or a Dask collection where it is, as a ``Partitioned``.
+        """
+        if is_dask(X):
+            if not in_place:
+                raise InputError(_NEEDS_NYSTROM)
+            from convexreg._dask import partition
+
+            schema = cls._of_frame(X) if _is_frame(X) else cls(_width(X))
+            return schema, partition(X, schema.encode, schema.width)
+        if _is_frame(X):
+            schema = cls._of_frame(X)
+            return schema, schema.encode(X)
+        matrix = mapped_rows(X) if in_place and is_mapped(X) else _numeric_matrix(X)
+        return cls(matrix.shape[1]), matrix
+
+    @classmethod
+    def _of_frame(cls, X: Any) -> "Schema":
         named = all(isinstance(name, str) for name in X.columns)
         if named and not X.columns.is_unique:
             twice = X.columns[X.columns.duplicated()][0]
             raise InputError(f"X has two columns named {twice!r}. Rename one.")
         levels = tuple(
-            (position, _levels(X.iloc[:, position]))
+            (position, _levels(X.iloc[:, [position]]))
             for position, dtype in enumerate(X.dtypes)
             if dtype.kind not in "biuf"
         )
-        schema = cls(X.shape[1], tuple(X.columns) if named else None, levels)
-        return schema, schema.encode(X)
+        return cls(len(X.columns), tuple(X.columns) if named else None, levels)
 
     def encode(self, X: Any) -> Matrix:
         """New rows as a matrix with these columns. A data frame is matched by name."""
+        if is_dask(X):
+            raise InputError("Only predict takes new rows from Dask. Give X.compute() here.")
         if _is_frame(X) and self.names is not None:
             missing = [name for name in self.names if name not in X.columns]
             if missing:
@@ -78,7 +100,7 @@ class Schema:
     def decode(self, matrix: Matrix) -> Any:
         """The rows as the user would give them: a data frame if the training data was one."""
         if self.names is None and not self.levels:
-            return matrix.copy()
+            return matrix.toarray() if isinstance(matrix, Partitioned) else matrix.copy()
         import pandas as pd
 
         frame = pd.DataFrame(dense(matrix), columns=self.names, copy=True)
@@ -144,18 +166,59 @@ class Sample:
     def column(self, position: int) -> Array:
         return dense(self.X[:, [position]])[:, 0]
 
+    def moments(self) -> tuple[float, float]:
+        """The weighted mean and variance of all the entries together."""
+        X = Partitioned.of(self.X)
+        shares = X.split(self.weights / self.weights.sum() / X.width)
+        mean = float(X.windows.sum(_weighted_sum, each=shares))
+        return mean, float(X.windows.sum(_weighted_squares, mean, each=shares))
+
     def select(self, positions: Sequence[int]) -> "Sample":
         """The sample of these numeric columns alone."""
         names = self.schema.names and tuple(self.schema.names[position] for position in positions)
         return Sample(Schema(len(positions), names), self.X[:, list(positions)], self.weights)
 
 
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def is_mapped(X: Any) -> bool:
+    return isinstance(X, np.memmap) and X.ndim == 2 and X.dtype.kind in "biuf"
+
+
+def mapped_rows(X: Any) -> Partitioned:
+    """A memory map of any real type, checked but not copied."""
+    _width(X)
+    matrix = Partitioned.of(X)
+    for span in matrix.spans:
+        part = np.asarray(X[span], dtype=np.float64)
+        if not (finite := np.abs(part) < LARGEST).all():
+            row, column = np.argwhere(~finite)[0]
+            raise not_finite(f"X[{span.start + row}, {column}]", part[row, column])
+    return matrix
+
+
+def _weighted_sum(window: Window, shares: Array) -> float:
+    return float((shares @ window[:]).sum())
+
+
+def _weighted_squares(window: Window, shares: Array, mean: float) -> float:
+    X = window[:]
+    if sparse.issparse(X):
+        zeros = X.shape[1] - np.diff(X.indptr)
+        stored = np.repeat(shares, np.diff(X.indptr)) @ (X.data - mean) ** 2
+        return float(stored + mean**2 * (shares @ zeros))
+    return float((shares @ (X - mean) ** 2).sum())
+
+
 def _is_frame(X: Any) -> bool:
     return hasattr(X, "iloc") and X.ndim == 2
 
 
-def _levels(cells: Any) -> tuple[Any, ...]:
-    present = cells.dropna().unique().tolist()
+def _levels(column: Any) -> tuple[Any, ...]:
+    distinct = column.dropna().drop_duplicates()
+    present = (distinct.compute() if is_dask(distinct) else distinct).iloc[:, 0].tolist()
     return tuple(sorted(present, key=lambda level: (type(level).__name__, level)))
 
 
@@ -167,9 +230,13 @@ def _numeric_matrix(X: Any) -> Matrix:
         matrix: Array = X
     else:
         matrix = as_floats("X", X)
-    if matrix.ndim not in (1, 2) or 0 in matrix.shape[1:]:
-        raise InputError(f"X must have shape (rows, columns), got shape {matrix.shape}.")
-    return matrix[:, None] if matrix.ndim == 1 else matrix
+    return matrix.reshape(-1, _width(matrix))
+
+
+def _width(X: Any) -> int:
+    if X.ndim not in (1, 2) or 0 in X.shape[1:]:
+        raise InputError(f"X must have shape (rows, columns), got shape {X.shape}.")
+    return int(X.shape[1]) if X.ndim == 2 else 1
 
 
 def _sparse_matrix(X: Any) -> Matrix:

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from convexreg._arrays import Array
 from convexreg._expansion import Expansion
-from convexreg._inputs import Schema
+from convexreg._inputs import Schema, is_dask, is_mapped, mapped_rows
 from convexreg._report import report
 from convexreg.certificate import Certificate
 from convexreg.kernels.sites import Sites
@@ -30,7 +32,19 @@ class Model:
     _diagonal_shift: float = 0.0
 
     def predict(self, X: Any) -> Array:
-        """The real value f(x) + g(x) for each row of X. A classifier's label is its sign."""
+        """The real value f(x) + g(x) for each row of X. A classifier's label is its sign.
+
+        A memory map is read in blocks, and Dask input gives a lazy Dask array.
+        """
+        if is_dask(X):
+            from convexreg._dask import map_rows
+
+            # Wrong columns are refused now, and not when the result is computed.
+            self._schema.encode(X._meta if hasattr(X, "columns") else np.empty((0, *X.shape[1:])))
+            outputs = self._function.offset.shape[1:]
+            return map_rows(X, self.predict, outputs if self._several else ())
+        if is_mapped(X):
+            return mapped_rows(X).rowwise(self.predict)
         points = self._schema.encode(X)
         values = self._function.at(Sites(points))
         if self._diagonal_shift:

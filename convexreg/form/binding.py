@@ -15,6 +15,7 @@ from convexreg._arrays import (
     require_instance,
     require_number,
 )
+from convexreg._blocks import Partitioned
 from convexreg._expansion import Expansion, Term
 from convexreg._inputs import Column, Sample, Schema
 from convexreg._linalg import semidefinite_noise
@@ -24,12 +25,15 @@ from convexreg.constraints.base import Constraint, Setting
 from convexreg.errors import InputError
 from convexreg.form.gram import Gram
 from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.projected import ProjectedGram
 from convexreg.form.standard import Form
 from convexreg.kernels.base import Kernel, OnColumns, Zero
 from convexreg.kernels.given import Lookup, Precomputed
 from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.nystrom import Nystrom, Projected
 from convexreg.kernels.sites import Sites
-from convexreg.losses import Custom, Loss
+from convexreg.losses import Custom, Logistic, Loss
+from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.model import Model
 from convexreg.offsets.declarations import Offset, Sum
 
@@ -97,7 +101,9 @@ def bind(
     for constraint in constraints:
         require_instance("Each constraint", constraint, Constraint, "constraints.Increasing(0)")
 
-    schema, matrix = Schema.read(X)
+    built_in = isinstance(loss, PiecewiseQuadratic | Logistic)
+    streams = isinstance(kernel, Nystrom | Projected) and built_in and not constraints
+    schema, matrix = Schema.read(X, in_place=streams)
     rows = int(matrix.shape[0])
     targets, several = _targets(y, rows, loss)
     counts = _sample_weights(sample_weight, rows)
@@ -109,19 +115,22 @@ def bind(
     if precomputed:
         kernel, sample = Lookup(dense(matrix)), Sample(Schema(1), kept[:, None] * 1.0, counts[kept])
     else:
-        sample = Sample(schema, matrix if len(kept) == rows else matrix[kept], counts[kept])
+        if len(kept) < rows:
+            matrix = matrix.keep(kept) if isinstance(matrix, Partitioned) else matrix[kept]
+        sample = Sample(schema, matrix, counts[kept])
 
     declared = [offset, *constraints]
-    hull = kernel._bind(sample) if isinstance(kernel, KernelSet) else None
     labels = [column for each in declared for column in each._label_columns()]
-    member = hull._start() if hull else _bind_kernel(kernel, sample, labels)
+    chosen = _bind_kernel(kernel, sample, labels)
+    hull = chosen if isinstance(chosen, KernelSet) else None
+    member = hull._start() if hull else chosen
     bound = offset._bind(sample)
     if precomputed and (constraints or bound.space.columns_read(1)):
         raise InputError(
             "With kernels.Precomputed(), X has no features for constraints, or for an offset other "
             "than a constant. Use kernels.Lookup(K).on(column), with row numbers in that column."
         )
-    gram = Gram.of(member, sample.X)
+    gram = (ProjectedGram if isinstance(member, Projected) else Gram.of)(member, sample.X)
     if not gram.reach.max() < LARGEST**0.5:
         raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
     frame = OffsetFrame.of(bound, bound.space.at(Sites(sample.X)), weights[kept])
@@ -137,7 +146,7 @@ def bind(
     return form, Layout(schema, sample, kept, rows, several, precomputed)
 
 
-def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Kernel:
+def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
     """A kernel on all columns skips those of text that the rest of the problem reads as groups."""
     schema = sample.schema
     text = {position for position, _ in schema.levels}

@@ -1,11 +1,13 @@
 """The Nyström kernel: a kernel restricted to the span of a few of its sections."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from convexreg._arrays import EPS, Array, Matrix, blocks, require_count, require_instance
+from convexreg._blocks import Partitioned, Window
 from convexreg._inputs import Sample
 from convexreg._linalg import semidefinite_noise
 from convexreg._memory import require_memory
@@ -17,7 +19,10 @@ from convexreg.kernels.base import VALUE, Kernel, Partial
 class Nystrom(Kernel):
     """K(x, C) K(C, C)⁻¹ K(C, x′), for ``rank`` centres C drawn from the training rows.
 
-    The model is the best one in the span of the centres, and only they are kept.
+    The model is the best one in the span of the centres, and only they are kept. Centres that
+    the others span to rounding error are dropped, so the rank in use may be lower.
+
+    >>> Problem(X, y, loss=losses.Square(), kernel=Nystrom(Gaussian(), 2000), lam=1e-6)
     """
 
     kernel: Kernel
@@ -32,6 +37,10 @@ class Nystrom(Kernel):
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return self(X, Z)
+
+    def on(self, columns: Any) -> Kernel:
+        """The Nyström kernel of ``kernel.on(columns)``."""
+        return replace(self, kernel=self.kernel.on(columns))
 
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
@@ -49,7 +58,7 @@ class Projected(Kernel):
 
     kernel: Kernel
     centres: Matrix
-    #: The centres' numbers among the rows of the sample.
+    #: The centres' numbers among the rows of the sample, or −1 if they come from elsewhere.
     rows: Array
     factor: Array
 
@@ -59,13 +68,16 @@ class Projected(Kernel):
         rank = min(rank, size)
         require_memory(32.0 * rank**2, f"A Nyström kernel of rank {rank:,}", "Lower the rank")
         rows = np.sort(np.random.default_rng(seed).choice(size, rank, replace=False))
-        gram = kernel.gram(X[rows], X[rows])
+        drawn = X[rows]
+        gram = kernel.gram(drawn, drawn)
+        if not np.isfinite(gram).all():
+            raise InputError(f"{kernel!r} overflows on these rows. Standardize the columns.")
         noise = EPS if kernel._semidefinite() else semidefinite_noise(gram, repr(kernel))
         # Centres that the others span almost to rounding would only amplify rounding errors.
         floor = max(1e-12, 100 * noise) * gram.diagonal().max()
         factor, order, rank, _ = linalg.lapack.dpstrf(gram, tol=floor, lower=True)
-        kept = rows[order[:rank] - 1]
-        return cls(kernel, X[kept], kept, np.tril(factor[:rank, :rank]))
+        kept = order[:rank] - 1
+        return cls(kernel, drawn[kept], rows[kept], np.tril(factor[:rank, :rank]))
 
     def __repr__(self) -> str:
         return f"Nystrom({self.kernel!r}, rank={len(self.rows)})"
@@ -74,35 +86,55 @@ class Projected(Kernel):
         return self._differentiate(X, Z, VALUE, VALUE)
 
     def diagonal(self, X: Matrix) -> Array:
+        if isinstance(X, Partitioned):
+            return np.concatenate(X.windows.gather(_diagonal, X.windows.broadcast(self)))
         parts = [(self._features(X[rows]) ** 2).sum(axis=1) for rows in blocks(X.shape[0], 2048)]
         return np.concatenate([np.empty(0), *parts])
 
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
+    def _bind(self, sample: Sample) -> Kernel:
+        return replace(self, rows=self._bind_rows(sample.X))
+
+    def _bind_rows(self, X: Matrix) -> Array:
+        """``rows`` if the centres are those rows of X too, and else −1 for each."""
+        if X.shape[1] != self.centres.shape[1]:
+            raise InputError(
+                f"X has {X.shape[1]} columns, but the centres have {self.centres.shape[1]}. "
+                "Declare a new kernels.Nystrom."
+            )
+        inside = ((self.rows >= 0) & (self.rows < X.shape[0])).all()
+        same = inside and _equal(X[self.rows], self.centres)
+        return self.rows if same else np.full(len(self.rows), -1)
+
     def _semidefinite(self) -> bool:
         return True
 
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         kernel, centres, weights = self._expansion(Z, coef)
-        return kernel._apply(X, centres, weights)
+        return Partitioned.of(X).rowwise(kernel._apply, centres, weights)
 
     def _expansion(self, points: Matrix, coef: Array) -> tuple[Kernel, Matrix, Array]:
+        order = np.argsort(self.rows)
+        if _equal(points, self.centres[order]):  # Spares the rounding errors of two solves.
+            return self.kernel, self.centres, coef[np.argsort(order)]
         weights = self._weights(points, coef)
         return self.kernel, self.centres, linalg.solve_triangular(self.factor, weights, 1, True)
 
     def _weights(self, X: Matrix, coef: Array) -> Array:
-        values = self.kernel._apply(self.centres, X, coef)
+        X = Partitioned.of(X)
+        values = X.windows.sum(_at_centres, self.kernel, self.centres, each=X.split(coef))
         return linalg.solve_triangular(self.factor, values, lower=True)
 
     def _envelope(self, X: Matrix) -> Array:
-        return self.kernel._envelope(X)
+        return Partitioned.of(X).rowwise(self.kernel._envelope)
 
     def _rank(self, width: int) -> float:
         return len(self.rows)
 
     def _features(self, X: Matrix, partial: Partial = VALUE) -> Array:
-        sections = self.kernel._derivative(X, self.centres, partial, VALUE)
+        sections = self.kernel._derivative(X[:], self.centres, partial, VALUE)
         return linalg.solve_triangular(self.factor, sections.T, lower=True, check_finite=False).T
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
@@ -110,3 +142,15 @@ class Projected(Kernel):
 
     def _roughness(self, along: Partial, width: int) -> float:
         return self.kernel._roughness(along, width)
+
+
+def _at_centres(window: Window, coef: Array, kernel: Kernel, centres: Matrix) -> Array:
+    return kernel._apply(centres, window[:], coef)
+
+
+def _diagonal(window: Window, kernel: Kernel) -> Array:
+    return kernel.diagonal(window[:])
+
+
+def _equal(points: Matrix, centres: Matrix) -> bool:
+    return points.shape == centres.shape and not (points[:] != centres).sum()

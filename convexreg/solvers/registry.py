@@ -3,7 +3,7 @@
 from typing import Any
 
 from convexreg.form.standard import Form
-from convexreg.solvers import hull
+from convexreg.solvers import hull, low_rank
 from convexreg.solvers.base import Settings, Solver
 from convexreg.solvers.closed_form import ClosedForm
 from convexreg.solvers.conic import Conic, is_conic
@@ -13,20 +13,31 @@ from convexreg.solvers.primal import Primal
 
 #: The solvers for a fixed kernel. A new one is a subclass of ``Solver``, listed here.
 FIXED: list[Solver] = [ClosedForm(), Native(), Newton(), Conic("clarabel"), Conic("scs")]
+#: Solvers in the primal, for kernels with few features. They go first where the data is tall.
+_LOW_RANK: list[Solver] = [low_rank.Squares("closed_form"), low_rank.SmoothedNewton("native")]
 
 
 def automatic(form: Form) -> list[Solver]:
-    return FIXED if form.hull is None else hull.automatic(FIXED)
+    return _ordered(form, _LOW_RANK, FIXED) if form.hull is None else hull.automatic(FIXED)
 
 
 def named(form: Form, name: str) -> list[Solver]:
     """The solvers of this name: ours, or else one of CVXPY's. Empty if there is none."""
     if form.hull is not None:
         return hull.named(name, FIXED)
-    ours = [solver for solver in FIXED if solver.name == name]
+    streaming = [low_rank.Squares("native"), *_LOW_RANK]
+    ours = _ordered(form, *([s for s in group if s.name == name] for group in (streaming, FIXED)))
     return ours or ([Conic(name)] if is_conic(name) else [])
 
 
 def primal(form: Form, settings: Settings) -> Any:
     """The CVXPY statement that ``to_cvxpy`` hands over."""
     return Primal(form) if form.hull is None else hull.primal(form, settings)
+
+
+def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[Solver]:
+    streaming = [solver for solver in streaming if not solver.why_not(form)]
+    if streaming and low_rank.is_tall(form):
+        return streaming if low_rank.is_huge(form) else streaming + others
+    ours = [solver for solver in others if not isinstance(solver, Conic)]
+    return ours + streaming + others[len(ours) :]

@@ -1,0 +1,96 @@
+"""Blocks on Dask's workers, run by the user's ``Client`` or else by Dask's default scheduler."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import dask
+import numpy as np
+from dask.delayed import Delayed
+
+from convexreg._arrays import Array, Matrix, blocks
+from convexreg._blocks import Blocks, Partitioned, Window, Work
+from convexreg.errors import InputError
+
+_FAN_IN = 8
+
+
+class DaskBlocks(Blocks):
+    """Nothing is scattered: each value is a task's result, which Dask can compute again."""
+
+    def map(self, work: Work, *shared: Any, each: Sequence[Any] | None = None) -> Blocks:
+        return DaskBlocks(dask.persist(*self._tasks(work, shared, each), optimize_graph=False))
+
+    def gather(self, work: Work, *shared: Any, each: Sequence[Any] | None = None) -> list[Any]:
+        return list(dask.compute(*self._tasks(work, shared, each), optimize_graph=False))
+
+    def sum(self, work: Work, *shared: Any, each: Sequence[Any] | None = None) -> Any:
+        tasks = self._tasks(work, shared, each)
+        while len(tasks) > 1:
+            tasks = [dask.delayed(_add)(*tasks[part]) for part in blocks(len(tasks), _FAN_IN)]
+        return tasks[0].compute(optimize_graph=False)
+
+    def broadcast(self, value: Any) -> Any:
+        return _opaque(value).persist(optimize_graph=False)
+
+    def _tasks(self, work: Work, shared: Sequence[Any], each: Sequence[Any] | None) -> list[Any]:
+        placed = [value for value in shared if isinstance(value, Delayed)]
+        assert all(isinstance(value, Delayed) for value in shared[: len(placed)]), "put them first"
+        call = dask.delayed(partial(_call, work, shared[len(placed) :]))
+        # One block's arrays at a time: a single message for all of them could be very large.
+        own = None if each is None else [self.broadcast(value) for value in each]
+        return [call(*arguments, *placed) for arguments in self._arguments(own)]
+
+
+def partition(X: Any, encode: Callable[[Any], Matrix], width: int) -> Partitioned:
+    """The rows of a Dask array or data frame, checked and encoded where they are."""
+    parts = _by_rows(X).to_delayed()
+    parts = list(parts.ravel()) if isinstance(parts, np.ndarray) else parts
+    windows = DaskBlocks(parts).map(_window, encode, each=range(len(parts)))
+    return Partitioned(windows, tuple(windows.gather(len)), width)
+
+
+def map_rows(X: Any, function: Callable[[Any], Array], trailing: tuple[int, ...]) -> Any:
+    """A lazy Dask array of ``function`` of each block, whose shape is (rows, *trailing)."""
+    import dask.array as da
+
+    X, function = _by_rows(X), _opaque(function)
+    parts = X.to_delayed()
+    parts, sizes = (
+        (parts.ravel(), X.chunks[0]) if isinstance(X, da.Array) else (parts, [np.nan] * len(parts))
+    )
+    pieces = [
+        da.from_delayed(function(part), (size, *trailing), dtype=np.float64)
+        for part, size in zip(parts, sizes, strict=True)
+    ]
+    return da.concatenate(pieces, allow_unknown_chunksizes=True)
+
+
+def _by_rows(X: Any) -> Any:
+    if hasattr(X, "chunks"):
+        return X.rechunk({1: -1}) if X.ndim == 2 else X
+    return X
+
+
+def _window(part: Any, number: int, encode: Callable[[Any], Matrix]) -> Window:
+    try:
+        return Window(encode(part))
+    except InputError as error:
+        raise InputError(f"In block {number} of X, counting its own rows: {error}") from None
+
+
+def _opaque(value: Any) -> Any:
+    """A task that gives ``value``, which Dask would otherwise take apart in search of tasks."""
+    return dask.delayed(partial(_call, _same, (value,)))()
+
+
+def _call(work: Work, last: Sequence[Any], *first: Any) -> Any:
+    return work(*first, *last)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _add(*terms: Any) -> Any:
+    return reduce(np.add, terms)

@@ -1,0 +1,52 @@
+"""The Nyström kernel in the standard form: its Gram matrix, and its models under the full kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._memory import require_memory
+from convexreg.errors import InputError
+from convexreg.form.gram import Gram
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels.nystrom import Projected
+
+
+class ProjectedGram(Gram):
+    def hold_if_room(self, share: float) -> None:
+        """Products through the centres are cheaper, unless most rows are centres."""
+        if 4 * self.rank > self.size:
+            super().hold_if_room(share)
+
+    def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
+        left, right = self._points(rows), self._points(columns)
+        count = left.shape[0] + right.shape[0]
+        require_memory(
+            16.0 * count * self.rank,
+            f"Holding {self.rank:,} Nyström features of {count:,} rows",
+            'Use solver="auto" with a built-in loss and no constraints, which streams',
+        )
+        return self.kernel.gram(left, right).astype(dtype, copy=False)
+
+
+def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:
+    """A Nyström model and its dual point as a candidate for ``form``, which has the full kernel.
+
+    None if the two kernels are not of those kinds. Grading it takes one pass over the Gram matrix.
+    """
+    kernel = theirs.form.kernel
+    if not isinstance(kernel, Projected) or isinstance(form.kernel, Projected):
+        return None
+    alike = theirs.form.y.shape == form.y.shape and len(theirs.offset) == len(form.offset.free)
+    if form.kernel != kernel.kernel or form.rules or theirs.form.rules or not alike:
+        raise InputError(
+            f"This solution approximates {kernel.kernel!r}. To grade it against that kernel, "
+            "declare the same rows, weights and offset with it, and no constraints."
+        )
+    if (kernel._bind_rows(form.gram.X) < 0).any():
+        raise InputError(
+            "This solution's centres are not rows of this problem. Declare it on the same X."
+        )
+    coef = np.zeros(form.y.shape)
+    coef[kernel.rows] = theirs.function.terms[0].coef
+    return Candidate(form, coef, theirs.offset, theirs.dual * (theirs.form.lam / form.lam))

@@ -1,0 +1,150 @@
+"""Solvers in the primal, over a kernel's explicit features, that stream over blocks of rows."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import zip_longest
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import Array
+from convexreg._blocks import Partitioned
+from convexreg._memory import fits
+from convexreg.form.standard import Candidate, Form
+from convexreg.kernels.nystrom import Projected
+from convexreg.losses import Logistic, Square
+from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.solvers.base import Settings, Solver
+from convexreg.solvers.low_rank.design import Design
+from convexreg.solvers.low_rank.newton import Search
+from convexreg.solvers.low_rank.squares import least_squares
+
+# Up to this many entries in the design matrix, going on to rounding error costs next to nothing.
+_CHEAP = 10**5
+
+
+def has_features(form: Form) -> bool:
+    """Whether the kernel has few enough explicit features for these solvers to be worth a try."""
+    return isinstance(form.kernel, Projected) or form.gram.rank <= min(form.rows, 2000)
+
+
+def is_tall(form: Form) -> bool:
+    """Whether they should be tried before the solvers of the dual."""
+    return isinstance(form.kernel, Projected) or form.rows >= max(1000, 8 * form.gram.rank)
+
+
+def is_huge(form: Form) -> bool:
+    """Whether the solvers of the dual would take too long, or fetch rows, as a second try."""
+    return isinstance(form.gram.X, Partitioned) or form.rows > 50_000
+
+
+class LowRank(Solver):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abstractmethod
+    def points(
+        self,
+        design: Design,
+        form: Form,
+        settings: Settings,
+        start: Candidate | None,
+        accuracy: float,
+    ) -> Iterator[tuple[Array, Array]]:
+        """Better and better z, each with its weighted subgradients q·a."""
+
+    def why_not(self, form: Form) -> str | None:
+        if form.hull is not None or not has_features(form):
+            return "streaming needs a fixed kernel of low rank"
+        if not (form.gram.rank or form.offset.flat.size or form.offset.bump.size):
+            return "streaming needs something to fit"
+        return "streaming takes no constraints" if form.rules else None
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        design, frame, kernel = Design(form), form.offset, form.kernel
+        centres = kernel._bind_rows(form.gram.X) if isinstance(kernel, Projected) else None
+        on_centres = centres is not None and bool((centres >= 0).all())
+        # A model built from the dual point feels the gradient to first order, and needs more.
+        rough = on_centres and form.rows * design.size > _CHEAP
+        accuracy = settings.tol * (0.25 if rough else 1e-7)
+        for z, pulls in self.points(design, form, settings, start, accuracy):
+            dual = pulls / (-2 * form.lam) + 0.0
+            theta, gamma, beta = np.split(z, [design.rank, design.penalized])
+            offset, coef = frame.free @ beta + frame.penalized @ gamma, np.zeros(dual.shape)
+            if on_centres:
+                coef[centres] = design.raw(z)[: design.rank]
+                yield Candidate(form, coef, offset, dual)
+                continue
+            yield Candidate(form, dual, offset, dual)
+            if design.rank and fits(24.0 * form.rows * design.rank):
+                yield Candidate(form, _on_few_rows(form, theta), offset, dual)
+
+
+class Squares(LowRank):
+    def why_not(self, form: Form) -> str | None:
+        if not isinstance(form.loss, Square):
+            return f"conjugate gradients need the square loss, got {form.loss!r}"
+        return super().why_not(form)
+
+    def points(
+        self,
+        design: Design,
+        form: Form,
+        settings: Settings,
+        start: Candidate | None,
+        accuracy: float,
+    ) -> Iterator[tuple[Array, Array]]:
+        return least_squares(design, form, settings, _coordinates(design, form, start), accuracy)
+
+
+class SmoothedNewton(LowRank):
+    def why_not(self, form: Form) -> str | None:
+        if not isinstance(form.loss, PiecewiseQuadratic | Logistic):
+            return f"streaming needs a built-in loss, got {form.loss!r}"
+        return super().why_not(form)
+
+    def points(
+        self,
+        design: Design,
+        form: Form,
+        settings: Settings,
+        start: Candidate | None,
+        accuracy: float,
+    ) -> Iterator[tuple[Array, Array]]:
+        z = _coordinates(design, form, start)
+        anchors = (
+            [None] * form.outputs if start is None else -(start.dual / start.form.dual_scale).T
+        )
+        streams = [
+            Search(design, part, settings).run(z[:, t], anchors[t], accuracy)
+            for t, part in enumerate(form.parts())
+        ]
+        latest: list[tuple[Array, Array]] = []
+        for news in zip_longest(*streams):
+            latest = [new or latest[t] for t, new in enumerate(news)]
+            yield np.hstack([z for z, _ in latest]), np.hstack([pulls for _, pulls in latest])
+
+
+def _coordinates(design: Design, form: Form, start: Candidate | None) -> Array:
+    """The z of ``start``, or else that of the offset's own fit."""
+    frame, z = form.offset, np.zeros((design.size, form.outputs))
+    if start is not None:
+        gamma = frame.bound.root @ start.offset
+        free = frame.basis @ (start.offset - frame.penalized @ gamma)
+        theta = form.kernel._weights(form.gram.X, start.coef)
+        return np.vstack([theta, gamma, frame.flat.T @ (form.weights * free)])
+    if form.loss.targets == "real":
+        z[design.penalized :] = frame.flat.T @ (form.weights * (form.y - form.shift))
+    return z
+
+
+def _on_few_rows(form: Form, theta: Array) -> Array:
+    """c with Φ'c = θ on independent rows. At a tiny lam the dual point's own sum cancels badly."""
+    features = form.kernel._features(form.gram.X)
+    unit = np.abs(features).max(axis=0)[:, None] + 1e-300
+    rows = linalg.qr(features.T / unit, mode="r", pivoting=True)[1][: len(theta)]
+    coef = np.zeros(form.y.shape)
+    coef[rows] = np.linalg.lstsq(features[rows].T / unit, theta / unit)[0]
+    return coef

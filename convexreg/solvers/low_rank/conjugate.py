@@ -1,0 +1,66 @@
+"""Conjugate gradients on (A'·W·A + ridge)·x = b, preconditioned by a sample of A's rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import Array
+from convexreg.solvers.base import Settings
+from convexreg.solvers.low_rank.design import Design
+
+_MOST_STEPS = 200
+
+
+def sample_size(design: Design) -> float:
+    """Rows for a Hessian. With 10 for each feature, a step cuts the residual about threefold."""
+    return max(10.0 * design.size, 2e10 / design.size**2 * (0.5 if design.holds else 1.0))
+
+
+def lots(rows: int) -> Array:
+    """A number in [0, 1) for each row: those below a row's chance put it in the sample."""
+    return np.random.default_rng(0).random(rows, np.float32)
+
+
+def sampled(weights: Array, lots: Array, rate: float) -> Array:
+    """Weights of a sample whose chances are min(1, rate·weight), unbiased for ``weights``."""
+    if rate == np.inf:
+        return weights
+    return np.where(lots < rate * weights, np.maximum(weights, 1 / rate), 0.0)
+
+
+def inverse(factor: Array, right: Array) -> Array:
+    return linalg.cho_solve((factor, True), right, check_finite=False)
+
+
+def conjugate_gradients(
+    design: Design,
+    product: Callable[[Array], Array],
+    factor: Array,
+    right: Array,
+    goal: Array,
+    settings: Settings,
+) -> Array:
+    """x, once ``design.gap`` of each column's residual is below its goal.
+
+    ``product`` is one pass over the rows: it multiplies by B'·W·B, for B = [S, bump, flat].
+    """
+    x, direction, residual = np.zeros(right.shape), np.zeros(right.shape), right
+    previous = np.full(right.shape[1], np.inf)
+    for step in range(_MOST_STEPS):
+        left = design.gap(residual)
+        if (left <= goal).all() or (step and settings.expired):
+            break
+        settings.tell(f"conjugate gradients: step {step}, gap {left.sum():.1e}")
+        improved = inverse(factor, residual)
+        energy = (residual * improved).sum(axis=0)
+        direction = improved + energy / previous * direction
+        image = design.pulled(product(design.raw(direction))) + design.ridge[:, None] * direction
+        curvature = (direction * image).sum(axis=0)
+        moving = (left > goal) & (curvature > 0) & (energy > 0)
+        if not moving.any():
+            break
+        length = moving * energy / np.where(moving, curvature, 1.0)
+        x, residual = x + length * direction, residual - length * image
+        previous = np.where(moving, energy, np.inf)
+    return x

@@ -1,0 +1,222 @@
+"""The design matrix A = [Φ, bump, flat] as an operator over blocks of rows.
+
+With z = (θ, γ, β), the objective is Σ q_i·ℓ(A_i·z + shift_i) + lam·(‖θ‖² + ‖γ‖² + 2·level·β).
+A Nyström kernel has Φ = S·L⁻ᵀ, with S = K(X, centres). Passes multiply by S alone, and L is applied
+to rank-sized vectors; only Hessians need Φ itself.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._arrays import Array, Matrix, blocks
+from convexreg._blocks import Partitioned, Window, stack
+from convexreg._linalg import shifted_cholesky
+from convexreg._memory import fits, require_memory
+from convexreg.form.gram import Gram
+from convexreg.form.standard import Form
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.nystrom import Projected
+
+# Entries of S at a time: few enough to stay in cache, and enough for an efficient Hessian update.
+_TILE, _PANEL = 2**17, 2**21
+_LIFTED_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What every block shares. Without centres, S is Φ."""
+
+    kernel: Kernel
+    rank: int
+    centres: Matrix | None = None
+    #: L⁻¹.
+    whitener: Array | None = None
+
+    def sections(self, X: Matrix, step: int, dtype: Any) -> Iterator[Array]:
+        """S, ``step`` rows at a time."""
+        parts = blocks(X.shape[0], step)
+        if self.centres is None:
+            yield from (self.kernel._features(X[part]) for part in parts)
+        elif X.shape[0] * self.rank < 4 * _TILE:
+            yield from (self.kernel.gram(X[part], self.centres) for part in parts)
+        else:
+            gram, centres = Gram.of(self.kernel, stack([self.centres, X])), np.arange(self.rank)
+            for part in parts:
+                yield gram.block(self.rank + np.arange(part.start, part.stop), centres, dtype)
+
+    def whitened(self, sections: Array, out: Array) -> None:
+        if self.whitener is None:
+            out[:] = sections
+            return
+        for part in blocks(self.rank, max(self.rank // 6, 128)):  # Skips most of the zeros.
+            triangle = self.whitener[part, : part.stop].astype(sections.dtype, copy=False)
+            out[:, part] = sections[:, : part.stop] @ triangle.T
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows of [S, bump, flat]."""
+
+    features: Features
+    X: Window
+    offset: Array
+    held: Array | None = None
+
+    @classmethod
+    def of(cls, X: Window, offset: Array, features: Features, hold: bool) -> "Block":
+        return cls(features, X, offset).take(None, hold)
+
+    def __sizeof__(self) -> int:
+        return self.X.__sizeof__() if self.held is None else self.held.nbytes
+
+    def take(self, rows: Array | None, hold: bool) -> "Block":
+        block = self
+        if rows is not None:
+            block = Block(self.features, self.X.with_rows(rows), self.offset[rows])
+        if not hold:
+            return block
+        held = np.empty((len(block.X), self.features.rank))
+        for part, sections in self._tiles(rows, _PANEL, np.float64):
+            held[part] = sections
+        return replace(block, held=held)
+
+    def times(self, raw: Array) -> Array:
+        rank = self.features.rank
+        values = self.offset @ raw[rank:]
+        for part, sections in self._tiles(None, _TILE, np.float64):
+            values[part] += sections @ raw[:rank]
+        return values
+
+    def pull(self, values: Array) -> Array:
+        """The transpose times a vector. Rows where that is 0 cost nothing."""
+        rows = self._needed(values)
+        used, total = values if rows is None else values[rows], np.zeros(self.features.rank)
+        for part, sections in self._tiles(rows, _TILE, np.float64):
+            total += used[part] @ sections
+        return np.concatenate([total, values @ self.offset])
+
+    def normal(
+        self, weights: Array, raw: Array, dtype: Any, target: Array | None = None
+    ) -> tuple[Array, Array]:
+        """B'·w and w = weights·(B·raw − target), from one look at this block B."""
+        rank, rows = self.features.rank, self._needed(weights)
+        values = self.offset @ raw[rank:] - (0.0 if target is None else target)
+        total, unit = np.zeros((rank, raw.shape[1])), np.abs(raw).max(axis=0, initial=0.0)
+        # Single precision has a narrow range, so each factor is brought near 1.
+        unit = np.where(unit > 0, unit, 1.0)
+        coef, heaviest = raw[:rank] / unit, weights.max(initial=0.0) or 1.0
+        for part, sections in self._tiles(rows, _TILE, dtype):
+            index = part if rows is None else rows[part]
+            values[index] += unit * (sections @ coef.astype(sections.dtype, copy=False))
+            scaled = weights[index, None] / heaviest * values[index] / unit
+            total += (scaled.T.astype(sections.dtype, copy=False) @ sections).T
+        values *= weights[:, None]
+        return np.vstack([heaviest * unit * total, self.offset.T @ values]), values
+
+    def hessian(self, weights: Array, dtype: Any) -> Array | float:
+        """A'·diag(weights)·A, for weights of either sign."""
+        rank, heaviest = self.features.rank, np.abs(weights).max(initial=0.0)
+        total: Any = 0.0
+        for sign in (1.0, -1.0):
+            rows = np.flatnonzero(sign * weights > 0)
+            for part, sections in self._tiles(rows, _PANEL, dtype):
+                panel = np.empty((len(sections), rank + self.offset.shape[1]), sections.dtype)
+                self.features.whitened(sections, panel[:, :rank])
+                panel[:, rank:] = self.offset[rows[part]]
+                panel *= np.sqrt(np.abs(weights[rows[part], None]) / heaviest).astype(panel.dtype)
+                total += np.multiply(panel.T @ panel, sign * heaviest, dtype=np.float64)
+        return total
+
+    def _needed(self, values: Array) -> Array | None:
+        rows = np.flatnonzero(values)
+        return None if len(rows) > len(values) * (0.9 if self.held is None else 0.3) else rows
+
+    def _tiles(self, rows: Array | None, entries: int, dtype: Any) -> Iterator[tuple[slice, Array]]:
+        """Parts of ``rows`` (None is all), each with its rows of S."""
+        count = len(self.X if rows is None else rows)
+        step = min(max(entries // max(self.features.rank, 1), 128), _LIFTED_ROWS)
+        if self.held is not None:
+            for part in blocks(count, step):
+                yield part, self.held[part if rows is None else rows[part]]
+            return
+        for chunk in blocks(count, _LIFTED_ROWS // step * step):
+            X, start = self.X[chunk if rows is None else rows[chunk]], chunk.start
+            for sections in self.features.sections(X, step, dtype):
+                yield slice(start, start := start + len(sections)), sections
+
+
+class Design:
+    """The blocks of a form, and the rank-sized algebra between passes over them."""
+
+    def __init__(self, form: Form) -> None:
+        kernel, frame = form.kernel, form.offset
+        self.X, self.rank, self.lam = Partitioned.of(form.gram.X), int(form.gram.rank), form.lam
+        offset = np.hstack([frame.bump, frame.flat])
+        self.size, self.penalized = self.rank + offset.shape[1], self.rank + frame.bump.shape[1]
+        self.ridge = 2 * form.lam * (np.arange(self.size) < self.penalized)
+        self.linear = np.concatenate([np.zeros(self.penalized), 2 * form.lam * frame.level])
+        self.reach = float(form.gram.reach.max())
+        require_memory(48.0 * self.size**2, f"A solve of rank {self.size:,}", "Lower the rank")
+        self.features = Features(kernel, self.rank)
+        if isinstance(kernel, Projected) and self.rank:
+            whitener = linalg.solve_triangular(kernel.factor, np.eye(self.rank), 1, True).T
+            self.features = Features(kernel.kernel, self.rank, kernel.centres, whitener)
+        self.factor = kernel.factor if isinstance(kernel, Projected) and self.rank else None
+        self.holds = self.can_hold(form.rows)
+        windows = self.X.windows
+        self.blocks = windows.map(
+            Block.of, windows.broadcast(self.features), self.holds, each=self.X.split(offset)
+        )
+
+    def can_hold(self, rows: float) -> bool:
+        return fits(48.0 * self.size**2 + 2.5 * 8.0 * rows * self.rank)
+
+    def raw(self, z: Array) -> Array:
+        """Coordinates in A as coordinates in [S, bump, flat]."""
+        return self._solved(z, transposed=True)
+
+    def pulled(self, raw: Array) -> Array:
+        """[S, bump, flat]'·w as A'·w."""
+        return self._solved(raw, transposed=False)
+
+    def penalty(self, z: Array) -> Array:
+        return self.ridge @ z**2 / 2 + self.linear @ z
+
+    def gap(self, gradient: Array) -> Array:
+        """The gradient's share of the duality gap, once the dual point meets the equalities."""
+        squares = gradient**2
+        free = (1 + self.reach**2) * squares[self.penalized :].sum(axis=0)
+        return (squares[: self.penalized].sum(axis=0) + free) / (4 * self.lam)
+
+    def precision(self, curvature: float) -> Any:
+        """float32 where its errors in Φ stay well below the ridge, for a loss of that curvature."""
+        if self.holds or self.factor is None or not 1e-6 < self.reach < 1e6:
+            return np.float64
+        error = 2e-7 * self.reach**2 * self._amplification
+        return np.float32 if curvature * error**2 < 0.01 * self.lam else np.float64
+
+    def factored(self, hessian: Array | float, damping: float) -> Array:
+        """The Cholesky factor of the loss's Hessian plus the penalty's; β is damped."""
+        diagonal = np.where(self.ridge > 0, self.ridge, damping)
+        return shifted_cholesky(lambda: hessian + np.diag(diagonal), 0.0)[0]
+
+    @cached_property
+    def _amplification(self) -> float:
+        """‖L⁻¹‖, by power iteration."""
+        vector = np.ones(self.size) * (np.arange(self.size) < self.rank)
+        for _ in range(8):
+            vector = self.pulled(self.raw(vector / np.linalg.norm(vector)))
+        return float(np.linalg.norm(vector)) ** 0.5
+
+    def _solved(self, values: Array, transposed: bool) -> Array:
+        if self.factor is None:
+            return values
+        head = linalg.solve_triangular(
+            self.factor, values[: self.rank], int(transposed), True, check_finite=False
+        )
+        return np.concatenate([head, values[self.rank :]])
