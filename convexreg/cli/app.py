@@ -1,0 +1,176 @@
+"""The commands' arguments, and the exit status of each kind of ending."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import convexreg
+from convexreg.cli import options as o
+from convexreg.errors import ConvexRegError, InfeasibleError, NoMinimizerError, TooLargeError
+
+BAD_INPUT, UNCERTIFIED, NO_SOLUTION, TOO_LARGE = 2, 3, 4, 5
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"convexreg {convexreg.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fit kernel models to CSV and LIBSVM files, with a proof that each fit is optimal.
+
+    Exit status: 0 done, 2 bad input, 3 not certified, 4 no solution, 5 over the memory budget.
+    """
+
+
+@app.command()
+def fit(
+    data: o.Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    target: o.Target = None,
+    task: o.Task = None,
+    network: o.Network = None,
+    kernel: o.Kernel = "gaussian",
+    gamma: o.Gamma = None,
+    degree: o.Degree = None,
+    rank: o.Rank = None,
+    offset: o.Offset = None,
+    lam: o.Lam = None,
+    C: o.Cost = None,
+    nu: o.Nu = None,
+    epsilon: o.Epsilon = None,
+    cv: o.Folds = None,
+    filter: o.Filter = None,
+    increasing: o.Increasing = None,
+    decreasing: o.Decreasing = None,
+    quantiles: o.Quantiles = None,
+    solver: o.Solver = None,
+    tol: o.Tol = None,
+    time_limit: o.TimeLimit = None,
+    ignore: o.Ignore = None,
+    text: o.Text = None,
+    standardize: o.Standardize = True,
+    drop_incomplete: o.DropIncomplete = False,
+    missing: o.Missing = None,
+    encoding: o.Encoding = "utf-8",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    json: o.Json = False,
+) -> None:
+    """Fit a model to a table, certify it, and save it."""
+    given = o.Options(**locals())
+    from convexreg.cli import commands
+
+    raise typer.Exit(0 if commands.fit(given, output) else UNCERTIFIED)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    data: o.Data,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A file in place of standard output.")
+    ] = None,
+    verbatim: Annotated[
+        bool, typer.Option("--verbatim", help="Put no ' before labels that look like formulas.")
+    ] = False,
+    drop_incomplete: Annotated[
+        bool,
+        typer.Option(
+            "--drop-incomplete",
+            help="Leave the prediction empty for a missing value or an unseen category.",
+        ),
+    ] = False,
+    missing: o.Missing = None,
+    encoding: o.Encoding = "utf-8",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+) -> None:
+    """Write a CSV with one prediction for each row of a table."""
+    given = o.Options(**{k: v for k, v in locals().items() if k not in ("model", "verbatim")})
+    from convexreg.cli import predicting
+
+    predicting.predict(model, given, verbatim)
+
+
+@app.command()
+def check(
+    data: o.Data,
+    target: o.Target = None,
+    task: o.Task = None,
+    network: o.Network = None,
+    kernel: o.Kernel = "gaussian",
+    gamma: o.Gamma = None,
+    degree: o.Degree = None,
+    rank: o.Rank = None,
+    offset: o.Offset = None,
+    lam: o.Lam = None,
+    C: o.Cost = None,
+    nu: o.Nu = None,
+    epsilon: o.Epsilon = None,
+    increasing: o.Increasing = None,
+    decreasing: o.Decreasing = None,
+    quantiles: o.Quantiles = None,
+    time_limit: o.TimeLimit = 10.0,
+    ignore: o.Ignore = None,
+    text: o.Text = None,
+    standardize: o.Standardize = True,
+    drop_incomplete: o.DropIncomplete = False,
+    missing: o.Missing = None,
+    encoding: o.Encoding = "utf-8",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    json: o.Json = False,
+) -> None:
+    """Say whether a minimizer exists and is unique, and compare the solvers."""
+    given = o.Options(**locals())
+    from convexreg.cli import commands
+
+    exists, certified = commands.check(given)
+    raise typer.Exit(NO_SOLUTION if not exists else 0 if certified else UNCERTIFIED)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: o.say(f"warning: {message}")
+            app(arguments, prog_name="convexreg")
+    except (NoMinimizerError, InfeasibleError) as error:
+        _fail(error, NO_SOLUTION)
+    except (TooLargeError, MemoryError) as error:
+        advice = "Here, --rank 1000 fits a Nyström model, and CONVEXREG_MEMORY_GB sets the budget."
+        _fail(f"{error} {advice}", TOO_LARGE)
+    except ConvexRegError as error:
+        _fail(error, BAD_INPUT)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}.", BAD_INPUT)
+
+
+def _fail(message: object, status: int) -> None:
+    o.say(f"error: {message}")
+    sys.exit(status)

@@ -1,0 +1,128 @@
+"""The options that the commands share."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def _columns(help: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{help} Repeat it for several.")
+
+
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A CSV or LIBSVM file, maybe gzipped; - is standard input.")
+]
+Target = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column to predict. LIBSVM files need none.")
+]
+Task = Annotated[
+    Literal["classification", "regression"] | None, Option(help="By default, from the target.")
+]
+Network = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="svm (the default for classes), l2_svm, modified_svm, smooth_svm, logistic; ls_svm "
+        "(the default for numbers), proximal_svm, rls; svr, quantile; one_class_svm.",
+    ),
+]
+Kernel = Annotated[
+    Literal["gaussian", "linear", "polynomial", "laplacian", "matern", "spline", "learned"],
+    Option(
+        metavar="NAME",
+        help="gaussian, linear, polynomial, laplacian, matern, spline, or "
+        "learned: the best mixture of Gaussians of all widths.",
+    ),
+]
+Gamma = Annotated[float | None, Option(help="The kernel's gamma. By default, from the data.")]
+Degree = Annotated[int | None, Option(help="The polynomial kernel's degree; 3 by default.")]
+Rank = Annotated[int | None, Option(help="Use this many Nyström centres, for large tables.")]
+Offset = Annotated[
+    Literal["none", "constant", "linear", "quadratic"] | None,
+    Option(help="The unpenalized part. By default, the network's own."),
+]
+Lam = Annotated[float | None, Option(help="The weight of the squared norm.")]
+Cost = Annotated[float | None, Option("--C", "-C", help="1 / (2 lam rows); 1 by default.")]
+Nu = Annotated[float | None, Option(help="For one_class_svm: the share of outliers; 0.5.")]
+Epsilon = Annotated[float | None, Option(help="For svr: the free error, in the target's units.")]
+Folds = Annotated[
+    int | None, Option(metavar="FOLDS", min=2, help="Choose C and gamma by cross-validation.")
+]
+Filter = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="A spectral filter in place of a network: tikhonov, iterated_tikhonov, landweber, "
+        "nu_method or cut_off.",
+    ),
+]
+Increasing = Annotated[list[str] | None, _columns("The prediction never falls along it.")]
+Decreasing = Annotated[list[str] | None, _columns("The prediction never rises along it.")]
+Quantiles = Annotated[
+    str | None, Option(metavar="0.1,0.5,0.9", help="Fit these quantiles, without crossing.")
+]
+Solver = Annotated[str | None, Option(metavar="NAME", help="auto, native, clarabel, ...")]
+Tol = Annotated[float | None, Option(help="The relative duality gap to certify.")]
+TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="The time for a solve.")]
+Ignore = Annotated[list[str] | None, _columns("Leave a column out.")]
+Text = Annotated[list[str] | None, _columns("Read a column as categories.")]
+Standardize = Annotated[bool, Option(help="Give numbers mean 0 and standard deviation 1.")]
+DropIncomplete = Annotated[
+    bool, Option("--drop-incomplete", help="Leave out the rows with a missing value.")
+]
+Missing = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="A cell that means a missing value.")
+]
+Encoding = Annotated[str, Option(metavar="NAME", help="The file's text encoding.")]
+Separator = Annotated[
+    str | None, Option(metavar="CHARACTER", help="By default a comma, semicolon, tab or bar.")
+]
+Decimal = Annotated[
+    Literal["point", "comma"] | None, Option(help="The decimal mark. By default, from the cells.")
+]
+Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asked for. An option that a command lacks has its default."""
+
+    data: Path
+    output: Path | None = None
+    target: str | None = None
+    task: str | None = None
+    network: str | None = None
+    kernel: str = "gaussian"
+    gamma: float | None = None
+    degree: int | None = None
+    rank: int | None = None
+    offset: str | None = None
+    lam: float | None = None
+    C: float | None = None
+    nu: float | None = None
+    epsilon: float | None = None
+    cv: int | None = None
+    filter: str | None = None
+    increasing: list[str] | None = None
+    decreasing: list[str] | None = None
+    quantiles: str | None = None
+    solver: str | None = None
+    tol: float | None = None
+    time_limit: float | None = None
+    ignore: list[str] | None = None
+    text: list[str] | None = None
+    standardize: bool = True
+    drop_incomplete: bool = False
+    missing: list[str] | None = None
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    json: bool = False
+
+
+def say(text: str) -> None:
+    """Progress and errors go to standard error."""
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,72 @@
+"""What ``predict`` does."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg.cli.data import read, require_output
+from convexreg.cli.options import Options, say
+from convexreg.errors import InputError
+from convexreg.io import load, numbers
+from convexreg.io.archive import replacing
+from convexreg.io.table import listed
+from convexreg.io.table_model import Classes, Quantity, TableModel
+
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?")
+_PLAIN_TEXT = re.compile(r"(?!(inf|infinity|true|false)$)[^\W\d][^\",;\t\r\n]*", re.IGNORECASE)
+
+
+def predict(path: Path, options: Options, verbatim: bool) -> None:
+    require_output(options, path)
+    model = load(path)
+    if not isinstance(model, TableModel):
+        raise InputError(
+            f"{path} was saved from Python, so it does not say how to read a table. Predict with "
+            "convexreg.load(path).predict(X), or make a model with `convexreg fit`."
+        )
+    table = read(options, model._inputs.names)
+    kept = model._inputs.usable(table, options.drop_incomplete)
+    for note in table.notes:
+        say(f"note: {note}")
+    if skipped := table.lines[~kept].tolist():
+        say(f"note: no prediction for {len(skipped):,} incomplete: rows {listed(skipped)}")
+    header, rows = _lines(model._target, model._encoded_predictions(table.take(kept)), verbatim)
+    # A lone empty cell is quoted, or readers would skip its line.
+    lines: Any = np.full(len(table), "," * (len(header) - 1) or '""', dtype=object)
+    lines[kept] = rows
+    text = "\n".join([",".join(header), *lines, ""])
+    if options.output is None or str(options.output) == "-":
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    else:
+        with replacing(options.output) as file:
+            file.write(text.encode())
+
+
+def _lines(
+    target: Classes | Quantity, predicted: Array, verbatim: bool
+) -> tuple[list[str], list[str]]:
+    """The header's cells, and a line for each prediction."""
+    if isinstance(target, Classes):
+        bare = target.values is not None
+        cells = [
+            label if bare and _PLAIN_NUMBER.fullmatch(label) else _cell(label, verbatim)
+            for label in target.labels
+        ]
+        return [_cell(target.name, verbatim)], [cells[place] for place in predicted.clip(0)]
+    names = [f"{target.name}_q{level}" for level in target.quantiles] or [target.name]
+    values = target.decode(predicted).reshape(len(predicted), len(names)).tolist()
+    return [_cell(name, verbatim) for name in names], [",".join(map(repr, row)) for row in values]
+
+
+def _cell(text: str, verbatim: bool) -> str:
+    """Text that no spreadsheet runs, in quotes if it could be taken for anything but text."""
+    formula = len(text) > 1 and text[0] in "=+-@" and not numbers.is_number(text)
+    if formula and not verbatim:
+        text = f"'{text}"
+    plain = _PLAIN_TEXT.fullmatch(text) and text.lower() not in numbers.NO_NUMBER
+    return text if plain else '"' + text.replace('"', '""') + '"'

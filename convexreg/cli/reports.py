@@ -1,0 +1,116 @@
+"""The report of a command: one set of facts, shown as text or as JSON."""
+
+import json
+import math
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from convexreg._report import report
+from convexreg.cli.data import Training
+from convexreg.cli.options import Options
+from convexreg.cli.plan import Plan
+from convexreg.io.encoding import Category, NamedColumns
+from convexreg.io.table import listed
+from convexreg.io.table_model import Classes
+
+_SCORES = {"classification": "accuracy", "regression": "r2"}
+
+
+def of_data(data: Training, options: Options) -> dict[str, Any]:
+    inputs = data.inputs
+    columns = inputs.columns if isinstance(inputs, NamedColumns) else ()
+    return {
+        "task": data.task,
+        "target": None if data.y is None else data.target.name,
+        "classes": data.target.labels if isinstance(data.target, Classes) else None,
+        "rows": data.X.shape[0],
+        "dropped_rows": data.dropped_rows,
+        "inputs": inputs.width,
+        "numeric_columns": list(inputs.positions()) if columns else [],
+        "text_columns": {c.name: c.levels for c in columns if isinstance(c, Category)},
+        "standardized": options.standardize and isinstance(data.X, np.ndarray),
+        "target_standardized": options.standardize and data.task == "regression",
+        "notes": data.notes,
+    }
+
+
+def of_fit(data: Training, plan: Plan, estimator: Any) -> dict[str, Any]:
+    certificate, rows = estimator.certificate_, data.X.shape[0]
+    if data.y is None:
+        score = {"outlier_share": float(np.mean(estimator.predict(data.X) < 0))}
+    else:
+        name = "d2_pinball" if plan.quantiles else _SCORES[data.task]
+        score = {name: float(estimator.score(data.X, data.y))} if rows > 1 else {}
+    return {
+        "method": plan.method(data),
+        "kernel": " ".join(repr(estimator.kernel_).split()),
+        "lam": estimator.lam_,
+        "C": 1 / (2 * estimator.lam_ * rows),
+        "increasing": plan.options.increasing or [],
+        "decreasing": plan.options.decreasing or [],
+        "quantiles": plan.quantiles,
+        "support": len(estimator.support_),
+        "training_score": score,
+        "cv_score": getattr(estimator, "best_score_", None),
+        "certified": None if certificate is None else certificate.optimal,
+        "certificate": certificate,
+    }
+
+
+def as_text(found: dict[str, Any]) -> str:
+    def scaled(key: str) -> str:
+        return ", standardized" if found[key] else ", as given"
+
+    target = repr(found["target"]) if found["target"] is not None else "none"
+    detail = f": {listed(found['classes'])}" if found["classes"] else scaled("target_standardized")
+    fields = [("target", target + detail), ("rows", f"{found['rows']:,}")]
+    if dropped := found["dropped_rows"]:
+        fields.append(("dropped", f"{len(dropped):,} incomplete: rows {listed(dropped)}"))
+    if found["numeric_columns"] or not found["text_columns"]:
+        names = listed(found["numeric_columns"]) or f"{found['inputs']:,} LIBSVM features"
+        fields.append(("numbers", names + scaled("standardized")))
+    for name, levels in found["text_columns"].items():
+        fields.append(("text", f"{name!r}, an indicator for each of {listed(levels)}"))
+    fields += [("note", note) for note in found["notes"]]
+    if "method" in found:
+        fields += _fit_fields(found)
+    return report(found["task"].capitalize(), fields)
+
+
+def _fit_fields(found: dict[str, Any]) -> list[tuple[str, str]]:
+    fields = [
+        ("method", found["method"]),
+        ("kernel", found["kernel"][:300]),
+        ("lam", f"{found['lam']:.4g} (C = {found['C']:.4g})"),
+        *((k, listed(found[k])) for k in ("increasing", "decreasing", "quantiles") if found[k]),
+        ("support", f"{found['support']:,} rows"),
+        *((f"training {name}", f"{score:.4f}") for name, score in found["training_score"].items()),
+    ]
+    if found["cv_score"] is not None:
+        fields.append(("cross-validated", f"{found['cv_score']:.4f}"))
+    verdict = "none: a filter minimizes no objective"
+    if (certificate := found["certificate"]) is not None:
+        verdict = "optimal" if certificate.optimal else "NOT proved optimal"
+        verdict += f", relative gap {certificate.relative_gap:.1e}"
+    return [*fields, ("certificate", verdict), ("model", found["model"])]
+
+
+def as_json(found: Any) -> str:
+    return json.dumps(_plain(found), indent=2, allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity: they become null, "inf" and "-inf"."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

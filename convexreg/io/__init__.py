@@ -1,0 +1,5 @@
+"""Model files, and the tables that the command line reads."""
+
+from convexreg.io.files import load, save
+
+__all__ = ["load", "save"]

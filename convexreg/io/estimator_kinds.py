@@ -1,0 +1,88 @@
+"""Estimators in model files: their parameters, and what they learned."""
+
+from typing import Any
+
+import numpy as np
+
+from convexreg import estimators
+from convexreg.certificate import Certificate
+from convexreg.errors import InputError
+from convexreg.io.archive import require
+from convexreg.io.fields import (
+    ANYTHING,
+    NONE,
+    NUMBER,
+    POSITION,
+    REAL,
+    Field,
+    Kind,
+    counts,
+    instance,
+    whole,
+)
+from convexreg.model import Model
+
+_LABELS = Field("a list of labels", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
+_ARRAY, _DICT = instance(np.ndarray, "an array"), instance(dict, "a dict")
+# Each is held in the attribute of the same name with a trailing underscore.
+_FITTED = {
+    "model": instance(Model, "a model"),
+    "certificate": instance(Certificate, "a certificate") | NONE,
+    "kernel": ANYTHING,
+    "lam": REAL,
+    "support": counts(1),
+    "dual_coef": _ARRAY,
+    "intercept": _ARRAY,
+    "n_features_in": whole(1),
+    "feature_names_in": _LABELS | NONE,
+}
+_CLASSES = {"classes": _LABELS, "code": counts(2, least=-1)}
+_FILTER = {"steps": POSITION | NONE}
+_SEARCH = {"cv_results": _DICT, "best_params": _DICT, "best_score": REAL, "best_index": POSITION}
+
+
+class EstimatorKind(Kind):
+    def __init__(self, name: str, cls: type, **fitted: Field) -> None:
+        fields = {key: field.held_in(f"{key}_") for key, field in (_FITTED | fitted).items()}
+        super().__init__(f"estimator.{name}", cls, _check, parameters=_DICT, **fields)
+
+    def take_apart(self, instance: Any) -> dict[str, Any]:
+        if not hasattr(instance, "model_"):
+            raise InputError(f"This {self.cls.__name__} is not fitted. Call fit before saving.")
+        held = {"feature_names_in_": None, "parameters": instance.get_params(deep=False)}
+        held |= vars(instance)
+        return {stored: held[self.attribute(stored)] for stored in self.fields}
+
+    def build(self, values: dict[str, Any]) -> Any:
+        held = {self.attribute(stored): value for stored, value in values.items()}
+        estimator = self.cls(**held.pop("parameters"))
+        if held["feature_names_in_"] is None:  # scikit-learn asks whether the attribute exists.
+            del held["feature_names_in_"]
+        vars(estimator).update(held)
+        return estimator
+
+
+def _check(estimator: Any) -> None:
+    model, names = estimator.model_, getattr(estimator, "feature_names_in_", None)
+    require(estimator.n_features_in_ == model._schema.width, "n_features_in is not the model's")
+    require(names is None or tuple(names) == model._schema.names, "the names are not the model's")
+    outputs = model._function.offset.shape[1]
+    if hasattr(estimator, "code_"):
+        count = len(estimator.classes_)
+        require(estimator.code_.shape == (count, outputs) and count > 1, "classes and code differ")
+        require(model._several == (count > 2), "the model's outputs do not fit the classes")
+        require(estimator._scores(np.zeros((1, outputs))).shape == (1, count), "the code is wrong")
+    if hasattr(estimator, "scale_"):
+        require(estimator.intercept_.shape == (1,) and not model._several, "not one output")
+
+
+KINDS = [
+    EstimatorKind("classifier", estimators.KernelClassifier, **_CLASSES),
+    EstimatorKind("regressor", estimators.KernelRegressor),
+    EstimatorKind("quantile_regressor", estimators.KernelQuantileRegressor),
+    EstimatorKind("one_class", estimators.KernelOneClass, offset=NUMBER, scale=NUMBER),
+    EstimatorKind("spectral_classifier", estimators.SpectralClassifier, **_CLASSES, **_FILTER),
+    EstimatorKind("spectral_regressor", estimators.SpectralRegressor, **_FILTER),
+    EstimatorKind("classifier_cv", estimators.KernelClassifierCV, **_CLASSES, **_SEARCH),
+    EstimatorKind("regressor_cv", estimators.KernelRegressorCV, **_SEARCH),
+]

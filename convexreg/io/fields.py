@@ -1,0 +1,113 @@
+"""The terms in which the format says what each kind of object stores."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True)
+class Field:
+    """What a stored value must be, and the attribute that holds it if the names differ."""
+
+    description: str
+    accepts: Callable[[Any], Any]
+    attribute: str | None = None
+
+    def held_in(self, attribute: str) -> "Field":
+        return replace(self, attribute=attribute)
+
+    def __or__(self, other: "Field") -> "Field":
+        return Field(
+            f"{self.description} or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+
+class Kind:
+    """A class under its name in files. ``check`` tests a loaded object's parts together."""
+
+    def __init__(
+        self, name: str, cls: type, check: Callable[[Any], None] | None = None, /, **fields: Field
+    ) -> None:
+        self.name, self.cls, self.check, self.fields = name, cls, check, fields
+
+    def attribute(self, stored: str) -> str:
+        return self.fields[stored].attribute or stored
+
+    def take_apart(self, instance: Any) -> dict[str, Any]:
+        return {stored: getattr(instance, self.attribute(stored)) for stored in self.fields}
+
+    def build(self, values: dict[str, Any]) -> Any:
+        return self.cls(**{self.attribute(stored): value for stored, value in values.items()})
+
+
+@dataclass(frozen=True, repr=False)
+class Unsaved:
+    """Stands for an estimator's parameter that a file cannot hold and prediction does not need."""
+
+    description: str
+
+    def __repr__(self) -> str:
+        return f"<{self.description}, which model files do not keep: restore it with set_params>"
+
+
+def instance(cls: Any, description: str) -> Field:
+    return Field(description, lambda value: isinstance(value, cls))
+
+
+def whole(least: int, most: float = 2**62) -> Field:
+    description = f"a whole number from {least}" + (f" to {most}" if most < 2**62 else "")
+    return Field(description, lambda value: type(value) is int and least <= value <= most)
+
+
+def several(item: Field, least: int = 0) -> Field:
+    return Field(
+        f"a sequence, each item {item.description}",
+        lambda value: (
+            type(value) is tuple and len(value) >= least and all(map(item.accepts, value))
+        ),
+    )
+
+
+def pair(first: Field, second: Field) -> Field:
+    return Field(
+        f"{first.description} with {second.description}",
+        lambda v: type(v) is tuple and len(v) == 2 and first.accepts(v[0]) and second.accepts(v[1]),
+    )
+
+
+def floats(*axes: int) -> Field:
+    return Field(
+        f"a finite {'-D or '.join(map(str, axes))}-D float64 array",
+        lambda v: _is_array(v, axes) and v.dtype == np.float64 and np.isfinite(v).all(),
+    )
+
+
+def counts(*axes: int, least: int = 0) -> Field:
+    return Field(
+        f"a {'-D or '.join(map(str, axes))}-D array of whole numbers from {least}",
+        lambda v: _is_array(v, axes) and v.dtype.kind == "i" and (v >= least).all(),
+    )
+
+
+def _is_array(value: Any, axes: tuple[int, ...]) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim in axes
+
+
+ANYTHING = Field("anything", lambda value: True)
+NONE = Field("null", lambda value: value is None)
+FLAG = instance(bool, "true or false")
+TEXT = instance(str, "text")
+REAL = Field("a number", lambda value: type(value) in (int, float))
+NUMBER = Field("a finite number", lambda value: REAL.accepts(value) and abs(value) < math.inf)
+POSITIVE = Field("a positive number", lambda value: NUMBER.accepts(value) and value > 0)
+LABEL = TEXT | REAL | FLAG
+POSITION = whole(0)
+COLUMN = TEXT | whole(-(2**62))
+POINTS = floats(2) | Field(
+    "a sparse matrix", lambda value: sparse.issparse(value) and np.isfinite(value.data).all()
+)

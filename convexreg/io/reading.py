@@ -1,0 +1,68 @@
+"""From a file to a table."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO
+
+from convexreg._memory import require_memory
+from convexreg.errors import InputError
+from convexreg.io.delimited import read_csv
+from convexreg.io.libsvm import is_libsvm, read_libsvm
+from convexreg.io.table import Table
+
+# Cells, as Python's strings, take about this many times the room of their text.
+_GROWTH = 15
+
+
+def read_table(
+    path: Path,
+    expected: Collection[str] = (),
+    *,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    missing: Collection[str] = (),
+) -> Table:
+    """A CSV or LIBSVM file, gzipped or not; "-" is standard input."""
+    piped = str(path) == "-"
+    source = "standard input" if piped else str(path)
+    with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
+        content = _bytes(file, source)
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = _bytes(gzip.GzipFile(fileobj=io.BytesIO(content)), source)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{source} is a damaged gzip file ({error}). Copy it again.") from None
+    text = _text(content, source, encoding)
+    if separator is None and is_libsvm(text):
+        return read_libsvm(text, source)
+    return read_csv(text, source, expected, separator, decimal, missing)
+
+
+def _bytes(file: IO[bytes] | gzip.GzipFile, source: str) -> bytes:
+    content = bytearray()
+    while piece := file.read(2**20):
+        content += piece
+        require_memory(_GROWTH * len(content), f"Reading on in {source}", "Split the file")
+    return bytes(content)
+
+
+def _text(content: bytes, source: str, encoding: str) -> str:
+    advice = (
+        "Name its encoding, as in --encoding cp1252 or --encoding utf-16. A spreadsheet must be "
+        "saved as CSV."
+    )
+    try:
+        text = content.decode(encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding!r} is no known encoding. {advice}") from None
+    except UnicodeError as error:
+        raise InputError(f"{source} is not {encoding} text ({error}). {advice}") from None
+    if "\0" in text:
+        raise InputError(f"{source} is not {encoding} text: it holds zero bytes. {advice}")
+    return text.removeprefix("\ufeff")
