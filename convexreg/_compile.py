@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.extending import intrinsic
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -16,6 +17,18 @@ def compiled(function: Callable[..., Any]) -> Any:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # There is no writable cache directory.
         return numba.njit(**options)(function)
+
+
+@intrinsic
+def prefer_wide_vectors(typing_context: Any) -> Any:
+    """In compiled code: use 512-bit vectors where the CPU has them. LLVM's default is 256."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # llvmlite's own ``add`` takes only the attributes that it lists.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return numba.void(), emit
 
 
 class _Announcement(event.Listener):

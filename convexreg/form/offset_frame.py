@@ -57,5 +57,9 @@ class OffsetFrame:
         """d for the free part β and the γ that is optimal with the kernel coefficients."""
         return self.free @ beta + self.penalized @ (self.bump.T @ coef)
 
+    def free_part(self, offset: Array) -> Array:
+        """β of some coefficients d."""
+        return np.linalg.lstsq(self.free, offset - self.penalized @ (self.bound.root @ offset))[0]
+
     def penalty(self, offset: Array) -> float:
         return float(((self.bound.root @ offset) ** 2).sum() + (self.bound.linear @ offset).sum())

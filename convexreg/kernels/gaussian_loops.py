@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._arrays import Array
-from convexreg._compile import compiled
+from convexreg._compile import compiled, prefer_wide_vectors
 
 _TILE_ROWS, _TILE_COLUMNS = 128, 384
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
@@ -16,27 +16,33 @@ _SINGLE = tuple(np.float32(coefficient) for coefficient in _DOUBLE[-7:])
 
 
 @compiled
+def _series(coefficients: Any, r: Any) -> Any:
+    """A polynomial of even degree. Its even and odd terms are two chains that run side by side."""
+    even, odd = coefficients[0], coefficients[1]
+    for k in range(2, len(coefficients) - 1, 2):
+        even, odd = even * (r * r) + coefficients[k], odd * (r * r) + coefficients[k + 1]
+    return even * (r * r) + coefficients[-1] + odd * r
+
+
+@compiled
 def exponentiate(values: Array) -> None:
     """exp in place, for values ≤ 0, as 2^k·2^r: unlike a call to exp, this vectorizes.
 
     Results are floored far below rounding error, clear of slow subnormal numbers.
     """
+    prefer_wide_vectors()
     if values.itemsize == 4:
         for i in range(len(values)):
             power = max(np.float32(values[i]), np.float32(-40.0)) * np.float32(_LOG2_E)
             whole = np.rint(power)
-            series = np.float32(0.0)
-            for single in _SINGLE:
-                series = series * (power - whole) + single
-            values[i] = series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+            scale = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+            values[i] = _series(_SINGLE, power - whole) * scale
     else:
         for i in range(len(values)):
-            power = max(values[i], -300.0) * _LOG2_E
-            whole = np.rint(power)
-            total = 0.0
-            for double in _DOUBLE:
-                total = total * (power - whole) + double
-            values[i] = total * np.int64((np.int32(whole) + 1023) << 52).view(np.float64)
+            exponent = max(values[i], -300.0) * _LOG2_E
+            nearest = np.rint(exponent)
+            factor = np.int64((np.int32(nearest) + 1023) << 52).view(np.float64)
+            values[i] = _series(_DOUBLE, exponent - nearest) * factor
 
 
 @compiled
@@ -78,6 +84,7 @@ def fill_matrix(left: Any, right: Any, gamma: float, far: float, out: Array) -> 
 @compiled
 def fill_product(left: Any, right: Any, gamma: float, far: float, out: Array, coef: Array) -> None:
     """Add the Gram matrix times the transpose of ``coef`` to ``out``."""
+    prefer_wide_vectors()
     buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, left[0].dtype)
     for top in range(0, len(left[0]), _TILE_ROWS):
         for start in range(0, len(right[0]), _TILE_COLUMNS):

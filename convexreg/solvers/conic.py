@@ -9,8 +9,8 @@ from convexreg._cvxpy import run
 from convexreg.errors import TooLargeError
 from convexreg.form.standard import Candidate, Form
 from convexreg.solvers.base import Settings, Solver, SolverFailure
-from convexreg.solvers.native import Native
 from convexreg.solvers.newton import Newton
+from convexreg.solvers.polish import Polish
 from convexreg.solvers.primal import Primal
 
 CONIC_NAMES = ("clarabel", "osqp", "ecos", "scs")
@@ -71,8 +71,8 @@ class Conic(Solver):
 def polished(raw: Candidate, settings: Settings) -> Iterator[Candidate]:
     """A solver's answer, finished by Newton steps, with exact zeros off the support."""
     form = raw.form
-    if form.max_norm is None and not Native().why_not(form):
-        yield from Native().polish(raw, settings)
+    if form.max_norm is None and not Polish().why_not(form):
+        yield from Polish().propose(form, settings, raw)
     elif form.max_norm is None and not Newton().why_not(form):
         yield from Newton().propose(form, settings, raw)
     else:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._arrays import EPS, Array
+from convexreg.constraints.base import ConvexSet
 from convexreg.form.dual_set import DualSet, lift, pack, unpack
 from convexreg.form.standard import Candidate, Form
 from convexreg.losses.piecewise import PiecewiseQuadratic
@@ -74,12 +75,14 @@ class DualProgram:
             return self.index if variables is None else variables
         return self.index[variables]
 
-    def block(self, rows: Array, columns: Array | None, dtype: Any = np.float64) -> Array:
+    def block(self, rows: Array | None, columns: Array | None, dtype: Any = np.float64) -> Array:
         """Entries of K + bump·bump'."""
         entries = self.matrix.block(self.numbers(rows), self.numbers(columns), dtype)
         if self.bump.size:
-            others = self.bump if columns is None else self.bump[columns]
-            entries += self.bump[rows].astype(dtype) @ others.T.astype(dtype)
+            left, right = (
+                self.bump if side is None else self.bump[side] for side in (rows, columns)
+            )
+            entries += left.astype(dtype) @ right.T.astype(dtype)
         return entries
 
     def response(self, rows: Array | None, moved: Array, change: Array, dtype: Any) -> Array:
@@ -97,7 +100,11 @@ class DualProgram:
     def gradient(self, w: Array, dtype: Any = np.float64) -> Array:
         """The gradient of the smooth part."""
         support = np.flatnonzero(w)
-        return self.response(None, support, w[support], dtype) - self.target
+        values = self.matrix.product(None, support, w[support], dtype) if support.size else 0.0
+        return values + self.gradient_without_kernel(w)
+
+    def gradient_without_kernel(self, w: Array) -> Array:
+        return self.bump @ (w @ self.bump) + self.ridge * w - self.target
 
     def rounding(self, w: Array, beta: Array) -> Array:
         """The rounding error of each entry of gradient + flat·β."""
@@ -138,6 +145,16 @@ class DualProgram:
             width=self.width[variables],
             feasible=DualSet(whole.lower[variables], whole.upper[variables], flat, level),
         )
+
+
+def why_no_program(form: Form) -> str | None:
+    if not isinstance(form.loss, PiecewiseQuadratic):
+        return f"SMO needs a piecewise-quadratic loss, got {form.loss!r}"
+    if form.hull is not None:
+        return "SMO needs a fixed kernel"
+    if any(isinstance(rule, ConvexSet) for rule in form.rules):
+        return "SMO needs the constraints to be linear"
+    return None
 
 
 def to_candidate(form: Form, w: Array, beta: Array) -> Candidate:

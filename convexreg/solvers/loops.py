@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from convexreg._arrays import Array
-from convexreg._compile import compiled
+from convexreg._compile import compiled, prefer_wide_vectors
 
 # A score and its index share one int32, so that an argmax is a max, which vectorizes.
 INDEX_MASK = 2**12 - 1
@@ -19,6 +19,13 @@ def _ranked(score: np.float32, index: int) -> np.int32:
     bits = np.float32(score).view(np.int32)
     ordered = np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
     return np.int32((ordered & ~INDEX_MASK) | index)
+
+
+@compiled
+def _walls(w: float, lower: float, upper: float, width: float) -> tuple[float, float]:
+    """What |w| and the bounds add to the slope just above and just below a variable."""
+    above = _BLOCKED if w >= upper else width if w >= 0 else -width
+    return above, -_BLOCKED if w <= lower else width if w > 0 else -width
 
 
 @compiled
@@ -36,14 +43,13 @@ def pair_steps(
 
     ``w`` is updated. The gradient is float32, and ends up shifted by a constant.
     """
+    prefer_wide_vectors()
     size, zero = len(w), np.float32(0.0)
     diagonal = np.empty(size, np.float32)
-    # What |w| and the bounds add to the slope above and below each variable.
     above, below = np.empty(size, np.float32), np.empty(size, np.float32)
     for k in range(size):
         diagonal[k] = matrix[k, k]
-        above[k] = _BLOCKED if w[k] >= upper[k] else width[k] if w[k] >= 0 else -width[k]
-        below[k] = -_BLOCKED if w[k] <= lower[k] else width[k] if w[k] > 0 else -width[k]
+        above[k], below[k] = _walls(w[k], lower[k], upper[k], width[k])
     i, j, move, shift = 0, 0, zero, zero
     for step in range(most_steps):
         row, other, best = matrix[i], matrix[j], np.int32(-(2**31))
@@ -71,18 +77,75 @@ def pair_steps(
         w[j] = bottom if length >= w[j] - bottom else w[j] - length
         move = np.float32(length)
         for k in (np.int64(i), np.int64(j)):
-            above[k] = _BLOCKED if w[k] >= upper[k] else width[k] if w[k] >= 0 else -width[k]
-            below[k] = -_BLOCKED if w[k] <= lower[k] else width[k] if w[k] > 0 else -width[k]
+            above[k], below[k] = _walls(w[k], lower[k], upper[k], width[k])
     return most_steps
 
 
 @compiled
 def combine_rows(matrix: Array, rows: Array, coef: Array, out: Array) -> None:
     """Add coef @ matrix[rows] to ``out``, without copying the rows."""
+    prefer_wide_vectors()
     for k in range(len(rows)):
         row, weight = matrix[rows[k]], coef[k]
         for j in range(len(out)):
             out[j] += weight * row[j]
+
+
+@compiled
+def dense_descent(
+    matrix: Array,
+    gradient: Array,
+    w: Array,
+    lower: Array,
+    upper: Array,
+    width: Array,
+    tolerance: float,
+    most_steps: int,
+) -> tuple[int, float, float]:
+    """``pair_steps`` with shrinking; w and its float64 gradient are both updated.
+
+    Returns the steps, the least slope above a variable, and the greatest slope below one.
+    """
+    size, steps = len(w), 0
+    above, below, active = np.empty(size), np.empty(size), np.empty(size, np.int64)
+    while True:
+        low, high = np.inf, -np.inf
+        for k in range(size):
+            rise, fall = _walls(w[k], lower[k], upper[k], width[k])
+            above[k], below[k] = gradient[k] + rise, gradient[k] + fall
+            low, high = min(low, above[k]), max(high, below[k])
+        if steps >= most_steps or not high - low > tolerance:
+            return steps, low, high
+        # A variable whose slope holds it at a bound, against every partner, can rest for a while.
+        count = 0
+        for k in range(size):
+            active[count] = k
+            count += (above[k] < high) | (below[k] > low)
+        block, goal, limit = matrix, 0.0, size // 2 + 16
+        if count < 0.4 * size:
+            block, goal, limit = np.empty((count, count), np.float32), (high - low) / 100, 8 * size
+            for i in range(count):
+                source, target = matrix[active[i]], block[i]
+                for j in range(count):
+                    target[j] = source[np.uint32(active[j])]
+        else:
+            count = size
+            for k in range(size):
+                active[k] = k
+        part, slopes = np.empty((4, count)), np.empty(count, np.float32)
+        for i in range(count):
+            k = active[i]
+            part[0, i], part[1, i], part[2, i], part[3, i] = w[k], lower[k], upper[k], width[k]
+            slopes[i] = gradient[k] - low
+        goal, limit = max(goal, 0.9 * tolerance), min(limit, most_steps - steps)
+        steps += 1 + pair_steps(block, slopes, part[0], part[1], part[2], part[3], goal, limit)
+        moved = 0
+        for i in range(count):
+            k = active[i]
+            if part[0, i] != w[k]:
+                active[moved], above[moved], w[k] = k, part[0, i] - w[k], part[0, i]
+                moved += 1
+        combine_rows(matrix, active[:moved], above[:moved], gradient)
 
 
 @compiled

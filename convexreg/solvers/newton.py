@@ -46,10 +46,7 @@ class Newton(ByOutput):
 
         point = np.zeros(form.y.shape), np.zeros(form.y.shape), np.zeros((len(frame.level), 1))
         if start is not None:
-            unpenalized = frame.basis @ (
-                start.offset - frame.penalized @ (frame.bump.T @ start.coef)
-            )
-            warm = start.coef, smooth_part(start.coef), frame.flat.T @ (form.weights * unpenalized)
+            warm = start.coef, smooth_part(start.coef), frame.free_part(start.offset)
             point = min(point, warm, key=lambda each: objective(*each))
 
         flat_steps = 0

@@ -36,8 +36,8 @@ class PackedGram:
         summed = [abs(rule.matrix) @ at for rule, at in zip(form.rules, reaches[1:], strict=True)]
         self.reach = np.concatenate([reaches[0], *summed])
 
-    def block(self, rows: Array, columns: Array | None, dtype: Any) -> Array:
-        columns = np.arange(self.size) if columns is None else columns
+    def block(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
+        rows, columns = (np.arange(self.size) if side is None else side for side in (rows, columns))
         entries = np.zeros((len(rows), len(columns)), dtype)
         (*row_groups, rule_rows), (*column_groups, rule_columns) = map(
             self._groups, (rows, columns)

@@ -22,7 +22,7 @@ class RowCache:
         self.owner, self.last_use = np.full(capacity, -1), np.zeros(capacity, np.int64)
         self.clock = 0
 
-    def block(self, rows: Array, columns: Array, dtype: Any) -> Array:
+    def block(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
         return self.gram.block(rows, columns, dtype)
 
     def product(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:

@@ -1,6 +1,6 @@
 """Sequential minimal optimization, in single precision, on working sets of a dual program."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -8,19 +8,20 @@ from convexreg._arrays import Array
 from convexreg.form.dual_set import DualSet
 from convexreg.solvers.base import Settings
 from convexreg.solvers.dual_program import DualProgram
-from convexreg.solvers.loops import pair_steps
+from convexreg.solvers.loops import dense_descent
 
-_WORKING_SET = 512
+_WORKING_SET = 1536
 # A program this small is one working set.
-_WHOLE = 1024
+_WHOLE = 2000
 
 
 @dataclass
 class Allowance:
-    """The pair steps that are left."""
+    """The pair steps that are left, and the seeded draws that choose working sets."""
 
     steps: int
     settings: Settings
+    draws: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     def __bool__(self) -> bool:
         return self.steps > 0 and not self.settings.expired
@@ -89,7 +90,7 @@ def _with_multipliers(
 def _descend(
     program: DualProgram, w: Array, gradient: Array, tolerance: float, allowance: Allowance
 ) -> None:
-    keeps_sum, carried = bool(program.feasible.level.size), np.zeros(0, np.intp)
+    keeps_sum, carried = bool(program.feasible.level.size), np.flatnonzero(program.is_free(w))
     while allowance:
         above, below = program.slopes(w, gradient)
         low, high = float(above.min()), float(below.max())
@@ -99,20 +100,24 @@ def _descend(
             return
         allowance.settings.tell(f"SMO: violation {high - low:.1e} among {len(w):,} rows")
         if len(w) <= _WHOLE:
-            _solve_working_set(
-                program, np.arange(len(w)), w, gradient, low, high, tolerance, allowance
-            )
+            _solve_working_set(program, None, w, gradient, (low, high), tolerance, allowance)
             continue
-        # A variable whose slope holds it at a bound, against every partner, can rest for a while.
-        active = (above < high) | (below > low)
+        level = 0.0
+        if keeps_sum:
+            level = float(np.median(above[carried])) if carried.size else (low + high) / 2
+        rise, fall = level - above, below - level
+        # A variable that its slope holds firmly at a bound can rest for a while.
+        urge = np.maximum(rise, fall)
+        active = urge >= -min(2 * float(urge[urge >= 0].mean()), high - low)
+        active[[above.argmin(), below.argmax()]] = True
         if 2 * np.count_nonzero(active) < len(w):
-            _descend_on(program, active, w, gradient, max(tolerance, (high - low) / 32), allowance)
-            carried = carried[:0]
+            _descend_on(program, active, w, gradient, max(tolerance, (high - low) / 16), allowance)
+            carried = np.flatnonzero(program.is_free(w))
             continue
-        chosen = _working_set(above, below, low, high, carried)
+        chosen = _working_set(rise, fall, carried, allowance.draws)
         goal = max(tolerance / 2, (high - low) / 8)
-        moved = _solve_working_set(program, chosen, w, gradient, low, high, goal, allowance)
-        carried = moved[program.is_free(w)[moved]]
+        _solve_working_set(program, chosen, w, gradient, (low, high), goal, allowance)
+        carried = chosen[program.is_free(w)[chosen]]
 
 
 def _descend_on(
@@ -133,65 +138,63 @@ def _descend_on(
     allowance.steps -= 1
 
 
-def _working_set(above: Array, below: Array, low: float, high: float, carried: Array) -> Array:
-    """The worst offenders on each side, and free variables of the last set, against zigzags."""
-    carried = carried[: _WORKING_SET // 2]
-    count = (_WORKING_SET - len(carried)) // 2
-    rising, falling = np.argpartition(above, count)[:count], np.argpartition(-below, count)[:count]
-    fresh = rising[above[rising] < high], falling[below[falling] > low]
-    return np.unique(np.concatenate([carried, *fresh]))
+def _working_set(rise: Array, fall: Array, carried: Array, draws: np.random.Generator) -> Array:
+    """Variables that want to rise or fall, and free ones of the last set, against zigzags.
+
+    The very worst offenders tend to be neighbours, whom a few steps satisfy together. Scaling
+    each urge by a random factor spreads the set over the data.
+    """
+    carried = draws.permutation(carried)[: _WORKING_SET // 2]
+    count, chosen = (_WORKING_SET - len(carried)) // 2, [carried]
+    luck = np.exp(-draws.standard_exponential(len(rise)).clip(max=4) * 16)
+    for urge in (rise, fall):
+        score = np.minimum(urge, urge * luck)
+        best = np.argpartition(score, -count)[-count:]
+        chosen += [best[urge[best] > -np.inf], np.array([urge.argmax()])]
+    return np.unique(np.concatenate(chosen))
 
 
 def _solve_working_set(
     program: DualProgram,
-    chosen: Array,
+    chosen: Array | None,
     w: Array,
     gradient: Array,
-    low: float,
-    high: float,
+    ends: tuple[float, float],
     tolerance: float,
     allowance: Allowance,
-) -> Array:
-    """Run pair steps on some variables; returns those that moved."""
-    size, feasible = len(chosen), program.feasible
+) -> None:
+    """Run pair steps on some variables, or on all; ``ends`` are the extreme slopes."""
+    feasible, taken = program.feasible, slice(None) if chosen is None else chosen
     matrix = program.block(chosen, chosen, np.float32)
-    matrix[np.diag_indices(size)] += program.ridge[chosen]
-    columns = (
-        gradient[chosen],
-        w[chosen],
-        feasible.lower[chosen],
-        feasible.upper[chosen],
-        program.width[chosen],
+    size = len(matrix)
+    matrix.ravel()[:: size + 1] += program.ridge[taken]
+    columns = np.array(
+        [x[taken] for x in (gradient, w, feasible.lower, feasible.upper, program.width)]
     )
     if not feasible.level.size:
         # A variable with no cost and no bounds absorbs the sum, so that others can move alone.
         matrix = np.pad(matrix, (0, 1))
-        columns = tuple(map(np.append, columns, (0.0, 0.0, -np.inf, np.inf, 0.0)))
-    slopes, start, lower, upper, width = columns
+        columns = np.column_stack([columns, [0.0, 0.0, -np.inf, np.inf, 0.0]])
     # Scaling by powers of two keeps float32 in range, and bounds exact.
-    curvature, spread = (_power_of_two(x) for x in (float(matrix.diagonal().max()), high - low))
-    if not 2**-8 <= curvature <= 2**8:
-        matrix /= curvature
-    else:
-        curvature = 1.0
-    unit = spread / curvature
-    point = start / unit
-    centred = np.clip((slopes - (low + high) / 2) / spread, -1e15, 1e15).astype(np.float32)
-    steps = min(allowance.steps, 16 * size)
-    goal = max(tolerance / spread, 1e-5)
-    taken = pair_steps(
-        matrix, centred, point, lower / unit, upper / unit, width / spread, goal, steps
+    curvature, spread = (
+        _power_of_two(float(matrix.diagonal().max())),
+        _power_of_two(ends[1] - ends[0]),
     )
-    allowance.steps -= taken + size // 4 + 1
-    change = point[:size] * unit - start[:size]
-    changed = np.flatnonzero(change)
-    moved = chosen[changed]
-    w[moved] = point[changed] * unit
-    if size == len(w):
-        gradient += curvature * (matrix[:size, :size] @ change.astype(np.float32))
+    if 2**-8 <= curvature <= 2**8:
+        curvature = 1.0
     else:
-        gradient += program.response(None, moved, change[changed], np.float32)
-    return moved
+        matrix /= curvature
+    unit = spread / curvature
+    slopes, point, *limits = columns / np.array([[spread], [unit], [unit], [unit], [spread]])
+    goal, steps = max(tolerance / spread, 1e-6), min(allowance.steps, 64 * size)
+    allowance.steps -= dense_descent(matrix, slopes, point, *limits, goal, steps)[0] + size // 4 + 1
+    w[taken] = point[:size] * unit
+    if chosen is None:
+        gradient[:] = slopes[:size] * spread
+    else:
+        change = w[chosen] - columns[1, :size]
+        moved = np.flatnonzero(change)
+        gradient += program.response(None, chosen[moved], change[moved], np.float32)
 
 
 def _power_of_two(value: float) -> float:

@@ -1,0 +1,147 @@
+"""Running the active-set method: on which variables, for how long, and what it proposes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg._memory import fits
+from convexreg._threads import serial_blas
+from convexreg.form.standard import Candidate, Form
+from convexreg.solvers.base import Settings
+from convexreg.solvers.by_output import ByOutput
+from convexreg.solvers.dual_program import DualProgram, from_candidate, to_candidate, why_no_program
+
+# Variables to allow for beyond the free ones.
+_SPARE = 256
+
+
+class Polish(ByOutput):
+    """Finishes another solver's answer, which it takes as its start."""
+
+    name = "polish"
+
+    def why_not(self, form: Form) -> str | None:
+        return why_no_program(form)
+
+    def propose_part(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        assert start is not None
+        program = DualProgram.of(form)
+        feasible, w = program.feasible, from_candidate(form, start)
+        # Interior-point solvers leave every variable slightly off its bound or kink.
+        near = 1e-6 * np.abs(w).max()
+        for edge in (feasible.lower, feasible.upper, np.where(program.width > 0, 0.0, np.inf)):
+            w = np.where(np.abs(w - edge) <= near, edge, w)
+        w = np.clip(w, feasible.lower, feasible.upper)
+        if can_polish(program, w):
+            yield from finish(
+                form, program, w, form.offset.free_part(start.offset).ravel("F"), settings
+            )
+
+
+def can_polish(program: DualProgram, w: Array) -> bool:
+    return fits(40.0 * min(_count_free(program, w) + _SPARE, len(w)) ** 2)
+
+
+def polish_nearby(
+    program: DualProgram, w: Array, gradient: Array, beta: Array, settings: Settings
+) -> Array:
+    """Polish the free variables and those nearest to joining them; ``gradient`` may be rough."""
+    free = _count_free(program, w)
+    chosen = _nearest(program, w, gradient, beta, free + 64 + min(free, _SPARE + free // 16))
+    return _run(program, w, beta, chosen, None, settings)[0]
+
+
+def finish(
+    form: Form, program: DualProgram, w: Array, beta: Array, settings: Settings
+) -> Iterator[Candidate]:
+    """Polish until no variable wants to move, and then step off the kinks."""
+    steps = 2000 + 20 * len(w)
+    while steps > 0 and not settings.expired and can_polish(program, w):
+        was_free = program.is_free(w)
+        beta, solved, taken, whole = _run_widely(form, program, w, beta, settings)
+        steps -= taken + 1 + len(w) // 20
+        settings.tell(f"polish: {_count_free(program, w):,} free variables")
+        if solved:
+            yield to_candidate(form, w, beta)
+            if whole or np.array_equal(program.is_free(w), was_free):
+                break
+    else:
+        yield to_candidate(form, w, beta)
+        return
+
+    # Rounding leaves a row on either side of its kink, and one side can cost far more.
+    feasible, on_kink = program.feasible, program.is_free(w) & (program.ridge == 0)
+    low = np.where((w > 0) & (program.width > 0), 0.0, feasible.lower)
+    high = np.where((w < 0) & (program.width > 0), 0.0, feasible.upper)
+    cheaper = (w - low < high - w) * 1.0 - (w - low > high - w)
+    if on_kink.any() and can_polish(program, w):
+        target = program.target + 2 * on_kink * cheaper * program.rounding(w, beta)
+        beta = _run_widely(form, replace(program, target=target), w, beta, settings)[0]
+        yield to_candidate(form, w, beta)
+
+
+def exact_gradient(form: Form, program: DualProgram, w: Array) -> Array:
+    """Without rules, this shares its product with the certificate of the same point."""
+    if form.rules:
+        return program.gradient(w)
+    return (form.gram @ w[:, None])[:, 0] + program.gradient_without_kernel(w)
+
+
+def _count_free(program: DualProgram, w: Array) -> int:
+    return int(np.count_nonzero(program.is_free(w)))
+
+
+def _nearest(
+    program: DualProgram, w: Array, gradient: Array, beta: Array, size: int
+) -> Array | None:
+    """The free variables and those that most want to move, or None for all."""
+    if size >= len(w):
+        return None
+    above, below = program.slopes(w, gradient + program.feasible.flat @ beta)
+    urge = np.where(program.is_free(w), np.inf, np.maximum(-above, below))
+    return np.sort(np.argpartition(urge, -size)[-size:])
+
+
+def _run_widely(
+    form: Form, program: DualProgram, w: Array, beta: Array, settings: Settings
+) -> tuple[Array, bool, int, bool]:
+    """A run on as many variables as is cheap; the last result says whether that was all."""
+    room, gradient = _count_free(program, w) + _SPARE, exact_gradient(form, program, w)
+    everything = room * len(w) < 2e7 and fits(64.0 * room * len(w))
+    chosen = None if everything else _nearest(program, w, gradient, beta, room + room // 2)
+    return *_run(program, w, beta, chosen, gradient, settings), chosen is None
+
+
+def _run(
+    program: DualProgram,
+    w: Array,
+    beta: Array,
+    chosen: Array | None,
+    gradient: Array | None,
+    settings: Settings,
+) -> tuple[Array, bool, int]:
+    """One run on some variables: β, whether it reached their optimum, and its steps."""
+    from convexreg.solvers.active_set import ActiveSet
+
+    if program.feasible.residual(w).any():
+        repaired = program.feasible.repair(w)
+        if repaired is not None and _count_free(program, repaired) <= _count_free(program, w):
+            w[:], gradient = repaired, None
+    taken = slice(None) if chosen is None else chosen
+    if gradient is None:
+        support = np.flatnonzero(w)
+        slopes = program.matrix.product(chosen, support, w[support], np.float64)
+        slopes += program.gradient_without_kernel(w)[taken]
+    else:
+        slopes = gradient[taken]
+    part = w[taken].copy()
+    restricted = program if chosen is None else program.restricted(chosen, w)
+    method = ActiveSet(restricted, part, slopes, beta, program.rounding(w, beta)[taken])
+    with serial_blas():
+        solved, steps = method.run(200 + 2 * len(part), settings)
+    w[taken] = part
+    return method.beta, solved, steps
