@@ -8,6 +8,7 @@ import numpy as np
 from convexreg.errors import InputError
 from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.gaussian_hull import GaussianHull
+from convexreg.kernels.task_hull import TaskHull
 from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
 from convexreg.solvers.closed_form import ClosedForm
 from convexreg.solvers.conic import is_conic
@@ -15,10 +16,20 @@ from convexreg.solvers.hull.alternating import Alternating
 from convexreg.solvers.hull.conic import HullConic, statement
 from convexreg.solvers.hull.formulations import Statement
 from convexreg.solvers.hull.newton import HullNewton
+from convexreg.solvers.hull.smoothing import Smoothing, is_kinked
 from convexreg.solvers.hull.trace_norm import TraceNorm
 from convexreg.solvers.native import Native
 from convexreg.solvers.newton import Newton
 from convexreg.solvers.norm_search import NormSearch
+
+
+class _Direct(HullNewton):
+    """Newton's method on the loss as it is, except where smoothing it first is known to pay."""
+
+    def why_not(self, form: Form) -> str | None:
+        if isinstance(form.hull, TaskHull) and is_kinked(form):
+            return "a task matrix needs a smooth loss"
+        return super().why_not(form)
 
 
 class _Unformulated(Solver):
@@ -41,17 +52,22 @@ class _Unformulated(Solver):
         return self.inner.propose(form, settings, start)
 
 
+def _native(fixed: list[Solver]) -> list[Solver]:
+    newton = HullNewton(fixed)
+    return [TraceNorm(fixed), _Direct(fixed), Smoothing(newton)]
+
+
 def automatic(fixed: list[Solver]) -> list[Solver]:
     """The automatic choice under a hull, given the one for a fixed kernel."""
     newton = HullNewton(fixed)
-    ours = [_Unformulated(solver, SolverFailure) for solver in (TraceNorm(fixed), newton)]
+    ours = [_Unformulated(solver, SolverFailure) for solver in _native(fixed)]
     return [*ours, HullConic("clarabel", newton), HullConic("scs", newton)]
 
 
 def named(name: str, fixed: list[Solver]) -> list[Solver]:
     """The solvers of this name under a hull. Empty if there is none."""
     # The closed form is listed so that it can say why it declines.
-    known = TraceNorm(fixed), HullNewton(fixed), Alternating(fixed), ClosedForm()
+    known = *_native(fixed), Alternating(fixed), ClosedForm()
     ours: list[Solver] = [_Unformulated(each, InputError) for each in known if each.name == name]
     return ours or ([HullConic(name, HullNewton(fixed))] if is_conic(name) else [])
 

@@ -80,8 +80,9 @@ class _Spectrum(Slope):
         """The member's range, the directions in which H turns it, and H's top eigenvectors."""
         if len(self.squares) <= FULL_ORDER:
             return np.eye(len(self.squares))
-        own = linalg.orth(member._root, 1e-4)
-        if own.shape[1] == len(self.squares):
-            return self.vectors[:, -FULL_ORDER:]
+        sizes, vectors = np.linalg.eigh(member.task_matrix)
+        own = vectors[:, sizes > 2 * sizes[0] + 1e-10]  # Without any share of the even mixture.
+        rank = np.count_nonzero(self.sizes > 1e-10 * self.largest)
+        top = self.vectors[:, -max(min(rank, FULL_ORDER - 2 * own.shape[1]), 4) :]
         turned = self.squares @ own / max(self.largest, 1e-300)
-        return linalg.orth(np.hstack([own, turned, self.vectors[:, -4:]]), 1e-12)
+        return linalg.orth(np.hstack([own, turned, top]), 1e-10)

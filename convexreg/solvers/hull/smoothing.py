@@ -1,0 +1,67 @@
+"""A kinked loss, approached through smoother ones.
+
+Under a kinked loss and a kernel of low rank, the optimal objective has kinks too, and Newton's
+model of it holds only nearby. Rounding the loss's corners removes them. A dual point of the rounded
+loss is one of the true loss, whose gap then shrinks with the corners' radius.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg.form.grading import grade
+from convexreg.form.standard import Candidate, Form
+from convexreg.losses.base import Loss
+from convexreg.losses.piecewise import Pieces, PiecewiseQuadratic
+from convexreg.solvers.base import Settings, Solver, best_proposal
+
+_MOST_STAGES = 14
+
+
+@dataclass(frozen=True)
+class Rounded(PiecewiseQuadratic):
+    """The Moreau envelope of a loss: its conjugate gains radius·a²/2."""
+
+    loss: Any
+    radius: float
+
+    def pieces(self, y: Array) -> Pieces:
+        return self.loss.pieces(y)._replace(softness=self.radius)
+
+    def expression(self, y: Array, u: Any) -> Any:
+        raise NotImplementedError("only the native solvers see a rounded loss")
+
+    def _output(self, index: int) -> Loss:
+        return Rounded(self.loss._output(index), self.radius)
+
+
+def is_kinked(form: Form) -> bool:
+    return isinstance(form.loss, PiecewiseQuadratic) and not form.loss.pieces(form.y).softness
+
+
+class Smoothing(Solver):
+    def __init__(self, inner: Solver) -> None:
+        self.inner, self.name = inner, inner.name
+
+    def why_not(self, form: Form) -> str | None:
+        return self.inner.why_not(form) if is_kinked(form) else "smoothing needs a kinked loss"
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        radius = 0.3 * (float(np.std(form.y)) or float(form.gram.diagonal.mean()) or 1.0)
+        gap, history = 1.0, []
+        if start is not None:  # It is near already, and wide corners would lead away from it.
+            radius, gap = radius / 1000, 1e-3
+        for _ in range(_MOST_STAGES):
+            rounded = replace(form, loss=Rounded(form.loss, radius))
+            stage = replace(settings, tol=max(min(gap, 1.0) / 300, settings.tol / 4))
+            start = best_proposal(self.inner, rounded, stage, start).candidate
+            candidate = replace(start, form=replace(start.form, loss=form.loss))
+            certificate = grade(candidate, settings.tol).certificate
+            gap, radius = min(certificate.relative_gap, gap), radius / 6
+            history.append((certificate.primal, certificate.relative_gap))
+            yield replace(candidate, history=tuple(history))
