@@ -18,7 +18,8 @@ from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
 from convexreg.solvers.base import Settings
-from convexreg.spectral.spectrum import decompose, decomposition_bytes, side_by_side
+from convexreg.spectral.criteria import left_out_errors
+from convexreg.spectral.spectrum import decompose, decomposition_bytes
 from convexreg.spectral.system import System
 
 # Up to this many rows a fold is solved exactly, since one borderline row can decide the search.
@@ -85,9 +86,9 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
     """Rough solutions as far as they go, and from there the solver's, each from the last."""
     path: list[Candidate] = []
     if solver == "auto" and form.rows > _SMALL and not isinstance(form.loss, Square):
-        from convexreg.solvers.rough_path import has_rough_path, rough_path
+        from convexreg.solvers.rough_path import is_one_working_set, rough_path
 
-        path += rough_path(form, lams) if has_rough_path(form) else ()
+        path += rough_path(form, lams) if is_one_working_set(form) else ()
     quiet = Settings(settings.tol)
     for lam in lams[len(path) :]:
         start = path[-1] if path else None
@@ -123,20 +124,15 @@ def leave_one_out(form: Form, layout: Layout, lams: Array) -> Array:
 
     That is y_i − (y_i − u_i)/(1 − H_ii) for the hat matrix H, from one eigendecomposition.
     """
-    system = _system(form, layout)
-    spectrum = decompose(system)
-    kept = lams[:, None] / (spectrum.z + lams[:, None])
-    outside, errors = 1 - (system.frame**2).sum(axis=1), []
-    for part, block in spectrum.rows():
-        slack = block**2 @ kept.T
-        if spectrum.nullity:
-            slack += np.maximum(outside[part] - (block**2).sum(axis=1), 0.0)[:, None]
-        missed = block @ side_by_side(kept, spectrum.coordinates)
-        missed = missed.reshape(len(block), len(lams), -1) + spectrum.leftover[part, None]
-        # A row that alone determines an offset function says nothing about lam.
-        slack[outside[part] <= 1e-10] = np.inf
-        errors.append(missed / (system.root[part] * slack)[:, :, None])
-    return form.y - np.concatenate(errors).swapaxes(0, 1)
+    spectrum = decompose(_system(form, layout))
+    values = np.empty((len(lams), *form.y.shape))
+    for part, some, errors in left_out_errors(
+        spectrum, lams[:, None] / (spectrum.z + lams[:, None])
+    ):
+        # A row that alone determines an offset function is NaN, and says nothing about lam.
+        errors = np.nan_to_num(errors, posinf=1e30, neginf=-1e30)
+        values[some, part] = form.y[part] - errors.swapaxes(0, 1)
+    return values
 
 
 def _system(form: Form, layout: Layout) -> System:

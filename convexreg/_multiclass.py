@@ -18,7 +18,8 @@ from convexreg._threads import parallel_map
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.form.binding import Layout
-from convexreg.form.gram import Gram
+from convexreg.form.grading import grade
+from convexreg.form.gram import GaussianGram, Gram
 from convexreg.form.offset_frame import OffsetFrame
 from convexreg.form.standard import Form
 from convexreg.kernels import Kernel, Precomputed
@@ -67,13 +68,22 @@ def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form
     if len(rows) == form.rows:
         return replace(form, y=y, gram=gram or form.gram)
     frame, weights = form.offset, form.weights[rows]
-    basis = np.vstack([frame.basis[rows], frame.basis[form.rows :]])
+    taken = np.concatenate([rows, np.arange(form.rows, form.size)])
+    if frame.flat.shape[1] == frame.basis.shape[1] == 1 and frame.flat.all() and not form.rules:
+        # One function that vanishes nowhere needs rescaling only, and no factorization.
+        unit = float(weights[:, 0] @ frame.flat[rows, 0] ** 2) ** -0.5
+        frame = replace(frame, basis=frame.basis[taken], bump=frame.bump[taken])
+        frame = replace(
+            frame, free=unit * frame.free, flat=unit * frame.flat[taken], level=unit * frame.level
+        )
+    else:
+        frame = OffsetFrame.of(frame.bound, frame.basis[taken], weights[:, 0])
     return replace(
         form,
         y=y,
         weights=weights,
         gram=gram or type(form.gram)(form.kernel, form.gram.X[rows]),
-        offset=OffsetFrame.of(frame.bound, basis, weights[:, 0]),
+        offset=frame,
     )
 
 
@@ -120,7 +130,7 @@ def solve_classes(
     def solve(columns: slice) -> tuple[Certificate, Kernel, tuple[Term, ...]]:
         rows = np.flatnonzero(code[labels, columns.start])
         part = on_rows(form, rows, code[labels[rows], columns].astype(float))
-        outcome = _solving.solve(part, solver, settings)
+        outcome = _solve(part, solver, settings)
         if form.hull is not None or not outcome.graded.certificate.optimal:
             with lock:  # An outcome holds its Gram matrix, so only the worst is kept.
                 doubtful[:] = [
@@ -149,6 +159,21 @@ def solve_classes(
     function = SharedExpansion(terms, form.offset.bound.space, offset, outputs)
     worst = max(certificates, key=_doubt)
     return ClassFit(Model(layout.schema, function, len(code) > 2, worst), coef, kernels)
+
+
+def _solve(form: Form, solver: str, settings: Settings) -> Outcome:
+    """The one-shot answer if it is certified; else the general solvers go on from it."""
+    start = None
+    if solver == "auto" and isinstance(form.gram, GaussianGram) and not settings.expired:
+        from convexreg.solvers.one_shot import one_shot
+
+        start = one_shot(form) if form.loss.targets == "labels" else None
+    if start is not None and (graded := grade(start, settings.tol)).certificate.optimal:
+        # A row strictly between its bounds leaves no other optimal offset to choose from.
+        shares = np.abs(graded.subgradients)
+        if ((shares > 1e-6) & (shares < 1 - 1e-6)).any():
+            return Outcome(graded, "native")
+    return _solving.solve(form, solver, settings, start)
 
 
 def _doubt(certificate: Certificate) -> tuple[bool, float]:

@@ -7,19 +7,18 @@ from itertools import pairwise
 import numpy as np
 
 from convexreg._arrays import Array
-from convexreg._compile import compiled
 from convexreg._memory import fits
 from convexreg.form.standard import Candidate, Form
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.solvers.dual_program import DualProgram, to_candidate
-from convexreg.solvers.loops import INDEX_MASK, combine_rows, pair_steps
+from convexreg.solvers.loops import INDEX_MASK, dense_descent
 
 # LIBSVM's stopping rule, as a share of the spread of the targets.
 _TOLERANCE = 1e-3
-_ROUNDS = 50
+_STEPS_PER_ROW = 200
 
 
-def has_rough_path(form: Form) -> bool:
+def is_one_working_set(form: Form) -> bool:
     """Whether SMO can take the whole form at once: one output, and a free intercept."""
     frame = form.offset
     intercept = frame.basis.shape[1] == frame.flat.shape[1] == 1 and not np.ptp(frame.flat)
@@ -60,44 +59,14 @@ def rough_path(form: Form, lams: Array) -> Iterator[Candidate]:
         ridge = first.ridge * (lam / lams[0] / top)
         np.fill_diagonal(matrix, diagonal + ridge)
         gradient = values + ridge * v - target
-        level = _descend(program, matrix, gradient, v)
-        if level is None:
+        most = _STEPS_PER_ROW * form.rows
+        if dense_descent(matrix, gradient, v, lower, upper, width, _TOLERANCE, most)[0] >= most:
             return
+        # A variable that rounding leaves just short of its bound would pin the intercept.
+        for bound in (lower, upper):
+            v = np.where(np.abs(v - bound) < 1e-12 * np.abs(v).max(), bound, v)
+        above, below = program.slopes(v, gradient)
+        level = float(np.mean([end for end in (above.min(), below.max()) if np.isfinite(end)]))
         values, intercept = gradient + target - ridge * v, centre - scale * level
         beta = np.array([intercept / form.offset.flat[0, 0]])
         yield to_candidate(replace(form, lam=float(lam)), v * (scale / top), beta)
-
-
-def _descend(program: DualProgram, matrix: Array, gradient: Array, v: Array) -> float | None:
-    """Minimize in place. Gives the slope that the free variables share, or None if out of steps."""
-    limits, size = (program.feasible.lower, program.feasible.upper, program.width), len(v)
-    for _ in range(_ROUNDS):
-        above, below = program.slopes(v, gradient)
-        low, high = float(above.min()), float(below.max())
-        if not high - low > _TOLERANCE:
-            return float(np.mean([end for end in (low, high) if np.isfinite(end)]))
-        # A variable whose slope holds it at a bound, against every partner, can rest for a while.
-        active = np.flatnonzero((above < high) | (below > low))
-        if len(active) < 0.4 * size:
-            block, goal, steps = _gather(matrix, active), (high - low) / 100, 8 * size
-        else:
-            active, block, goal, steps = np.arange(size), matrix, 0.0, size
-        part, slopes = v[active], (gradient[active] - low).astype(np.float32)
-        pair_steps(
-            block, slopes, part, *(x[active] for x in limits), max(goal, 0.9 * _TOLERANCE), steps
-        )
-        moved = np.flatnonzero(part != v[active])
-        combine_rows(matrix, active[moved], (part - v[active])[moved], gradient)
-        v[active] = part
-    return None
-
-
-@compiled
-def _gather(matrix: Array, chosen: Array) -> Array:
-    """matrix[chosen][:, chosen], without the copy in between."""
-    block, columns = np.empty((len(chosen), len(chosen)), matrix.dtype), chosen.astype(np.uint32)
-    for i in range(len(chosen)):
-        source, target = matrix[chosen[i]], block[i]
-        for j in range(len(columns)):
-            target[j] = source[columns[j]]
-    return block

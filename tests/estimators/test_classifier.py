@@ -174,7 +174,7 @@ def test_a_class_without_weight_is_dropped():
 
 def test_an_uncertified_fit_warns_once_and_shows_in_the_certificate():
     with pytest.warns(ConvergenceWarning) as caught:
-        model = KernelClassifier(tol=1e-30, kernel="linear").fit(1e4 * X, Y)
+        model = KernelClassifier(time_limit=1e-9).fit(X, Y)
     assert len(caught) == 1
     assert not model.certificate_.optimal
 

@@ -14,7 +14,7 @@ from convexreg.estimators import (
     KernelRegressor,
     KernelRegressorCV,
 )
-from convexreg.solvers.rough_path import _gather, rough_path
+from convexreg.solvers.rough_path import rough_path
 from tests.samples import blobs, ramp
 
 X, Y = make_friedman1(150, 5, noise=1, random_state=0)
@@ -135,8 +135,3 @@ def test_rough_path_is_near_the_certified_one(loss, units):
     for rough, exact in zip(rough_path(problem._form, lams), problem.path(lams), strict=True):
         values = rough.function.at(rough.form.sites[0])[:, 0]
         assert values == pytest.approx(exact.predict(points), abs=0.01)
-
-
-def test_gather_is_fancy_indexing():
-    matrix, chosen = np.arange(36, dtype=np.float32).reshape(6, 6), np.array([0, 2, 5])
-    assert (_gather(matrix, chosen) == matrix[np.ix_(chosen, chosen)]).all()
