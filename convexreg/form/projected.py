@@ -1,4 +1,4 @@
-"""The Nyström kernel in the standard form: its Gram matrix, and its models under the full kernel."""
+"""The Nyström kernel in a form: its Gram matrix, and its models under the full kernel."""
 
 from typing import Any
 
