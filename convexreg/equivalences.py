@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from convexreg import _solving
-from convexreg._arrays import Array, Matrix, require_instance
+from convexreg._arrays import EPS, Array, Matrix, require_instance
 from convexreg._cvxpy import run
 from convexreg._memory import require_memory
 from convexreg._report import report
@@ -113,7 +113,7 @@ def enlarged_kernel(problem: Problem) -> Equivalence:
         "Theorem 17: adding h(x)·h(x′) to the kernel, for free offsets h, changes no solution.",
         declared,
         other.certificate.primal,
-        math.sqrt(other.form.square(coef - declared.candidate.coef)),
+        math.sqrt(form.square(coef - declared.candidate.coef)),
         {"|Σ c·h|": float(np.abs(form.offset.flat.T @ coef).max())},
     )
 
@@ -144,7 +144,7 @@ def absorbed_offset(problem: Problem) -> Equivalence:
         "Theorem 18: the penalty lam·b² equals the kernel K + 1 with no offset, and b = Σc.",
         declared,
         other.certificate.primal,
-        math.sqrt(other.form.square(coef - declared.candidate.coef)),
+        math.sqrt(form.square(coef - declared.candidate.coef)),
         {
             "offset": shown(declared.candidate.offset),
             "offset from c": shown(frame.penalized @ (frame.bump.T @ coef)),
@@ -263,8 +263,9 @@ def _compared(
     statement: str, declared: Graded, other: float, distance: float, quantities: dict[str, Any]
 ) -> Equivalence:
     form, objective = declared.form, declared.certificate.primal
-    # A perfect fit has P = 0, so a trace of the zero model's loss sets the least scale.
     at_zero = float((form.weights * form.loss.value(form.y, np.zeros(form.y.shape))).sum())
-    allowed = _AGREEMENT * max(abs(objective), 1e-4 * at_zero if at_zero < math.inf else 0.0)
+    # A perfect fit has P = 0, so there a trace of the zero model's loss sets the scale.
+    perfect = abs(objective) <= EPS * at_zero < math.inf
+    allowed = _AGREEMENT * (1e-4 * at_zero if perfect else abs(objective))
     holds = max(abs(objective - other), form.lam * distance**2) <= allowed
     return Equivalence(statement, holds, objective, other, distance, quantities)

@@ -51,7 +51,8 @@ def test_a_side_that_solves_another_problem_is_reported(form, monkeypatch):
         return solved(replace(problem, lam=problem.lam * (1.1 if len(calls) == 1 else 1)))
 
     monkeypatch.setattr(equivalences, "_solved", first_with_another_lam)
-    result = form(networks.svm(*blobs(24), kernel=GAUSSIAN, lam=0.01, offset=FORMS[form]))
+    X, y = blobs(24)  # A large constant in y must not widen the tolerance.
+    result = form(networks.ls_svm(X, y + 1e5, kernel=GAUSSIAN, lam=0.01, offset=FORMS[form]))
     assert not result.holds and "DIFFER" in repr(result)
 
 
@@ -61,6 +62,17 @@ def test_singular_kernel_and_an_offset_that_is_not_unique(form):
     assert form(
         networks.svm([-1.0, 1.0], [-1, 1], kernel=kernels.Linear(), lam=1, offset=offset)
     ).holds
+
+
+@each_form
+def test_low_rank_kernel(form):
+    kernel = kernels.Nystrom(GAUSSIAN, 10)
+    assert form(networks.svm(*blobs(50), kernel=kernel, C=1, offset=FORMS[form])).holds
+
+
+@pytest.mark.parametrize("form", [equivalences.seminorm_form, equivalences.slack_form])
+def test_perfect_fit(form):
+    assert form(networks.svm(blobs(10)[0], np.ones(10), kernel=GAUSSIAN, C=1)).holds
 
 
 def test_seminorm_is_the_closed_form_in_the_fitted_values():

@@ -51,7 +51,7 @@ KERNELS = {
 def solvers_for(loss):
     quadratic = loss != losses.Logistic()
     closed = ["closed_form"] * (loss == losses.Square())
-    return ["auto", "native", *closed, *(name for name in CONIC if quadratic or name != "osqp")]
+    return ["native", *closed, *(name for name in CONIC if quadratic or name != "osqp")]
 
 
 @pytest.mark.parametrize("kernel_name", KERNELS)
@@ -70,7 +70,7 @@ def test_every_solver_certifies_the_true_minimum(loss, offset_name, kernel_name)
         solution = problem.solve(solver)
         certificate, c, d = solution.certificate, solution.coef, solution.offset_coef
         assert certificate.optimal and certificate.rigorous, solver
-        assert solver in ("auto", solution.solver)
+        assert solution.solver == solver
         u = K @ c + basis @ d
         objective = risk(loss, y, cp.Constant(u), weights) + LAM * (c @ K @ c + penalty(d))
         assert solution.objective == pytest.approx(objective.value, rel=1e-9, abs=1e-12), solver

@@ -157,11 +157,11 @@ def test_contradictory_shapes_are_infeasible():
     [
         (
             lambda: fit(constraints.Increasing(0), kernel=kernels.Laplacian(1)),
-            "lacks the derivative",
+            "needs a derivative",
         ),
         (
             lambda: fit(constraints.Convex(0), kernel=kernels.Custom(GAUSSIAN)),
-            "lacks the derivative",
+            "needs a derivative",
         ),
         (lambda: fit(constraints.Increasing(3)), "no column 3"),
         (lambda: fit(constraints.NonCrossing()), "several outputs"),
