@@ -143,7 +143,8 @@ def _surface(ax: Any, model: Model, grid: Any, points: Any, targets: Any) -> Non
             style = "dashed" if level else "solid"
             ax.contour(first, second, values, [level], colors="black", linestyles=style)
     colours = {"c": "gray"} if targets is None else {"c": targets, "cmap": "coolwarm"}
-    ax.scatter(*points.T, s=18, **colours, **({} if signed else {"norm": shades.norm}))
+    scale = {} if signed else {"norm": shades.norm}
+    ax.scatter(*points.T, s=20, edgecolors="dimgray", linewidths=0.5, **colours, **scale)
 
 
 def _axes(ax: Any) -> Any:
@@ -159,5 +160,5 @@ def _axes(ax: Any) -> Any:
 def _finish(ax: Any, **settings: Any) -> Any:
     ax.set(**settings)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend()
+        ax.legend(fontsize="small")
     return ax

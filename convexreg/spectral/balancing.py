@@ -9,6 +9,9 @@ from convexreg.spectral.filters import Filter, Tikhonov
 from convexreg.spectral.iterative import Landweber
 from convexreg.spectral.spectrum import Spectrum
 
+# Δ at the pilot lam, in units of the noise, for Theorems 14 and 15. Chosen in simulations.
+_MARGIN, _ADJACENT_MARGIN = 0.6, 1.2
+
 
 class Ladder:
     """The distinct fits of a path, by rising lam. ``places`` are their indices in the path."""
@@ -24,15 +27,12 @@ class Ladder:
         """‖f‖ in the kernel's norm; with several targets, the root mean square."""
         return np.sqrt(gains**2 @ self._energy)
 
-    def moves(self) -> Array:
-        """‖f_{j+1} − f_j‖."""
-        return self.norms(np.diff(self.gains, axis=0))
-
     def balance(self, constant: float, adjacent: bool) -> int:
         """Lepskii's choice (Theorems 14 and 15), with Δ_j = 4·constant/(√n·lam_j)."""
         allowed = 4 * constant / (math.sqrt(self.spectrum.system.count) * self.lams)
         if adjacent:
-            return int(self.places[np.append(self.moves() > allowed[:-1], True).argmax()])
+            moves = self.norms(np.diff(self.gains, axis=0))
+            return int(self.places[np.append(moves > allowed[:-1], True).argmax()])
         passing = (
             i
             for i in reversed(range(len(self.lams)))
@@ -41,23 +41,23 @@ class Ladder:
         return int(self.places[next(passing)])
 
     def constant(self, pilot: float, deviation: float, adjacent: bool) -> float:
-        """The constant whose Δ, at the ``pilot`` lam, is a margin over what noise alone moves."""
+        """The constant whose Δ, at the ``pilot`` lam, is about what noise alone moves."""
         at = min(int(np.searchsorted(self.lams, pilot)), len(self.lams) - 1)
         gains = self.gains[at]
         if adjacent and len(self.lams) > 1:
             at = min(at, len(self.lams) - 2)
             gains = self.gains[at + 1] - self.gains[at]
         noise = deviation * math.sqrt(gains**2 @ self.spectrum.z)
-        return float(MARGIN[adjacent] * noise * self.lams[at] / 4)
+        return float((_ADJACENT_MARGIN if adjacent else _MARGIN) * noise * self.lams[at] / 4)
 
     def quasi_optimal(self) -> int | None:
         """The lowest valley of ‖f_{j+1} − f_j‖, which also vanishes past the spectrum's ends."""
-        moves = self.moves() / np.diff(np.log(self.lams))
+        # The norm is halfway between the kernel's, in which noise grows so fast that there is often
+        # no valley, and the sample's L², in which it hardly grows.
+        changes = np.diff(self.gains, axis=0) * self.spectrum.z**0.25
+        moves = self.norms(changes) / np.diff(np.log(self.lams))
         valleys = 1 + np.flatnonzero((moves[1:-1] <= moves[:-2]) & (moves[1:-1] <= moves[2:]))
         return int(self.places[valleys[moves[valleys].argmin()]]) if valleys.size else None
-
-
-MARGIN = [1.0, 2.0]
 
 
 def a_priori_powers(filter: Filter, smoothness: float) -> tuple[str, float, float]:

@@ -11,7 +11,7 @@ from convexreg._report import report
 from convexreg.errors import InputError
 
 # Below this, 1 − z·g(z) is mostly rounding error.
-_RESOLVED = 1e-12
+_RESOLVED = 1e-10
 # A residual that falls faster than this power of lam cannot be told from an exponential.
 _HIGHEST_ORDER = 12.0
 
@@ -71,14 +71,16 @@ class Measurement:
     def _qualification(self) -> float:
         """The power of lam at which the residual vanishes on the top of the spectrum."""
         top = self.residuals[:, self.z >= 0.25].max(axis=1)
-        resolved = np.flatnonzero(top > 100 * _RESOLVED)
-        if len(resolved) < 2 or (top[resolved[-1]] > 1e-3 and not top[resolved[-1] + 1 :].all()):
+        resolved = np.flatnonzero(top > 10 * _RESOLVED)
+        if len(resolved) < 3 or (top[resolved[-1]] > 1e-3 and not top[resolved[-1] + 1 :].all()):
             return math.inf
-        pair = resolved[[-1 - max(len(resolved) // 4, 1), -1]]
-        order = (np.diff(np.log(top[pair])) / np.diff(np.log(self.lams[pair, 0]))).item()
+        stride = max(len(resolved) // 4, 1)
+        at = resolved[[-1 - 2 * stride, -1 - stride, -1]]
+        earlier, order = np.diff(np.log(top[at])) / np.diff(np.log(self.lams[at, 0]))
         if order < 0.02:
             raise InputError(
                 f"{self.name} is no regularization: z·g(z) must tend to 1 as lam falls, but at "
                 f"lam = {self.lams[-1, 0]:.1g} it is still {top[-1]:.3g} away. Let g approach 1/z."
             )
-        return math.inf if order > _HIGHEST_ORDER else float(f"{order:.2g}")
+        exponential = order > min(_HIGHEST_ORDER, 1.5 * earlier)
+        return math.inf if exponential else float(f"{order:.2g}")

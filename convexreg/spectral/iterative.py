@@ -154,7 +154,7 @@ class NuMethod(Iterative):
         # As the steps grow, γ_nu rises to that of the polynomials' limit, a Bessel function,
         # whose first peak is the highest. Smaller p follow from |1 − z·g| ≤ 1.
         order = 2 * self.nu - 0.5
-        s = np.linspace(1e-3, 2 * order + 10, 20_000)
+        s = np.linspace(1e-3, order + 10, 4000)
         peak = max((np.sqrt(s / 2) * special.jv(order, s)).max() * (1 + 1e-5), math.pi**-0.5)
         return float((math.gamma(order + 1) * peak) ** (p / self.nu))
 
