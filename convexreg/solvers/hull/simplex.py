@@ -55,6 +55,12 @@ class Triangle:
         half[self.rows, self.columns] = self.scale * vector
         return half + half.T
 
+    def rotation(self, U: Array) -> Array:
+        """The matrix of the map from X to U·X·U'."""
+        i, j = self.rows, self.columns
+        entries = U[i][:, i] * U[j][:, j] + U[i][:, j] * U[j][:, i]
+        return 2 * entries * np.outer(self.scale, self.scale)
+
     def sandwich(self, A: Array, B: Array) -> Array:
         """The matrix of the map from X to the symmetric part of A·X·B."""
         i, j = self.rows, self.columns
@@ -75,9 +81,16 @@ def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Trian
     Z = triangle.matrix(slope(X))
     level = -2 * float(np.linalg.norm(Z)) - scale
     Z -= level * np.eye(order)
+    axes = None
     for _ in range(80):
         if (gap := float((X * Z).sum())) <= 1e-12 * scale:
             break
+        if axes is None and gap <= 1e-6 * scale:
+            # Along X's own axes, the barrier's huge entries do not swamp the others.
+            axes = np.linalg.eigh(X)[1]
+            rotation = triangle.rotation(axes)
+            root, gain = root @ rotation, gain @ rotation
+            X, Z, hessian = axes.T @ X @ axes, axes.T @ Z @ axes, 2 * root.T @ root
         try:
             inverse = np.linalg.inv(X)
             centre = centring * gap / order * inverse
@@ -88,11 +101,11 @@ def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Trian
             free, tied = linalg.cho_solve(system, sides, check_finite=False).T
             rise = -float(identity @ free) / float(identity @ tied)
             dX = triangle.matrix(free + rise * tied)
-            dZ = triangle.matrix(triangle.vector(centre - Z - inverse @ dX @ Z))
+            dZ = triangle.matrix(slope(X + dX) - (level + rise) * identity) - Z
             fall = max(-linalg.eigvalsh(dX, X)[0], -linalg.eigvalsh(dZ, Z)[0])
         except linalg.LinAlgError:  # Rounding has caught up with the barrier.
             break
         length = 0.95 / max(fall, 0.95)
         X, Z, level = X + length * dX, Z + length * dZ, level + length * rise
         centring = float(np.clip(1 - length, 0.05, 0.5))
-    return X
+    return X if axes is None else axes @ X @ axes.T

@@ -53,15 +53,18 @@ class Smoothing(Solver):
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         radius = 0.3 * (float(np.std(form.y)) or float(form.gram.diagonal.mean()) or 1.0)
-        gap, history = 1.0, []
+        gap, history, misses = 1.0, [], 0
         if start is not None:  # It is near already, and wide corners would lead away from it.
             radius, gap = radius / 1000, 1e-3
         for _ in range(_MOST_STAGES):
             rounded = replace(form, loss=Rounded(form.loss, radius))
             stage = replace(settings, tol=max(min(gap, 1.0) / 300, settings.tol / 4))
-            start = best_proposal(self.inner, rounded, stage, start).candidate
+            graded = best_proposal(self.inner, rounded, stage, start)
+            start, misses = graded.candidate, misses + (not graded.certificate.optimal)
             candidate = replace(start, form=replace(start.form, loss=form.loss))
             certificate = grade(candidate, settings.tol).certificate
             gap, radius = min(certificate.relative_gap, gap), radius / 6
             history.append((certificate.primal, certificate.relative_gap))
             yield replace(candidate, history=tuple(history))
+            if misses == 2:
+                return

@@ -19,6 +19,8 @@ class Tasks(Space):
         super().__init__(form, tol)
         assert isinstance(form.hull, TaskHull)
         self.hull = form.hull
+        #: The directions that the latest Newton steps were offered, newest first.
+        self.recent = np.zeros((len(self.hull._start().tasks), 0))
 
     def slope(self, coef: Array, accuracy: float) -> Slope:
         return _Spectrum(self, coef)
@@ -85,4 +87,8 @@ class _Spectrum(Slope):
         rank = np.count_nonzero(self.sizes > 1e-10 * self.largest)
         top = self.vectors[:, -max(min(rank, FULL_ORDER - 2 * own.shape[1]), 4) :]
         turned = self.squares @ own / max(self.largest, 1e-300)
-        return linalg.orth(np.hstack([own, turned, top]), 1e-10)
+        new = linalg.orth(np.hstack([own, turned, top]), 1e-10)
+        # Earlier directions stand in for the rest of the Hessian, as in conjugate gradients.
+        old = self.space.recent[:, : max(FULL_ORDER - new.shape[1], 0)]
+        self.space.recent = np.hstack([new, old])
+        return linalg.orth(self.space.recent, 1e-10)
