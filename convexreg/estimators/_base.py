@@ -13,7 +13,7 @@ from convexreg.errors import InputError
 from convexreg.estimators._names import ROLES, declaration
 from convexreg.estimators._nested import parameters, path_of, with_parameter
 from convexreg.form.binding import _sample_weights
-from convexreg.kernels import Polynomial, Precomputed
+from convexreg.kernels import Gaussian, Polynomial, Precomputed
 from convexreg.kernels.geometry import scale_gamma
 from convexreg.model import Model
 from convexreg.problem import Problem
@@ -97,7 +97,12 @@ class Estimator(BaseEstimator):
             return self._declared("kernel", gamma=gamma)
         if gamma not in ("scale", "auto"):
             raise InputError(f'gamma must be a positive number, "scale" or "auto", got {gamma!r}.')
-        if gamma == "scale" and "gamma" not in parameters(declared):
+        inner = parameters(declared)
+        # Gaussian() applies this rule itself, to just the columns that it reads.
+        open_width = any(
+            isinstance(k, Gaussian) and k.gamma is None for k in (declared, *inner.values())
+        )
+        if gamma == "scale" and (open_width or "gamma" not in inner):
             return self._declared("kernel", gamma=None)
         sample = Sample(*Schema.read(X), weights)
         sample = sample.select(sample.schema.numeric_positions())

@@ -83,7 +83,7 @@ class Classifier(ClassifierMixin, Estimator):
         return self.classes_[np.argmax(np.exp(scores) if _is_logistic(self) else scores, axis=1)]
 
     def _scores(self, values: Array) -> Array:
-        return class_scores(self.code_, values.reshape(len(values), -1), _is_logistic(self))
+        return class_scores(self.code_, np.column_stack([values]), _is_logistic(self))
 
 
 class NetworkClassifier(Classifier, Network):

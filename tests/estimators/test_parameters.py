@@ -89,3 +89,8 @@ def test_a_custom_kernels_parameter_in_a_grid_search_with_two_workers():
     ]
     assert search.cv_results_["mean_test_score"] == pytest.approx(separate)
     assert len(np.unique(separate)) == 3
+
+
+def test_scale_is_that_of_the_columns_that_the_kernel_reads():
+    model = KernelRegressor(kernel=kernels.Gaussian().on([0]), gamma="scale").fit(X * [1, 9], Y)
+    assert model.kernel_.kernel.gamma == pytest.approx(1 / X[:, 0].var())
