@@ -145,7 +145,7 @@ def school(data, splits=2):
         scores, started = [], time.perf_counter()
         for train, test in halves:
             inner = np.split(train, [round(0.8 * len(train))])
-            lam = max(lams, key=lambda lam: explained(model, *inner, lam))  # noqa: B023
+            lam = max(lams, key=lambda lam: explained(model, *inner, lam))
             scores.append(explained(model, train, test, lam))
         seconds = (time.perf_counter() - started) / (splits * (len(lams) + 1))
         lines.append([name, ", ".join(f"{score:.1f}" for score in scores), seconds])

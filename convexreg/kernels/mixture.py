@@ -70,7 +70,9 @@ class Mixture(Kernel):
         return self._sum._features(X)
 
     def _envelope(self, X: Matrix) -> Array:
-        return sum((self.weights[k] * self.components[k]._envelope(X) for k in self._used), 0.0)
+        return sum(
+            (self.weights[k] * self.components[k]._envelope(X) for k in self._used), np.zeros(())
+        )
 
     @property
     def _used(self) -> Array:

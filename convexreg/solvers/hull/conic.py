@@ -24,7 +24,7 @@ from convexreg.solvers.hull.continuum import Continuum
 from convexreg.solvers.hull.formulations import Qcqp, Sdp, Socp, Statement, TaskSdp, with_values
 from convexreg.solvers.hull.search import space_of
 
-_FORMULATIONS = {None: Socp, "socp": Socp, "qcqp": Qcqp, "sdp": Sdp}
+_FORMULATIONS: dict[str | None, Any] = {None: Socp, "socp": Socp, "qcqp": Qcqp, "sdp": Sdp}
 _MOST_ROUNDS = 16
 
 
@@ -119,8 +119,8 @@ class HullConic(Conic):
     ) -> Iterator[Candidate]:
         """Each round adds the peaks of v'Gv, with near neighbours, and drops the idle atoms."""
         space, history, best = Continuum(form, settings.tol), [], None
-        warm: Any = start.form.kernel if start else space.start
-        places = np.union1d(*(space.hull._places(k) for k in (space.start, warm)))
+        seeds: Any = space.start, start.form.kernel if start else space.start
+        places = np.union1d(*map(space.hull._places, seeds))
         for _ in range(_MOST_ROUNDS):
             try:
                 raw = self._solve(statement(form, settings.formulation, places), settings)
@@ -139,7 +139,8 @@ class HullConic(Conic):
         assert best is not None
         found = replace(best.candidate, history=tuple(history))
         yield from self._polished([found], settings)
-        fewer = space.pruned(found.form.kernel, 10 * settings.tol)
+        member: Any = found.form.kernel
+        fewer = space.pruned(member, 10 * settings.tol)
         yield with_values(
             replace(found, form=found.form.with_kernel(fewer)), best.evaluation.kernel_values
         )

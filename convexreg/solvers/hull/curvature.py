@@ -39,7 +39,7 @@ def whitened(fit: Graded, columns: Array) -> Array:
             basis = linalg.orth(tied)
             white = white - basis @ (basis.T @ white)
         found.append(white)
-    return np.linalg.qr(np.vstack([np.zeros((1, len(columns))), *found]), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack([np.zeros((1, len(columns))), *found]), mode="r"))
 
 
 def _half_inverse(

@@ -20,7 +20,7 @@ class Weights(Space):
         super().__init__(form, tol)
         assert isinstance(form.hull, Hull)
         self.hull, X, rows = form.hull, form.gram.X, form.rows
-        held = []
+        held: list[int] = []
         for number, kernel in enumerate(self.hull.kernels):
             # Features, and large Gaussians, are as quick to compute as to read from memory.
             quick = 8 * kernel._rank(X.shape[1]) < rows or (rows > 700 and shares_distances(kernel))
