@@ -65,7 +65,7 @@ class _Spectrum(Slope):
     def reweighted(self, member: TaskKernel, power: float) -> TaskKernel:
         """(A·H·A)^½, which is (Θ'Θ)^½ for the tasks' functions Θ.
 
-        That never turns A's range, so longer steps add the logarithms of A and H instead.
+        That never turns A's range, so longer steps add a multiple of H to A's logarithm instead.
         """
         ratios = np.maximum(self.sizes / max(self.largest, 1e-300), 1e-8)
         if power == 1:
@@ -73,7 +73,7 @@ class _Spectrum(Slope):
         else:
             sizes, vectors = np.linalg.eigh(member.task_matrix)
             logarithm = vectors * np.log(np.maximum(sizes, self.space.tol / 100)) @ vectors.T
-            pull = self.vectors * np.maximum(power / 2 * np.log(ratios), -8.0) @ self.vectors.T
+            pull = self.vectors * (power / 2 * ratios) @ self.vectors.T
             exponents, vectors = np.linalg.eigh(logarithm + pull)
             sizes = np.exp(exponents - exponents[-1])
         return self.space.hull._mix(vectors * np.maximum(sizes, 1e-12 * sizes.max()) @ vectors.T)

@@ -158,12 +158,12 @@ def test_a_task_hull_is_trace_norm_regularization(tasks, loss):
 
 
 def test_newton_on_a_subspace_of_tasks_with_a_kernel_of_infinite_rank(monkeypatch):
-    monkeypatch.setattr("convexreg.solvers.hull.tasks.FULL_ORDER", 9)
     own = np.arange(50) % 12
     hull, inputs = TaskHull(Gaussian(0.5), task=0), np.column_stack([own, X])
     declared = Problem(inputs, Y, loss=losses.Square(), kernel=hull, lam=0.003)
-    newton, other = declared.solve("native", tol=1e-4), declared.solve("alternating", tol=1e-4)
-    assert newton.objective == pytest.approx(other.objective, rel=1e-4)
+    whole = declared.solve("native")
+    monkeypatch.setattr("convexreg.solvers.hull.tasks.FULL_ORDER", 9)
+    assert declared.solve("native").objective == pytest.approx(whole.objective, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", HULLS)
