@@ -1,5 +1,6 @@
 """From the user's file to the arrays of a fit, with a record of each decision."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,7 +104,7 @@ def prepare(options: Options, task: str | None) -> Training:
     elif numeric:
         inputs = NamedColumns.learn(table, numeric, text, options.standardize)
         for column in inputs.columns:
-            notes += _doubts(column.name, column.levels) if isinstance(column, Category) else []
+            notes += _doubts(table, column.name) if isinstance(column, Category) else []
     else:
         raise InputError(f"{table.source} has no input column. Add one, or check --separator.")
     return Training(inputs, decoded, inputs.encode(table), y, str(task), dropped, notes)
@@ -134,17 +135,17 @@ def _target(
         labelled = len(distinct) == 2 or (few and (distinct == distinct.round()).all())
         if task is None:
             other = "regression" if labelled else "classification"
-            notes.append(f"{name!r} has {len(distinct):,} different numbers; else, --task {other}")
+            notes.append(f"{name!r} has {len(distinct):,} distinct values (or: --task {other})")
         if task == "regression" or (task is None and not labelled):
             unit = Number.learn(name, values, standardize)
             return Quantity(name, unit.centre, unit.scale), (values - unit.centre) / unit.scale
         classes = Classes(name, tuple(cells[row] for row in first), tuple(distinct.tolist()))
         if merged := sorted(set(cells) - set(classes.labels)):
-            notes.append(f"joined {listed(merged)} to labels of equal value; else, --text {name!r}")
+            notes.append(f"joined {listed(merged)} to labels of equal value (or: --text {name!r})")
     else:
         codes = {label: code for code, label in enumerate(sorted(set(cells)))}
         classes, places = Classes(name, tuple(codes)), np.array([codes[cell] for cell in cells])
-        notes += _doubts(name, classes.labels)
+        notes += _doubts(table, name)
     count = len(classes.labels)
     if count < 2 or count > max(len(cells) / 2, _MOST_NUMBERED_CLASSES):
         raise InputError(
@@ -155,11 +156,13 @@ def _target(
     return classes, places
 
 
-def _doubts(name: str, levels: tuple[str, ...]) -> list[str]:
+def _doubts(table: Table, name: str) -> list[str]:
     """What a user may not expect of a column of text."""
-    notes = []
+    notes, levels = [], Counter(table.columns[name])
+    if lone := [level for level, count in levels.items() if count == 1]:
+        notes.append(f"only one row has {listed(lone, 5)} in {name!r}")
     if marks := [level for level in levels if level.lower() in numbers.NO_NUMBER]:
-        notes.append(f"kept {listed(marks)} in {name!r} as text; else, --missing {marks[0]!r}")
+        notes.append(f"kept {listed(marks)} in {name!r} as text (or: --missing {marks[0]!r})")
     if alike := respellings(levels):
         notes.append(f"kept {listed(alike)} in {name!r} apart")
     return notes

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from convexreg._arrays import Array
+from convexreg.cli.adapting import column_names, for_table
 from convexreg.cli.data import read, require_output
 from convexreg.cli.options import Options, say
-from convexreg.errors import InputError
 from convexreg.io import load, numbers
 from convexreg.io.archive import replacing
 from convexreg.io.table import listed
-from convexreg.io.table_model import Classes, Quantity, TableModel
+from convexreg.io.table_model import Classes, Quantity
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?")
 _PLAIN_TEXT = re.compile(r"(?!(inf|infinity|true|false)$)[^\W\d][^\",;\t\r\n]*", re.IGNORECASE)
@@ -22,13 +22,9 @@ _PLAIN_TEXT = re.compile(r"(?!(inf|infinity|true|false)$)[^\W\d][^\",;\t\r\n]*",
 
 def predict(path: Path, options: Options, verbatim: bool) -> None:
     require_output(options, path)
-    model = load(path)
-    if not isinstance(model, TableModel):
-        raise InputError(
-            f"{path} was saved from Python, so it does not say how to read a table. Predict with "
-            "convexreg.load(path).predict(X), or make a model with `convexreg fit`."
-        )
-    table = read(options, model._inputs.names)
+    loaded = load(path)
+    table = read(options, column_names(loaded))
+    model = for_table(loaded, table)
     kept = model._inputs.usable(table, options.drop_incomplete)
     for note in table.notes:
         say(f"note: {note}")
@@ -59,6 +55,8 @@ def _lines(
         ]
         return [_cell(target.name, verbatim)], [cells[place] for place in predicted.clip(0)]
     names = [f"{target.name}_q{level}" for level in target.quantiles] or [target.name]
+    if predicted.ndim == 2 and not target.quantiles:
+        names = [f"{target.name}_{output + 1}" for output in range(predicted.shape[1])]
     values = target.decode(predicted).reshape(len(predicted), len(names)).tolist()
     return [_cell(name, verbatim) for name in names], [",".join(map(repr, row)) for row in values]
 

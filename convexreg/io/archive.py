@@ -85,7 +85,7 @@ def read(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Array]]:
             index = json.loads(member.read(archive.getinfo(_INDEX).file_size))
         if not isinstance(index, dict) or index.get("format") != FORMAT:
             raise foreign
-        version = index.get("version")
+        version: Any = index.get("version")
         require(type(version) is int and version >= 1, "it has no version")
         if version > VERSION:
             raise InputError(

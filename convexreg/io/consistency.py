@@ -61,9 +61,9 @@ def tasks(kernel: TaskKernel) -> None:
 
 def indexed_columns(columns: IndexedColumns) -> None:
     if columns.centre is not None or columns.scale is not None:
-        shapes = np.shape(columns.centre), np.shape(columns.scale)
+        shapes = [getattr(part, "shape", None) for part in (columns.centre, columns.scale)]
         require(set(shapes) == {(columns.width,)}, "centre and scale differ from the features")
-        require(np.all(columns.scale), "a scale is 0")
+        require(np.all(np.asarray(columns.scale)), "a scale is 0")
 
 
 def table_model(fitted: TableModel) -> None:
@@ -71,8 +71,8 @@ def table_model(fitted: TableModel) -> None:
     require(estimator.n_features_in_ == fitted._inputs.width, "the columns are not the model's")
     classes = getattr(estimator, "classes_", np.arange(2) if hasattr(estimator, "scale_") else None)
     if isinstance(target, Classes):
-        places = classes is not None and classes.dtype.kind == "i"
-        require(places and np.array_equal(classes, range(len(target.labels))), "labels ≠ classes")
+        places = classes.tolist() if classes is not None and classes.dtype.kind == "i" else None
+        require(places == list(range(len(target.labels))), "labels ≠ classes")
         require(target.values is None or len(target.values) == len(target.labels), "values differ")
     else:
         outputs = estimator.model_._function.offset.shape[1]

@@ -188,11 +188,13 @@ class IndexedColumns:
 def complete_rows(table: Table, numeric: dict[str, bool], drop: bool) -> Array:
     """The rows with a value in each of these columns. Others are an error, unless ``drop``."""
     missing = np.column_stack([table.missing(name, kind) for name, kind in numeric.items()])
-    incomplete = missing.any(axis=1)
+    incomplete = np.asarray(missing.any(axis=1))
     if incomplete.any() and not drop:
         row, position = np.argwhere(missing)[0]
         name = list(numeric)[position]
         cell = table.columns[name][row]
+        if missing[:, position].all():
+            raise table.fault(row, name, "the whole column is empty. Fill it in, or --ignore it.")
         raise table.fault(
             row,
             name,

@@ -3,6 +3,7 @@
 import gzip
 import io
 import sys
+import unicodedata
 import zlib
 from collections.abc import Collection
 from contextlib import nullcontext
@@ -65,4 +66,4 @@ def _text(content: bytes, source: str, encoding: str) -> str:
         raise InputError(f"{source} is not {encoding} text ({error}). {advice}") from None
     if "\0" in text:
         raise InputError(f"{source} is not {encoding} text: it holds zero bytes. {advice}")
-    return text.removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))

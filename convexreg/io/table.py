@@ -16,7 +16,7 @@ from convexreg.io import numbers
 
 def folded(name: str) -> str:
     """A name without the differences of case and spacing that people do not mean."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 from sklearn.svm import SVC
 
-from convexreg import load
+from convexreg import kernels, load, networks, offsets, save
 from convexreg.cli import main
+from convexreg.estimators import KernelClassifier
 from tests.test_docs import assert_same_output
 
 PAGE = Path(__file__).parents[2] / "docs" / "command-line.md"
@@ -151,7 +152,7 @@ def test_check(run):
 
 
 def test_an_uncertified_fit_is_saved_and_has_its_own_status(run):
-    assert "NOT proved" in run("fit cost.csv --target cost -o m --lam 1e-300", status=3)
+    assert "NOT proved" in run("fit cost.csv --target cost -o m --lam 1e-20", status=3)
     assert not load("m").certificate.optimal
 
 
@@ -191,3 +192,19 @@ def test_the_manuals_commands_print_what_it_shows(run):
         printed = "".join(run(line.removeprefix("convexreg ")) for line in lines.splitlines())
         if shown:
             assert_same_output(printed, shown)
+
+
+def test_models_saved_from_python_predict_too(run, frame):
+    inputs = frame[["site", "age"]]
+    classifier = KernelClassifier(offset=offsets.Groups("site")).fit(inputs, frame.kind)
+    save(classifier, "m")
+    assert run("predict m kind.csv").split()[1:] == classifier.predict(inputs).tolist()
+    targets = np.column_stack([frame.cost, frame.age])
+    solution = networks.rls(frame.age.to_numpy(), targets, kernel=kernels.Linear(), lam=1).solve()
+    save(solution, "m")
+    for content in ("x\n3\n", "0 1:3\n"):
+        Path("new").write_text(content)
+        header, row = cells(run("predict m new"))
+        assert header == ["prediction_1", "prediction_2"]
+        assert np.array(row, float) == pytest.approx(solution.predict([[3]])[0])
+    assert "1 unnamed columns" in run("predict m kind.csv", status=2)

@@ -115,3 +115,13 @@ def test_libsvm_with_either_first_index(prepared):
 def test_a_file_past_the_budget_is_refused(prepared):
     with memory_budget(0.01), pytest.raises(TooLargeError):
         prepared(gzip.compress(b"1,2\n" * 10**6))
+
+
+def test_likely_slips_in_text_are_noted_and_accents_are_one_spelling(prepared):
+    notes = prepared(CLEAN + "5,N,1,a\n6,NA,1,b\n").notes
+    assert [note.split(" in ")[0] for note in notes] == [
+        "only one row has 'N', 'NA'",
+        "kept 'NA'",
+        "kept 'n', 'N'",
+    ]
+    assert prepared("x,kind\n1,\u00e9\n2,e\u0301\n3,a\n").y.tolist() == [1, 1, 0]
