@@ -5,7 +5,8 @@ from convexreg import estimators
 
 ESTIMATORS = [
     estimators.KernelClassifier(),
-    estimators.KernelClassifier(loss="logistic", kernel="precomputed"),
+    estimators.KernelClassifier(loss="logistic"),
+    estimators.KernelClassifier(kernel="precomputed"),
     estimators.KernelRegressor(),
     estimators.KernelQuantileRegressor(),
     estimators.KernelOneClass(),
