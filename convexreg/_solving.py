@@ -14,7 +14,7 @@ from convexreg._arrays import EPS, require_number
 from convexreg._progress import progress_line
 from convexreg.checks.existence import existence
 from convexreg.checks.feasibility import contradictory
-from convexreg.checks.optimal_offsets import settled
+from convexreg.checks.optimal_offsets import decidable, settled
 from convexreg.errors import ConvergenceWarning, InfeasibleError, InputError, NoMinimizerError
 from convexreg.form.grading import Graded, grade
 from convexreg.form.standard import Candidate, Form
@@ -88,7 +88,7 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
 def exact(graded: Graded) -> Graded:
     """The same problem's solution, to rounding error where the solvers can reach it."""
     form, certificate = graded.form, graded.certificate
-    if form.hull is not None or not form.loss._exact:
+    if form.hull is not None or not decidable(form):
         return graded
     if certificate.optimal and certificate.gap <= 2 * graded.rounding_gap + 1e-14 * abs(
         certificate.primal

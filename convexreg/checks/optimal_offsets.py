@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import Array
+from convexreg._arrays import EPS, Array
 from convexreg.checks.polyhedron import Polyhedron
 from convexreg.constraints.base import Rule
 from convexreg.form.dual_set import lift
@@ -110,6 +110,7 @@ def settled(graded: Graded) -> Graded:
                 directions @ rest,
                 moves.moved(step).within(rest),
             )
+        point = np.where(np.abs(point) <= 16 * EPS * np.abs(start).max(), 0.0, point)
         moved.append(point.reshape(start.shape, order="F"))
     result = grade(replace(graded.candidate, offset=np.hstack(moved)), graded.certificate.tol)
     return result if result.certificate.optimal else graded

@@ -10,10 +10,8 @@ from scipy import sparse
 from convexreg._arrays import Array, Matrix, dense, require_number
 from convexreg._inputs import Sample
 from convexreg.kernels.base import Kernel, Partial
-from convexreg.kernels.geometry import distances, inner_products, scale_gamma, squared_norms
+from convexreg.kernels.geometry import FAR, distances, inner_products, scale_gamma, squared_norms
 
-# Between two rows with gamma·‖x‖² above this, ‖x‖² + ‖z‖² − 2x·z cancels too many digits.
-FAR = 16.0
 # Numbers of entries from which the compiled loops repay the import of numba.
 _COMPILED_PRODUCT, _COMPILED_MATRIX = 2 * 10**6, 16 * 10**6
 

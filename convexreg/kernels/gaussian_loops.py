@@ -71,6 +71,7 @@ def _tile(
 
 @compiled
 def fill_matrix(left: Any, right: Any, gamma: float, far: float, out: Array) -> None:
+    prefer_wide_vectors()
     buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, left[0].dtype)
     for top in range(0, len(left[0]), _TILE_ROWS):
         for start in range(0, len(right[0]), _TILE_COLUMNS):

@@ -7,8 +7,8 @@ import numpy as np
 
 from convexreg._arrays import Array, blocks
 from convexreg._threads import parallel_map
-from convexreg.kernels.gaussian import FAR
 from convexreg.kernels.gaussian_loops import fill_matrix, fill_product
+from convexreg.kernels.geometry import FAR
 
 # Entries for one thread's task: enough to hide its start, few enough for Ctrl-C to get through.
 _SMALLEST_TASK, _LARGEST_TASK = 2**19, 2**26

@@ -6,6 +6,9 @@ from scipy import sparse
 from convexreg._arrays import Array, Matrix, blocks, dense
 from convexreg._inputs import Sample
 
+# Between two rows with gamma·‖x‖² above this, ‖x‖² + ‖z‖² − 2x·z cancels too many digits.
+FAR = 16.0
+
 
 def inner_products(X: Matrix, Z: Matrix) -> Array:
     return dense(X @ Z.T)

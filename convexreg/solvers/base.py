@@ -82,8 +82,8 @@ def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
                 break
     if best is None:
         raise SolverFailure("its numbers overflowed")
-    if settings.polish and best.certificate.relative_gap > 0.1:
-        # Where the optimum is P = 0, no model that is merely close has a small relative gap.
+    if settings.polish and (best.certificate.relative_gap > 0.1 or not best.feasible):
+        # Where P = 0, or shapes leave room for f = 0 alone, a model that is merely close fails.
         near = best.candidate
         for offset in (near.offset, np.zeros(near.offset.shape)):
             plain = grade(

@@ -51,7 +51,8 @@ class Conic(Solver):
     def require_affordable(self, form: Form, retry: bool) -> None:
         work = form.size * form.outputs * min(form.size, form.gram.rank) ** 2
         # A first-order solver takes thousands of steps, and shapes repeat the solve many times.
-        if retry and work > (1e9 if self.name == "clarabel" else 0 if form.rules else 1e7):
+        steps = (1 if self.name == "clarabel" else 100) * (100 if form.rules else 1)
+        if retry and (work * steps > 1e9 or steps > 100):
             raise TooLargeError("a second try through CVXPY would take too long")
 
     def propose(

@@ -39,7 +39,7 @@ def solve(form: Form, name: str, settings: Settings, start: Candidate | None = N
                 reasons.append(reason)
                 continue
             if automatic:
-                solver.require_affordable(form, retry=best is not None)
+                solver.require_affordable(best.form if best else form, retry=best is not None)
             graded = best_proposal(_wrapped(solver, form), form, settings, start)
         except TooLargeError:
             if best is None:

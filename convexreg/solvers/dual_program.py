@@ -162,10 +162,5 @@ def to_candidate(form: Form, w: Array, beta: Array) -> Candidate:
     return Candidate.from_dual(form, dual, beta.reshape(form.outputs, -1).T, multipliers)
 
 
-def from_candidate(form: Form, start: Candidate) -> Array:
-    """A similar form's dual point as a start; rows that a rule has gained since begin at zero."""
-    multipliers = tuple(
-        np.pad(old, (0, len(rule.bound) - len(old)))
-        for rule, old in zip(form.rules, start.multipliers, strict=True)
-    )
-    return pack(start.form, start.dual, multipliers)
+def from_candidate(start: Candidate) -> Array:
+    return pack(start.form, start.dual, start.multipliers)

@@ -12,6 +12,8 @@ from convexreg.form.standard import Candidate, Form
 from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
 
 _MOST_ROUNDS = 30
+# Rounds after the objective has settled: first with new places alone, then with wider margins.
+_PATIENCE, _MOST_STALLS = 4, 8
 
 
 class Exchange(Solver):
@@ -32,8 +34,7 @@ class Exchange(Solver):
         finer = replace(settings, tol=settings.tol / 4)
         if start is not None:
             form = form.with_rules(start.form.rules)
-        margins, share, stalls = [0.0] * len(form.rules), 0.5, 0
-        candidate, previous = Candidate.zero(form), np.inf
+        margins, share, stalls, previous = [0.0] * len(form.rules), 0.5, 0, np.inf
         for round_ in range(_MOST_ROUNDS):
             settings.tell(f"shapes: round {round_}, {form.size - form.rows:,} places")
             try:
@@ -42,35 +43,31 @@ class Exchange(Solver):
                 if not round_:
                     raise
                 graded = None
-            if (graded is None or not graded.feasible) and any(margins):
-                # The shapes may leave no room, as when a model must both rise and fall.
-                margins, share = [0.0] * len(margins), 0.0
-                continue
-            if graded is None:  # The new places may have shown the shapes to be contradictory.
-                yield Candidate.zero(form)
+            if graded is None or not graded.feasible:
+                if any(margins):  # There may be no room, as when a model must both rise and fall.
+                    margins, share = [0.0] * len(margins), 0.0
+                    continue
+                last = graded.candidate if graded else start
+                yield _as_declared(last or Candidate.zero(form), form)
                 return
-            start = graded.candidate
-            candidate = replace(start, form=replace(start.form, rules=form.rules))
-            refined = form.with_rules(_refined(form, graded, rounding=not share))
-            objective = graded.certificate.primal
-            stalled = stalls or abs(objective - previous) <= 1e-2 * settings.tol * abs(objective)
-            if refined.size == form.size or stalled or settings.expired or not graded.feasible:
+            objective, candidate = graded.certificate.primal, _as_declared(graded.candidate, form)
+            stalls += stalls > 0 or abs(objective - previous) <= 1e-2 * settings.tol * abs(
+                objective
+            )
+            # With no margin to spend, dips at the level of rounding are forgiven.
+            floors = [4 * (not share) * graded.evaluation.rounding[s].max() for s in form.spans[1:]]
+            dips = [_dip(rule, graded) for rule in form.rules]
+            holds = all(dip <= floor for dip, floor in zip(dips, floors, strict=True))
+            stalls += holds and not stalls
+            if stalls or settings.expired or round_ == _MOST_ROUNDS - 1:
                 yield candidate
-                if (stalls := stalls + 1) == 8 or not graded.feasible:
-                    return
-            previous = objective
+            if stalls >= _MOST_STALLS or (holds and stalls > 2):
+                return
             affordable = affordable_margins(graded, share * settings.tol)
-            if stalls > 3 and share:
-                # New places no longer help: the shape comes first, and the gap says what it cost.
-                dips = _dips(form, graded)
-                margins = [
-                    max(a, m + 1.5 * dip)
-                    for a, m, dip in zip(affordable, margins, dips, strict=True)
-                ]
-            else:
-                margins = affordable
-            form = refined
-        yield candidate
+            if stalls > _PATIENCE and share:  # The shape comes first; the gap says what it cost.
+                affordable = np.maximum(affordable, np.add(margins, 1.5 * np.array(dips))).tolist()
+            form, start = _refined(form, graded, floors)
+            margins, previous = affordable, objective
 
 
 def working_form(form: Form, margins: list[float]) -> Form:
@@ -92,19 +89,33 @@ def affordable_margins(graded: Graded, share: float) -> list[float]:
     return margins
 
 
-def _refined(form: Form, graded: Graded, rounding: bool) -> tuple[Rule, ...]:
-    """The rules, extended wherever a shape fails. With no margin to spend, rounding is forgiven."""
-    function, at = graded.candidate.function, graded.evaluation
-    return tuple(
-        rule.refined(function, graded.form.kernel, at.norm, 4 * rounding * at.rounding[span].max())
-        if isinstance(rule, ShapeRule)
-        else rule
-        for rule, span in zip(form.rules, form.spans[1:], strict=True)
+def _as_declared(candidate: Candidate, form: Form) -> Candidate:
+    return replace(candidate, form=replace(candidate.form, rules=form.rules))
+
+
+def _dip(rule: Rule, graded: Graded) -> float:
+    if not isinstance(rule, ShapeRule):
+        return 0.0
+    return rule.excess_anywhere(
+        graded.candidate.function, graded.form.kernel, graded.evaluation.norm
     )
 
 
-def _dips(form: Form, graded: Graded) -> list[float]:
-    model = graded.candidate.function, graded.form.kernel, graded.evaluation.norm
-    return [
-        rule.excess_anywhere(*model) if isinstance(rule, ShapeRule) else 0.0 for rule in form.rules
-    ]
+def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Candidate]:
+    """The form with new places wherever a shape fails, and a start for it."""
+    solved = graded.candidate
+    model = solved.function, graded.form.kernel, graded.evaluation.norm
+    pairs = zip(form.rules, floors, strict=True)
+    form = form.with_rules(
+        tuple(
+            rule.refined(*model, floor) if isinstance(rule, ShapeRule) else rule
+            for rule, floor in pairs
+        )
+    )
+    multipliers = tuple(
+        np.pad(old, (0, len(rule.bound) - len(old)))
+        for rule, old in zip(form.rules, solved.multipliers, strict=True)
+    )
+    moved = replace(solved.form, rules=form.rules, offset=form.offset)
+    coef = moved.expand(solved.dual, multipliers)
+    return form, replace(solved, form=moved, coef=coef, multipliers=multipliers)

@@ -67,7 +67,7 @@ class Native(ByOutput):
 
 def _warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:
     """Keep the subgradients if most of the support is at a bound, and else the coefficients."""
-    feasible, w = program.feasible, from_candidate(form, start)
+    feasible, w = program.feasible, from_candidate(start)
     rescaled = w * (start.form.lam / form.lam)
     for edge in (feasible.lower, feasible.upper):
         rescaled = np.where(np.abs(rescaled - edge) <= 1e-12 * np.abs(rescaled), edge, rescaled)

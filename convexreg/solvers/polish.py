@@ -30,7 +30,7 @@ class Polish(ByOutput):
     ) -> Iterator[Candidate]:
         assert start is not None
         program = DualProgram.of(form)
-        feasible, w = program.feasible, from_candidate(form, start)
+        feasible, w = program.feasible, from_candidate(start)
         # Interior-point solvers leave every variable slightly off its bound or kink.
         near = 1e-6 * np.abs(w).max()
         for edge in (feasible.lower, feasible.upper, np.where(program.width > 0, 0.0, np.inf)):
