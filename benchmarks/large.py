@@ -82,7 +82,7 @@ def against_scikit_learn(rows=200_000, rank=2000):
     return Table("nystrom-ridge", ["", "seconds", "peak GB", "test MSE", "speed"], lines)
 
 
-def from_memory_map(rows=2_000_000, rank=500):
+def from_memory_map(rows=2_000_000, rank=300):
     cases = [(rows // share, rank, losses.Square) for share in (4, 2, 1)]
     cases += [(rows // 2, rank, loss) for loss in (losses.SquaredHinge, losses.Hinge)]
     with tempfile.TemporaryDirectory() as name:

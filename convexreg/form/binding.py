@@ -119,7 +119,7 @@ def bind(
             matrix = matrix.keep(kept) if isinstance(matrix, Partitioned) else matrix[kept]
         sample = Sample(schema, matrix, counts[kept])
 
-    declared = [offset, *constraints]
+    declared: list[Offset | Constraint] = [offset, *constraints]
     labels = [column for each in declared for column in each._label_columns()]
     chosen = _bind_kernel(kernel, sample, labels)
     hull = chosen if isinstance(chosen, KernelSet) else None

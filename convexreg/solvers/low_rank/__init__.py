@@ -68,7 +68,7 @@ class LowRank(Solver):
         on_centres = centres is not None and bool((centres >= 0).all())
         # A model built from the dual point feels the gradient to first order, and needs more.
         rough = on_centres and form.rows * design.size > _CHEAP
-        accuracy = settings.tol * (0.25 if rough else 1e-7)
+        accuracy = settings.tol * (0.5 if rough else 1e-7)
         for z, pulls in self.points(design, form, settings, start, accuracy):
             dual = pulls / (-2 * form.lam) + 0.0
             theta, gamma, beta = np.split(z, [design.rank, design.penalized])

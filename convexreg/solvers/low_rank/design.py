@@ -23,7 +23,7 @@ from convexreg.kernels.base import Kernel
 from convexreg.kernels.nystrom import Projected
 
 # Entries of S at a time: few enough to stay in cache, and enough for an efficient Hessian update.
-_TILE, _PANEL = 2**17, 2**21
+_TILE, _PANEL = 2**19, 2**21
 _LIFTED_ROWS = 8192
 
 
@@ -42,7 +42,7 @@ class Features:
         parts = blocks(X.shape[0], step)
         if self.centres is None:
             yield from (self.kernel._features(X[part]) for part in parts)
-        elif X.shape[0] * self.rank < 4 * _TILE:
+        elif X.shape[0] * self.rank < _TILE:
             yield from (self.kernel.gram(X[part], self.centres) for part in parts)
         else:
             gram, centres = Gram.of(self.kernel, stack([self.centres, X])), np.arange(self.rank)

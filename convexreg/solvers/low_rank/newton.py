@@ -53,17 +53,19 @@ class Search:
         self.softness = self.pieces.softness if self.pieces else 4.0
         #: The present smoothing, and the gap at which the present round would be the last.
         self.smoothing, self.goal = 0.0, 0.0
+        #: An objective below this is 0 to rounding, and no relative gap can be reached.
+        self.negligible = 0.0
 
     def run(
         self, start: Array, anchor: Array | None, accuracy: float
     ) -> Iterator[tuple[Array, Array]]:
         """z and q·a, whenever the relative gap seems within ``accuracy``, which then tightens."""
         design, point = self.design, self._first(start, anchor)
-        best, idle, offers = np.inf, 0, 0
+        best, idle, offers, self.negligible = np.inf, 0, 0, EPS * self._size(point)
         for turn in range(_MOST_ROUNDS):
-            self.goal = accuracy * abs(point.loss + float(design.penalty(point.z)))
+            self.goal = accuracy * self._size(point)
             point = self._minimized(point, _MOST_STEPS, nested=False)
-            objective = abs(point.loss + float(design.penalty(point.z)))
+            objective = self._size(point)
             noise = float(design.gap(self._gradient(point)))
             gap = point.slack + noise
             self.settings.tell(f"Newton: round {turn}, objective {objective:.8g}, gap {gap:.1e}")
@@ -71,9 +73,10 @@ class Search:
             measure = point.slack if point.slack > accuracy * objective else gap
             best, idle = min(best, measure), 0 if measure < best / 1.5 else idle + 1
             last = idle >= (6 if self.smoothing else 2) or turn == _MOST_ROUNDS - 1
-            if gap <= accuracy * objective or last or self.settings.expired:
+            last = last or objective < self.negligible or self.settings.expired
+            if gap <= accuracy * objective or last:
                 yield point.z[:, None], np.concatenate(point.rows.gather(Rows.pulls))[:, None]
-                if last or (offers := offers + 1) == 3 or self.settings.expired:
+                if last or (offers := offers + 1) == 3:
                     return
                 accuracy /= 1e3
             if self.smoothing:
@@ -109,6 +112,9 @@ class Search:
         pull, rows = point.pull + self.design.pulled(report[:-5]), point.rows.map(Rows.noted)
         return Point(point.z, rows, point.count, pull, point.hessian, *report[-5:].tolist())
 
+    def _size(self, point: Point) -> float:
+        return abs(point.loss + float(self.design.penalty(point.z)))
+
     def _gradient(self, point: Point) -> Array:
         return point.pull + self.design.ridge * point.z + self.design.linear
 
@@ -130,10 +136,9 @@ class Search:
             gradient = self._gradient(point)
             if point.slack > self.goal / 2 and length > 0.5 and descent <= 0.2 * point.proximal:
                 break
-            scale = abs(point.loss + float(self.design.penalty(point.z)))
-            if descent <= 1e3 * EPS**2 * scale or (
-                descent <= EPS * scale and gap / 2 < self.design.gap(gradient) < 2 * gap
-            ):
+            scale = self._size(point)
+            stalled = descent <= EPS * scale and gap / 2 < self.design.gap(gradient) < 2 * gap
+            if stalled or descent <= 1e3 * EPS**2 * scale or scale < self.negligible:
                 break
         return point
 
@@ -148,7 +153,7 @@ class Search:
         hessian = rows.sum(Rows.hessian, rate, update) + (point.hessian if update else 0.0)
         point = replace(point, rows=rows.map(Rows.counting, rate), hessian=hessian)
         damping = min(1e-6 / (self.form.rows * (self.softness + self.smoothing)), design.lam)
-        factor = design.factored(hessian, damping if rate == np.inf else max(damping, 1 / rate))
+        factor = design.factored(hessian, max(damping, 1 / rate))
         if rate == np.inf:
             return point, -inverse(factor, gradient)
         dtype = design.precision(point.curvature)

@@ -72,8 +72,9 @@ class Rows:
     def report(self) -> Array:
         """The gradient's change since ``noted``, then five sums; see ``newton.Point``."""
         slopes, q = self._current, self.weights
+        slack: Any = 0.0
         if self.shape is None:
-            losses, slack = np.logaddexp(0.0, (self.lower + self.upper) * self.errors), 0.0
+            losses = np.logaddexp(0.0, (self.lower + self.upper) * self.errors)
         else:
             pieces = Pieces(np.zeros(()), self.lower, self.upper, *self.shape)
             losses, slack = pieces.slack(self.errors, 0.0), q @ pieces.slack(self.errors, slopes)

@@ -67,25 +67,23 @@ def least_squares(
     rows = design.blocks.map(Residuals.of, each=list(own))
     rate = np.inf if form.rows <= sample_size(design) else sample_size(design) / weights.sum()
     dtype = design.precision(weights.sum())
-    hessian = rows.sum(Residuals.hessian, rate, dtype) + np.zeros((design.size,) * 2)
-    # The offset's own curvature is known, and the sample may have missed a small group.
-    free = np.arange(design.penalized, design.size)
-    hessian[free, free] = np.maximum(hessian[free, free], 2.0)
-    factor = design.factored(hessian, 0.0)
-    del hessian
+    # The sample may miss a small group, so β is damped by the weight of one sampled row.
+    factor = design.factored(rows.sum(Residuals.hessian, rate, dtype), 1 / rate)
 
     def product(raw: Array) -> Array:
         return rows.sum(Residuals.product, raw, dtype)
 
     z, before = start, np.inf
     for turn in range(_MOST_ROUNDS):
-        here = rows.map(Residuals.at, design.raw(z), np.float64)
+        # Far from the solution, single precision is enough for the gradient too.
+        exact = turn > 0 or dtype == np.float64
+        here = rows.map(Residuals.at, design.raw(z), np.float64 if exact else dtype)
         totals = here.sum(Residuals.own_totals)
         gradient = design.pulled(totals[:-1]) + design.ridge[:, None] * z + design.linear[:, None]
         gap, objective = design.gap(gradient), abs(float((totals[-1] + design.penalty(z)).sum()))
         stuck = not gap.sum() < before / 4
         last = (stuck and dtype == np.float64) or settings.expired or turn == _MOST_ROUNDS - 1
-        if gap.sum() <= accuracy * objective or last:
+        if (exact and gap.sum() <= accuracy * objective) or last:
             yield z, np.concatenate(here.gather(Residuals.own_pulls))
             if last:
                 return
@@ -97,6 +95,6 @@ def least_squares(
             z = z - inverse(factor, gradient)
             continue
         # At first the objective is far above its minimum, and so is the goal.
-        goal = accuracy * objective / (4 if turn else 64) / form.outputs
-        goal = np.maximum(goal, gap * (1e-9 if dtype == np.float32 else 1e-20))
+        enough = accuracy * objective / (1.5 if turn else 64) / form.outputs
+        goal = np.maximum(enough, gap * (1e-9 if dtype == np.float32 else 1e-20))
         z = z - conjugate_gradients(design, product, factor, gradient, goal, settings)
