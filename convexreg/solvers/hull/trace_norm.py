@@ -82,7 +82,7 @@ def _iterates(form: Form, hull: TaskHull) -> Iterator[tuple[Array, float]]:
     design = sparse.csr_array((features.ravel(), places, starts), (form.rows, count * rank))
     # The offset's functions are scaled to the features' curvature, so that one step size serves.
     weighted = np.sqrt(form.weights) * features
-    top = max(np.linalg.norm(weighted[own == t], 2) for t in range(count)) or 1.0
+    top = max(np.linalg.norm(weighted[own == t], 2) for t in np.unique(own)) or 1.0
     gain = top / (np.linalg.norm(np.sqrt(form.weights) * frame.bump) or 1.0)
     gain = min(gain, top / form.lam**0.5)
     blocks = design, sparse.csr_array(top * frame.flat), sparse.csr_array(gain * frame.bump)
