@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array
+from convexreg._arrays import Array
 from convexreg.checks.polyhedron import Polyhedron
 from convexreg.constraints.base import Rule
 from convexreg.form.dual_set import lift
@@ -110,10 +110,13 @@ def settled(graded: Graded) -> Graded:
                 directions @ rest,
                 moves.moved(step).within(rest),
             )
-        point = np.where(np.abs(point) <= 16 * EPS * np.abs(start).max(), 0.0, point)
         moved.append(point.reshape(start.shape, order="F"))
-    result = grade(replace(graded.candidate, offset=np.hstack(moved)), graded.certificate.tol)
-    return result if result.certificate.optimal else graded
+    # Rounding can put the end of a half-line just outside the set; then stop just short of it.
+    for chosen in (np.hstack(moved) + share * (offset - np.hstack(moved)) for share in (0, 1e-13)):
+        result = grade(replace(graded.candidate, offset=chosen), graded.certificate.tol)
+        if result.certificate.optimal:
+            return result
+    return graded
 
 
 def _reach(moves: Polyhedron, goal: Array, value: float) -> Array:

@@ -46,8 +46,8 @@ class Region(ABC):
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """For each line, where its breach peaks above ``floor``, and upper bounds on it there."""
 
-    def around(self, peaks: Array, known: Array) -> Array:
-        """The places that mend these peaks, given those already in use."""
+    def around(self, peaks: Array, active: Array) -> Array:
+        """The places that mend these peaks, given those that the model rests on."""
         return peaks
 
     def conditions(self, places: Array) -> tuple[Sites, Any]:
@@ -132,9 +132,9 @@ class Interval(Region):
             found.append((np.clip(np.concatenate(places), self.low, self.high)[top], height[top]))
         return found
 
-    def around(self, peaks: Array, known: Array) -> Array:
+    def around(self, peaks: Array, active: Array) -> Array:
         """The peaks, and places on both sides, which make the next peaks much lower."""
-        fence = np.unique(np.concatenate([known, [self.low, self.high]]))
+        fence = np.unique(np.concatenate([active, self.first_places()]))
         after = np.clip(np.searchsorted(fence, peaks), 0, len(fence) - 1)
         sides = fence[np.maximum(after - 1, 0)] - peaks, fence[after] - peaks
         return np.concatenate([peaks, *(peaks + side * f for side in sides for f in (0.5, 0.1))])

@@ -61,12 +61,14 @@ class ShapeRule(Rule):
         return max(float(heights.max(initial=0.0)) for _, heights in peaks)
 
     def refined(
-        self, function: Expansion, kernel: Kernel, norm: float, floor: float
+        self, function: Expansion, kernel: Kernel, norm: float, floor: float, multipliers: Array
     ) -> "ShapeRule":
         """This rule, extended to the places where the model's breach is above ``floor``."""
         places, lines = [self.places], [self.lines]
+        active = multipliers > 1e-7 * multipliers.max(initial=0.0)
         for line, (peaks, heights) in enumerate(self.shape.peaks(function, kernel, norm, floor)):
-            known, worst = self.places[self.lines == line], peaks[np.argsort(-heights)[:128]]
-            places.append(np.setdiff1d(self.shape.region.around(worst, known), known))
+            own, worst = self.lines == line, peaks[np.argsort(-heights)[:128]]
+            wanted = self.shape.region.around(worst, self.places[own & active])
+            places.append(np.setdiff1d(wanted, self.places[own]))
             lines.append(np.full(len(places[-1]), line))
         return self.shape.rule(np.concatenate(places), np.concatenate(lines))

@@ -20,8 +20,8 @@ class SplineValues(Interval):
     #: The training values inside the interval, and its ends, in order.
     knots: Array
 
-    def around(self, peaks: Array, known: Array) -> Array:
-        return np.concatenate([super().around(peaks, known), *self._enclosing(peaks)])
+    def around(self, peaks: Array, active: Array) -> Array:
+        return np.concatenate([super().around(peaks, active), *self._enclosing(peaks)])
 
     def _enclosing(self, places: Array) -> tuple[Array, Array]:
         after = np.clip(np.searchsorted(self.knots, places), 1, len(self.knots) - 1)
@@ -58,11 +58,17 @@ class SplineSlopes(SplineValues):
             found.append((places[lasting], heights[lasting]))
         return found
 
-    def around(self, peaks: Array, known: Array) -> Array:
-        fences = self.knots, np.concatenate([known.real, known.imag])
-        cuts = np.concatenate([Interval.around(self, peaks, fence) for fence in fences])
-        left, right = self._enclosing(cuts)
-        return self._stretches(np.append(left, cuts), np.append(cuts, right))
+    def around(self, peaks: Array, active: Array) -> Array:
+        """Stretches that end at or near a peak, which is where the flat part's end should be."""
+        ends = np.unique(np.concatenate([active.real, active.imag, self.knots]))
+        found = [np.zeros(0, complex)]
+        for left, right in set(zip(*self._enclosing(peaks), strict=True)):
+            old, tops = (x[(left <= x) & (x <= right)] for x in (ends, peaks))
+            reach = np.abs(tops[:, None] - old).min(axis=1) / 3
+            new = np.concatenate([tops, tops - reach, tops + reach])[:, None]
+            others = np.append(old, new)
+            found.append(self._stretches(np.minimum(new, others), np.maximum(new, others)))
+        return np.concatenate(found)
 
     def _stretches(self, starts: Array, ends: Array) -> Array:
         # Over a shorter stretch, the mean slope is mostly rounding error.

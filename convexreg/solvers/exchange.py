@@ -105,13 +105,11 @@ def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Can
     """The form with new places wherever a shape fails, and a start for it."""
     solved = graded.candidate
     model = solved.function, graded.form.kernel, graded.evaluation.norm
-    pairs = zip(form.rules, floors, strict=True)
-    form = form.with_rules(
-        tuple(
-            rule.refined(*model, floor) if isinstance(rule, ShapeRule) else rule
-            for rule, floor in pairs
-        )
+    rules = (
+        rule.refined(*model, floor, old) if isinstance(rule, ShapeRule) else rule
+        for rule, floor, old in zip(form.rules, floors, solved.multipliers, strict=True)
     )
+    form = form.with_rules(tuple(rules))
     multipliers = tuple(
         np.pad(old, (0, len(rule.bound) - len(old)))
         for rule, old in zip(form.rules, solved.multipliers, strict=True)
