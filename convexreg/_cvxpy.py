@@ -19,6 +19,8 @@ def run(problem: Any, solver: str, accuracy: float, seconds: float = math.inf) -
 
     tolerances, finest, time_limit, rest = _OPTIONS.get(solver, ((), 0.0, None, {}))
     options = dict.fromkeys(tolerances, max(accuracy, finest)) | rest
+    if solver == "CLARABEL" and accuracy >= 1e-6:
+        options["iterative_refinement_enable"] = False
     if time_limit and seconds < math.inf:
         options[time_limit] = max(seconds, 1e-3)
     try:

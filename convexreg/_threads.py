@@ -1,6 +1,8 @@
 """Threads over single-threaded BLAS, as many as threadpoolctl allows BLAS itself."""
 
+import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -50,23 +52,46 @@ def serial_blas() -> Iterator[int]:
     """
     _limit.change(+1)
     try:
-        yield min(_limit.saved, default=1)
+        # The largest, since some solvers bring a BLAS that is built without threads.
+        yield max(_limit.saved, default=1)
     finally:
         _limit.change(-1)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Starting threads costs more than a small task. A forked process needs a pool of its own."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="convexreg")
 
 
 def parallel_map(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Run ``work`` on each task. Results keep their order, and nested calls run serially."""
     if len(tasks) < 2 or getattr(_this_thread, "is_worker", False):
         return [work(task) for task in tasks]
-    with serial_blas() as count:
-        if count == 1:
-            return [work(task) for task in tasks]
-        pool = ThreadPoolExecutor(
-            count, initializer=setattr, initargs=(_this_thread, "is_worker", True)
-        )
+    results: list[Any] = [None] * len(tasks)
+    waiting = deque(enumerate(tasks))
+
+    def drain() -> None:
+        _this_thread.is_worker = True
         try:
-            futures = [pool.submit(copy_context().run, work, task) for task in tasks]
-            return [future.result() for future in futures]
-        finally:
-            pool.shutdown(cancel_futures=True)
+            while item := _next(waiting):
+                results[item[0]] = work(item[1])
+        finally:  # After an error or Ctrl-C, no other thread starts a task.
+            waiting.clear()
+            _this_thread.is_worker = False
+
+    with serial_blas() as count:
+        pool, others = _pool(os.getpid()), min(count, len(tasks)) - 1
+        helpers = [pool.submit(copy_context().run, drain) for _ in range(others)]
+        drain()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return results
+
+
+def _next(waiting: deque[Any]) -> Any:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

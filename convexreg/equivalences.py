@@ -190,7 +190,7 @@ def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
     if not isinstance(form.loss, PiecewiseQuadratic):
         slack = cp.Variable(u.shape)
         return slack, [form.loss.expression(form.y, u) <= slack]
-    pieces, (lowest, highest) = form.loss.pieces(form.y), form.loss.slopes(form.y)
+    pieces, (lowest, highest) = form.loss._pieces(form.y), form.loss.slopes(form.y)
     error, costs, conditions = u - pieces.target, np.zeros(u.shape), []
     if pieces.softness:
         squared = cp.Variable(u.shape)

@@ -100,7 +100,10 @@ class Solution:
 
     @cached_property
     def subgradients(self) -> Array:
-        """a_i ∈ ∂ℓ(y_i, u_i), with c_i = −q_i·a_i / (2·lam); 0 in rows of zero weight."""
+        """a_i ∈ ∂ℓ(y_i, u_i), and 0 in rows of zero weight.
+
+        c_i = −q_i·a_i / (2·lam), unless ``coef`` gives the same f on fewer rows, as for Nyström.
+        """
         return self._layout.spread(self._graded.subgradients)
 
     @cached_property

@@ -1,9 +1,12 @@
-"""Growth curves: five quantiles of height that rise with age and never cross, at any age."""
+"""Growth curves: five quantiles of height that rise with age and never cross, at any age.
+
+The picture needs the plot extra.
+"""
 
 import numpy as np
 import pandas as pd
 
-from convexreg import constraints, kernels, networks
+from convexreg import constraints, kernels, networks, plot
 
 rng = np.random.default_rng(0)
 age = rng.uniform(2, 20, 150)
@@ -26,3 +29,8 @@ for name, solution in {"free": free, "constrained": shaped}.items():
 ages = pd.DataFrame({"age": [2, 5, 10, 15, 20]})
 print("\nHeight in cm, by quantile:")
 print(pd.DataFrame(shaped.predict(ages), index=ages.age, columns=LEVELS).round(1))
+
+ax = plot.fit(shaped, children, height)
+ax.set(ylabel="height, cm", title="Quantiles 0.05 to 0.95: increasing, and never crossing")
+ax.figure.savefig("growth_curves.png", dpi=80)
+print("\nWrote growth_curves.png.")

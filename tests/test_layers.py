@@ -11,7 +11,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "convexreg"
 # From the bottom up. A module may import from its own layer and those below.
 LAYERS = [
-    "errors _arrays _blocks _compile _cvxpy _dask _inputs _linalg _memory _progress _report _threads",
+    "errors _arrays _blocks _compile _cvxpy _dask _inputs _linalg _memory _progress "
+    "_report _threads",
     "losses kernels offsets constraints _expansion",
     "certificate model form",
     "solvers checks",

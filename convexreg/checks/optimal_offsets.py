@@ -70,7 +70,7 @@ def _room(form: Form, fitted: Array, subgradients: Array) -> tuple[Array, Array]
     """How far each fitted value may fall and rise, with its subgradient still one."""
     if not isinstance(form.loss, PiecewiseQuadratic):
         return np.zeros(fitted.shape), np.zeros(fitted.shape)
-    target, lower, upper, width, softness = form.loss.pieces(form.y)
+    target, lower, upper, width, softness = form.loss._pieces(form.y)
     # Where all subgradients are rounding noise, the loss's own slopes give the scale.
     tie = _TIE * (np.abs(subgradients).max() if softness else np.max(np.subtract(upper, lower)))
     at_lowest, at_highest = subgradients <= lower + tie, subgradients >= upper - tie

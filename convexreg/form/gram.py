@@ -115,6 +115,7 @@ class GaussianGram(Gram):
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         super().__init__(kernel, X)
         self._lifted: dict[Any, Any] = {}
+        self._recent: tuple[Array | None, Any] = None, None
 
     @property
     def cheap(self) -> bool:
@@ -133,10 +134,17 @@ class GaussianGram(Gram):
         gamma = self.kernel._gamma
         if dtype not in self._lifted:
             self._lifted[dtype] = Lifted.of(gamma, self.X, self.X.mean(axis=0), dtype)
-        lifted = self._lifted[dtype]
-        return Tiles(
-            gamma, *(lifted if side is None else lifted.take(side) for side in (rows, columns))
-        )
+        lifted, (known, right) = self._lifted[dtype], self._recent
+        if columns is None:
+            right = lifted
+        elif (
+            known is None
+            or right.rows.dtype != lifted.rows.dtype
+            or not np.array_equal(known, columns)
+        ):
+            # A pass over the rows asks for the same columns many times.
+            self._recent = columns.copy(), (right := lifted.take(columns))
+        return Tiles(gamma, lifted if rows is None else lifted.take(rows), right)
 
 
 def _is_everything(rows: Array, size: int) -> bool:

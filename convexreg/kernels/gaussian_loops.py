@@ -8,7 +8,7 @@ import numpy as np
 from convexreg._arrays import Array
 from convexreg._compile import compiled, prefer_wide_vectors
 
-_TILE_ROWS, _TILE_COLUMNS = 128, 384
+_TILE_ROWS = 128
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 # Taylor coefficients of 2^r on |r| ≤ 1/2, highest degree first, for each precision.
 _DOUBLE = tuple(_LN_2**k / math.factorial(k) for k in range(12, -1, -1))
@@ -47,19 +47,26 @@ def exponentiate(values: Array) -> None:
 
 @compiled
 def _tile(
-    left: Any, right: Any, gamma: float, far: float, top: int, start: int, buffer: Array
+    left: Any, right: Any, gamma: float, far: float, top: int, panel: int, buffer: Array
 ) -> Array:
-    """The tile whose first entry is (top, start), held in ``buffer``."""
-    rows, columns = left[0][top : top + _TILE_ROWS], right[0][start : start + _TILE_COLUMNS]
-    flat = buffer[: len(rows) * len(columns)]
-    tile = flat.reshape((len(rows), len(columns)))
-    np.dot(rows, columns.T, tile)
+    """The tile of the rows from ``top`` and one panel of columns, held in ``buffer``."""
+    rows, columns, start = (
+        left[0][top : top + _TILE_ROWS],
+        right[0][panel],
+        panel * right[0].shape[2],
+    )
+    flat = buffer[: len(rows) * columns.shape[1]]
+    tile = flat.reshape((len(rows), columns.shape[1]))
+    np.dot(rows, columns, tile)
     doubt = rows.shape[1] * (1e-6 if rows.itemsize == 4 else 1e-15)
-    for j in range(len(columns)):
-        if columns[j, -1] < -far:
-            for i in range(len(rows)):
+    for i in range(len(rows)):
+        if rows[i, -2] < -far:
+            for j in range(columns.shape[1]):
                 # Between far points the product has lost digits: take differences where it counts.
-                if rows[i, -2] < -far and tile[i, j] > doubt * (rows[i, -2] + columns[j, -1]) - 40:
+                if (
+                    columns[-1, j] < -far
+                    and tile[i, j] > doubt * (rows[i, -2] + columns[-1, j]) - 40
+                ):
                     x, z = left[1][left[2][top + i]], right[1][right[2][start + j]]
                     square = 0.0
                     for k in range(len(x)):
@@ -70,30 +77,26 @@ def _tile(
 
 
 @compiled
-def fill_matrix(left: Any, right: Any, gamma: float, far: float, out: Array) -> None:
+def fill(
+    left: Any, right: Any, gamma: float, far: float, matrix: Array, coef: Array, product: Array
+) -> None:
+    """Write the Gram matrix to ``matrix`` or, if that is empty, add it times coef' to ``product``."""
     prefer_wide_vectors()
-    buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, left[0].dtype)
-    for top in range(0, len(left[0]), _TILE_ROWS):
-        for start in range(0, len(right[0]), _TILE_COLUMNS):
-            tile = _tile(left, right, gamma, far, top, start, buffer)
+    panels, _, width = right[0].shape
+    buffer = np.empty(_TILE_ROWS * width, left[0].dtype)
+    for panel in range(panels):
+        start = panel * width
+        for top in range(0, len(left[0]), _TILE_ROWS):
+            tile = _tile(left, right, gamma, far, top, panel, buffer)
             for i in range(len(tile)):
-                source, target = tile[i], out[top + i, start:]
-                for j in range(len(source)):
-                    target[j] = source[j]
-
-
-@compiled
-def fill_product(left: Any, right: Any, gamma: float, far: float, out: Array, coef: Array) -> None:
-    """Add the Gram matrix times the transpose of ``coef`` to ``out``."""
-    prefer_wide_vectors()
-    buffer = np.empty(_TILE_ROWS * _TILE_COLUMNS, left[0].dtype)
-    for top in range(0, len(left[0]), _TILE_ROWS):
-        for start in range(0, len(right[0]), _TILE_COLUMNS):
-            tile = _tile(left, right, gamma, far, top, start, buffer)
-            for i in range(len(tile)):
+                row = tile[i]
+                if matrix.size:
+                    target = matrix[top + i, start : start + width]
+                    for j in range(len(target)):
+                        target[j] = row[j]
                 for output in range(len(coef)):
-                    row, weights = tile[i], coef[output, start:]
+                    weights = coef[output, start : start + width]
                     total = row[0] - row[0]  # A zero of the tile's precision.
-                    for j in range(len(row)):
+                    for j in range(len(weights)):
                         total += row[j] * weights[j]
-                    out[top + i, output] += total
+                    product[top + i, output] += total

@@ -1,17 +1,19 @@
 """Gaussian Gram matrices, computed tile by tile so that each tile stays in the CPU's cache."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from convexreg._arrays import Array, blocks
 from convexreg._threads import parallel_map
-from convexreg.kernels.gaussian_loops import fill_matrix, fill_product
+from convexreg.kernels.gaussian_loops import fill
 from convexreg.kernels.geometry import FAR
 
 # Entries for one thread's task: enough to hide its start, few enough for Ctrl-C to get through.
-_SMALLEST_TASK, _LARGEST_TASK = 2**19, 2**26
+_SMALLEST_TASK, _LARGEST_TASK = 2**17, 2**26
+_PANEL_WIDTH = 384
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,16 @@ class Lifted:
     def take(self, index: Array | slice) -> "Lifted":
         return Lifted(self.rows[index], self.points, self.numbers[index])
 
+    @cached_property
+    def panels(self) -> Array:
+        """The rows, last two entries swapped, as the columns of equal panels, padded with zeros."""
+        (size, length), count = self.rows.shape, -(-len(self.rows) // _PANEL_WIDTH)
+        width = 16 * -(-size // (16 * count))
+        padded = np.zeros((count * width, length), self.rows.dtype)
+        padded[:size] = self.rows
+        padded[:size, -2], padded[:size, -1] = self.rows[:, -1], self.rows[:, -2]
+        return np.ascontiguousarray(padded.reshape(count, width, length).transpose(0, 2, 1))
+
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
@@ -55,31 +67,30 @@ class Tiles:
         centre = Z.mean(axis=0)
         return cls(gamma, Lifted.of(gamma, X, centre), Lifted.of(gamma, Z, centre))
 
-    def matrix(self, out: Array | None = None) -> Array:
-        if out is None:
-            out = np.empty((len(self.left.rows), len(self.right.rows)), self.left.rows.dtype)
-        self._run(fill_matrix, out)
+    def matrix(self) -> Array:
+        shape, dtype = (len(self.left.rows), len(self.right.rows)), self.left.rows.dtype
+        out = np.empty(shape, dtype)
+        self._run(out, np.empty((0, shape[1]), dtype), np.empty((shape[0], 0)))
         return out
 
     def product(self, coef: Array) -> Array:
         """The matrix times ``coef``, summed in float64."""
-        columns = np.array(np.atleast_2d(coef.T), dtype=self.left.rows.dtype, order="C")
-        out = np.zeros((len(self.left.rows), len(columns)))
-        self._run(fill_product, out, columns)
-        return out.reshape(len(out), *coef.shape[1:])
+        count, dtype = len(self.left.rows), self.left.rows.dtype
+        columns = np.array(np.atleast_2d(coef.T), dtype=dtype, order="C")
+        out = np.zeros((count, len(columns)))
+        self._run(np.empty((count, 0), dtype), columns, out)
+        return out.reshape(count, *coef.shape[1:])
 
-    def _run(self, loop: Any, out: Array, *arguments: Array) -> None:
+    def _run(self, matrix: Array, coef: Array, product: Array) -> None:
         left, right = self.left, self.right
-        swapped = right.rows.copy()
-        swapped[:, -2], swapped[:, -1] = right.rows[:, -1], right.rows[:, -2]
-        other = swapped, right.points, right.numbers
+        count, cost = len(left.rows), len(right.rows) * (1 + right.rows.shape[1] // 32)
+        if not (count and cost):
+            return
+        other = right.panels, right.points, right.numbers
 
         def task(rows: slice) -> None:
             own = left.rows[rows], left.points, left.numbers[rows]
-            loop(own, other, self.gamma, FAR, out[rows], *arguments)
+            fill(own, other, self.gamma, FAR, matrix[rows], coef, product[rows])
 
-        count, cost = len(out), len(swapped) * (1 + swapped.shape[1] // 32)
-        if count and cost:
-            entries = min(max(count * cost // 8, _SMALLEST_TASK), _LARGEST_TASK)
-            tasks = -(-count * cost // entries)
-            parallel_map(task, blocks(count, max(-(-count // tasks), 64)))
+        entries = min(max(count * cost // 16, _SMALLEST_TASK), _LARGEST_TASK)
+        parallel_map(task, blocks(count, 128 * -(-entries // (128 * cost))))

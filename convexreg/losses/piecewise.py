@@ -21,21 +21,19 @@ class Pieces(NamedTuple):
     width: float = 0.0
     softness: float = 0.0
 
-    def slope_range(self, u: Array) -> tuple[Array, Array]:
-        error = u - self.target
+    def slope(self, error: Array, exceeds: Any = np.greater) -> Array:
+        """The left derivative at u = target + error; with ``np.greater_equal``, the right one."""
         if self.softness:
             outside = np.sign(error) * np.maximum(np.abs(error) - self.width, 0.0)
-            slope = np.clip(outside / self.softness, self.lower, self.upper)
-            return slope, slope
-        width, lower, upper = self.width, self.lower, self.upper
-        left = np.where(error > width, upper, np.where(error > -width, 0.0, lower))
-        right = np.where(error < -width, lower, np.where(error < width, 0.0, upper))
-        return left, right
+            return np.clip(outside / self.softness, self.lower, self.upper)
+        below = np.where(exceeds(error, -self.width), 0.0, self.lower) if self.width else self.lower
+        return np.where(exceeds(error, self.width), self.upper, below)
 
     def slack(self, u: Array, a: Array | float) -> Array:
         """ℓ(u) + ℓ*(a) − a·u, in a form that does not cancel when the target is large."""
-        best = self.slope_range(u)[0]
-        gain = (best - a) * (u - self.target - self.softness * (best + a) / 2)
+        error = u - self.target
+        best = self.slope(error)
+        gain = (best - a) * (error - self.softness * (best + a) / 2 if self.softness else error)
         return gain - self.width * (np.abs(best) - np.abs(a)) if self.width else gain
 
 
@@ -43,26 +41,27 @@ class PiecewiseQuadratic(Loss):
     """A loss given by its ``Pieces``."""
 
     @abstractmethod
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         """The coefficients of the conjugate."""
 
     def value(self, y: Array, u: Array) -> Array:
         return self._slack(y, u, np.zeros(())) + 0.0
 
     def subdifferential(self, y: Array, u: Array) -> tuple[Array, Array]:
-        return self.pieces(np.asarray(y)).slope_range(u)
+        pieces = self._pieces(np.asarray(y))
+        return pieces.slope(u - pieces.target), pieces.slope(u - pieces.target, np.greater_equal)
 
     def conjugate(self, y: Array, a: Array) -> Array:
-        target, lower, upper, width, softness = self.pieces(np.asarray(y))
+        target, lower, upper, width, softness = self._pieces(np.asarray(y))
         inside = (lower <= a) & (a <= upper)
         return np.where(inside, a * target + width * np.abs(a) + softness * a**2 / 2, np.inf)
 
     def slopes(self, y: Array) -> tuple[Array, Array]:
-        pieces, zeros = self.pieces(np.asarray(y)), np.zeros(np.shape(y))
+        pieces, zeros = self._pieces(np.asarray(y)), np.zeros(np.shape(y))
         return zeros + pieces.lower, zeros + pieces.upper
 
     def _slack(self, y: Array, u: Array, a: Array) -> Array:
-        return self.pieces(np.asarray(y)).slack(u, a)
+        return self._pieces(np.asarray(y)).slack(u, a)
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Square(PiecewiseQuadratic):
 
     strictly_convex = True
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(y, -np.inf, np.inf, softness=0.5)
 
     def expression(self, y: Array, u: Any) -> Any:
@@ -85,7 +84,7 @@ class Square(PiecewiseQuadratic):
 class Absolute(PiecewiseQuadratic):
     """|u − y|."""
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(y, -1.0, 1.0)
 
     def expression(self, y: Array, u: Any) -> Any:
@@ -104,7 +103,7 @@ class EpsilonInsensitive(PiecewiseQuadratic):
     def __post_init__(self) -> None:
         require_number("epsilon", self.epsilon, zero=True)
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(y, -1.0, 1.0, width=float(self.epsilon))
 
     def expression(self, y: Array, u: Any) -> Any:
@@ -131,7 +130,7 @@ class Pinball(PiecewiseQuadratic):
             self, "quantile", tuple(levels.tolist()) if levels.ndim else float(levels)
         )
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         level = np.asarray(self.quantile)
         return Pieces(y, -level, 1 - level)
 
@@ -158,7 +157,7 @@ class Huber(PiecewiseQuadratic):
     def __post_init__(self) -> None:
         require_number("delta", self.delta)
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(y, -2.0 * self.delta, 2.0 * self.delta, softness=0.5)
 
     def expression(self, y: Array, u: Any) -> Any:
@@ -174,7 +173,7 @@ class Hinge(PiecewiseQuadratic):
 
     targets = "labels"
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(y, np.minimum(-y, 0.0), np.maximum(-y, 0.0))
 
     def expression(self, y: Array, u: Any) -> Any:
@@ -191,7 +190,7 @@ class SquaredHinge(PiecewiseQuadratic):
 
     targets = "labels"
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(y, np.where(y > 0, -np.inf, 0.0), np.where(y > 0, 0.0, np.inf), softness=0.5)
 
     def expression(self, y: Array, u: Any) -> Any:
@@ -207,7 +206,7 @@ class OneClass(PiecewiseQuadratic):
 
     targets = "none"
 
-    def pieces(self, y: Array) -> Pieces:
+    def _pieces(self, y: Array) -> Pieces:
         return Pieces(np.zeros(np.shape(y)), -1.0, 0.0)
 
     def expression(self, y: Array, u: Any) -> Any:

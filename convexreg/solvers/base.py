@@ -4,7 +4,9 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -73,7 +75,7 @@ def best_proposal(
 def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
     """The first candidate that is certified, or else the best."""
     best = None
-    for candidate in candidates:
+    for candidate in _until_failure(candidates):
         if candidate.is_finite():
             graded = grade(candidate, settings.tol)
             settings.tell(f"certificate: relative gap {graded.certificate.relative_gap:.1e}")
@@ -92,3 +94,10 @@ def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
             if plain.certificate.optimal:
                 return plain
     return best
+
+
+def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
+    """A solver that fails after some candidates has still given those."""
+    yield from islice(candidates, 1)
+    with suppress(SolverFailure):
+        yield from candidates

@@ -59,14 +59,18 @@ class Conic(Solver):
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         settings.tell(f"{self.name}: solving")
-        primal = Primal(form)
-        failure = run(primal.problem, self.name.upper(), 1e-3 * settings.tol, settings.seconds_left)
-        if failure:
-            raise SolverFailure(f"it reported: {failure}")
-        raw = primal.candidates()
-        if settings.polish and raw[0].is_finite():
-            yield from polished(raw[0], settings)
-        yield from raw
+        primal, fine = Primal(form), 1e-3 * settings.tol
+        # The polish needs only to see which rows are free, and the last digits are the dearest.
+        exact = settings.polish and form.max_norm is None and not Polish().why_not(form)
+        for accuracy in (1e-5, fine) if exact and not form.rules else (fine,):
+            if failure := run(primal.problem, self.name.upper(), accuracy, settings.seconds_left):
+                if accuracy == fine:
+                    raise SolverFailure(f"it reported: {failure}")
+                continue
+            raw = primal.candidates()
+            if settings.polish and raw[0].is_finite():
+                yield from polished(raw[0], settings)
+            yield from raw
 
 
 def polished(raw: Candidate, settings: Settings) -> Iterator[Candidate]:

@@ -33,7 +33,7 @@ class DualProgram:
     @classmethod
     def of(cls, form: Form) -> "DualProgram":
         assert isinstance(form.loss, PiecewiseQuadratic)
-        pieces = form.loss.pieces(form.y)
+        pieces = form.loss._pieces(form.y)
         nothing = [np.zeros(len(rule.bound)) for rule in form.rules]
 
         def packed(values: Array | float, rest: list[Array]) -> Array:

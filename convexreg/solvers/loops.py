@@ -8,7 +8,7 @@ from convexreg._arrays import Array
 from convexreg._compile import compiled, prefer_wide_vectors
 
 # A score and its index share one int32, so that an argmax is a max, which vectorizes.
-INDEX_MASK = 2**12 - 1
+INDEX_MASK = 2**13 - 1
 _BLOCKED = 1e30
 # Over-relaxation: going past the minimum along each pair saves about a quarter of the steps.
 _OVERSHOOT = 1.4
@@ -92,6 +92,16 @@ def combine_rows(matrix: Array, rows: Array, coef: Array, out: Array) -> None:
 
 
 @compiled
+def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+    """out = matrix[rows][:, columns], but for negative ``rows``, which are left as they are."""
+    for i in range(len(rows)):
+        if rows[i] >= 0:
+            source, target = matrix[rows[i]], out[i]
+            for j in range(len(columns)):
+                target[j] = source[np.uint32(columns[j])]
+
+
+@compiled
 def dense_descent(
     matrix: Array,
     gradient: Array,
@@ -124,10 +134,7 @@ def dense_descent(
         block, goal, limit = matrix, 0.0, size // 2 + 16
         if count < 0.4 * size:
             block, goal, limit = np.empty((count, count), np.float32), (high - low) / 100, 8 * size
-            for i in range(count):
-                source, target = matrix[active[i]], block[i]
-                for j in range(count):
-                    target[j] = source[np.uint32(active[j])]
+            gather(matrix, active[:count], active[:count], block)
         else:
             count = size
             for k in range(size):

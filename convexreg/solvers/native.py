@@ -50,11 +50,17 @@ class Native(ByOutput):
         descending = not (form.rules and start is not None and settings.polish)
         gradient = rough.gradient(w, np.float32) if descending else None
         for attempt in range(_ATTEMPTS):
+            quick = False
             if gradient is not None:
                 with serial_blas():
-                    allowance = Allowance((20 + len(w) // 50) * len(w), settings)
+                    allowance = Allowance(steps := (20 + len(w) // 50) * len(w), settings)
                     beta = descend(rough, w, gradient, tolerance, allowance)
-            if settings.polish and can_polish(program, w) and not settings.expired:
+                    # Where many free variables settled quickly, more SMO beats factoring them.
+                    free = np.count_nonzero(program.is_free(w))
+                    quick = attempt < 3 and steps - allowance.steps < free**2 / 200 and free > 2000
+                    if quick and not attempt:
+                        beta = descend(rough, w, gradient, tolerance := tolerance / 1e3, allowance)
+            if settings.polish and not quick and can_polish(program, w) and not settings.expired:
                 rough = program  # The polish needs the cache's memory.
                 if gradient is not None and len(w) > _SMALL and not attempt:
                     beta = polish_nearby(program, w, gradient, beta, settings)
@@ -62,7 +68,8 @@ class Native(ByOutput):
                 yield from finish(form, program, w, beta, settings)
                 return
             yield to_candidate(form, w, beta)
-            gradient, tolerance = exact_gradient(form, program, w), tolerance / 100
+            gradient = exact_gradient(form, program, w)
+            tolerance = max(tolerance / (1e5 if quick else 1e2), 1e-14 * program.scale)
 
 
 def _warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:

@@ -13,7 +13,7 @@ from convexreg.form.gram import GaussianGram
 from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.gaussian_loops import exponentiate
 from convexreg.solvers.dual_program import DualProgram, to_candidate
-from convexreg.solvers.loops import combine_rows, pair_steps
+from convexreg.solvers.loops import combine_rows, gather, pair_steps
 from convexreg.solvers.rough_path import is_one_working_set
 
 _TOLERANCE = 2e-5
@@ -94,7 +94,8 @@ def _descend(
                 slot[k], stored = stored, stored + 1
         part, slopes = w[chosen], (gradient[chosen] - low).astype(np.float32)
         goal = max(tolerance / 2, (high - low) / 16)
-        block = _gather(store, slot[chosen], chosen)
+        block = np.empty((len(chosen), len(chosen)), np.float32)
+        gather(store, slot[chosen], chosen, block)
         pair_steps(block, slopes, part, lower[chosen], upper[chosen], width[chosen], goal, 8 * size)
         moved = np.flatnonzero(part != w[chosen])
         combine_rows(store, slot[chosen[moved]], part[moved] - w[chosen[moved]], gradient)
@@ -114,14 +115,3 @@ def _mark_least(values: Array, limit: float, count: int, marks: Array) -> None:
     for k in places:
         if k >= 0:
             marks[k] = True
-
-
-@compiled
-def _gather(matrix: Array, rows: Array, columns: Array) -> Array:
-    """matrix[rows][:, columns], without the copy in between."""
-    block, places = np.empty((len(rows), len(columns)), matrix.dtype), columns.astype(np.uint32)
-    for i in range(len(rows)):
-        source, target = matrix[rows[i]], block[i]
-        for j in range(len(places)):
-            target[j] = source[places[j]]
-    return block

@@ -1,6 +1,7 @@
 """Running the active-set method: on which variables, for how long, and what it proposes."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -31,15 +32,18 @@ class Polish(ByOutput):
         assert start is not None
         program = DualProgram.of(form)
         feasible, w = program.feasible, from_candidate(start)
-        # Interior-point solvers leave every variable slightly off its bound or kink.
-        near = 1e-6 * np.abs(w).max()
+        beta = form.offset.free_part(start.offset).ravel("F")
+        # Interior-point solvers leave every variable off its bound or kink: by less, the harder
+        # its slope presses it there.
+        slopes = (
+            exact_gradient(form, program, w) + feasible.flat @ beta + program.width * np.sign(w)
+        )
+        near = np.abs(w).max() * np.clip(np.abs(slopes) / program.scale, 1e-6, 1e-2)
         for edge in (feasible.lower, feasible.upper, np.where(program.width > 0, 0.0, np.inf)):
             w = np.where(np.abs(w - edge) <= near, edge, w)
         w = np.clip(w, feasible.lower, feasible.upper)
         if can_polish(program, w):
-            yield from finish(
-                form, program, w, form.offset.free_part(start.offset).ravel("F"), settings
-            )
+            yield from finish(form, program, w, beta, settings)
 
 
 def can_polish(program: DualProgram, w: Array) -> bool:
@@ -140,7 +144,9 @@ def _run(
         slopes = gradient[taken]
     part = w[taken].copy()
     restricted = program if chosen is None else program.restricted(chosen, w)
-    method = ActiveSet(restricted, part, slopes, beta, program.rounding(w, beta)[taken])
+    # Waking BLAS's threads pays only for a large factorization.
+    with nullcontext() if _count_free(program, w) > 2000 else serial_blas():
+        method = ActiveSet(restricted, part, slopes, beta, program.rounding(w, beta)[taken])
     with serial_blas():
         solved, steps = method.run(200 + 2 * len(part), settings)
     w[taken] = part

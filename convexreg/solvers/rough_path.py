@@ -11,11 +11,12 @@ from convexreg._memory import fits
 from convexreg.form.standard import Candidate, Form
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.solvers.dual_program import DualProgram, to_candidate
-from convexreg.solvers.loops import INDEX_MASK, dense_descent
+from convexreg.solvers.loops import dense_descent
 
 # LIBSVM's stopping rule, as a share of the spread of the targets.
 _TOLERANCE = 1e-3
 _STEPS_PER_ROW = 200
+_MOST_ROWS = 4096
 
 
 def is_one_working_set(form: Form) -> bool:
@@ -28,7 +29,7 @@ def is_one_working_set(form: Form) -> bool:
         and form.hull is None
         and not (form.rules or frame.level.any())
         and intercept
-        and form.rows <= INDEX_MASK + 1
+        and form.rows <= _MOST_ROWS
         and fits(32.0 * form.rows**2)
     )
 

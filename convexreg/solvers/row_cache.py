@@ -7,7 +7,7 @@ import numpy as np
 from convexreg._arrays import Array, blocks
 from convexreg._memory import budget_bytes
 from convexreg.form.gram import Gram
-from convexreg.solvers.loops import combine_rows
+from convexreg.solvers.loops import combine_rows, gather
 
 
 class RowCache:
@@ -23,7 +23,12 @@ class RowCache:
         self.clock = 0
 
     def block(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
-        return self.gram.block(rows, columns, dtype)
+        if rows is None or columns is None:
+            return self.gram.block(rows, columns, dtype)
+        entries, slots = np.empty((len(rows), len(columns)), np.float32), self.slot_of[rows]
+        entries[slots < 0] = self.gram.block(rows[slots < 0], columns, np.float32)
+        gather(self.store, slots, columns, entries)
+        return entries
 
     def product(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
         if rows is not None and 16 * len(rows) < self.gram.size:

@@ -5,14 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from convexreg._arrays import Array
+from convexreg._memory import budget_bytes
 from convexreg.form.dual_set import DualSet
 from convexreg.solvers.base import Settings
 from convexreg.solvers.dual_program import DualProgram
-from convexreg.solvers.loops import dense_descent
-
-_WORKING_SET = 1536
-# A program this small is one working set.
-_WHOLE = 2000
+from convexreg.solvers.loops import INDEX_MASK, dense_descent
 
 
 @dataclass
@@ -99,7 +96,8 @@ def _descend(
         if not high - low > tolerance:
             return
         allowance.settings.tell(f"SMO: violation {high - low:.1e} among {len(w):,} rows")
-        if len(w) <= _WHOLE:
+        size = _working_set_size(len(w), len(carried))
+        if len(w) <= size:
             _solve_working_set(program, None, w, gradient, (low, high), tolerance, allowance)
             continue
         level = 0.0
@@ -110,14 +108,16 @@ def _descend(
         urge = np.maximum(rise, fall)
         active = urge >= -min(2 * float(urge[urge >= 0].mean()), high - low)
         active[[above.argmin(), below.argmax()]] = True
-        if 2 * np.count_nonzero(active) < len(w):
-            _descend_on(program, active, w, gradient, max(tolerance, (high - low) / 16), allowance)
+        if np.count_nonzero(active) < max(len(w) // 2, size):
+            # The more free variables, the more each new working set costs, and must achieve.
+            goal = max(tolerance, (high - low) / (16 + len(carried) ** 2 / 1e5))
+            _descend_on(program, active, w, gradient, goal, allowance)
             carried = np.flatnonzero(program.is_free(w))
             continue
-        chosen = _working_set(rise, fall, carried, allowance.draws)
+        chosen = _working_set(rise, fall, carried, size, allowance.draws)
         goal = max(tolerance / 2, (high - low) / 8)
         _solve_working_set(program, chosen, w, gradient, (low, high), goal, allowance)
-        carried = chosen[program.is_free(w)[chosen]]
+        carried = np.flatnonzero(program.is_free(w))
 
 
 def _descend_on(
@@ -138,14 +138,23 @@ def _descend_on(
     allowance.steps -= 1
 
 
-def _working_set(rise: Array, fall: Array, carried: Array, draws: np.random.Generator) -> Array:
-    """Variables that want to rise or fall, and free ones of the last set, against zigzags.
+def _working_set_size(variables: int, free: int) -> int:
+    """Room for the free variables and many more; or for all, if that is not much larger."""
+    most = int(np.clip((budget_bytes() / 16) ** 0.5, 32, INDEX_MASK))
+    size = max(640 + 3 * free // 2, min(variables // 12, 1536))
+    return min(variables if variables <= 2 * size - free else size, most)
+
+
+def _working_set(
+    rise: Array, fall: Array, carried: Array, size: int, draws: np.random.Generator
+) -> Array:
+    """Variables that want to rise or fall, and the free ones, against zigzags.
 
     The very worst offenders tend to be neighbours, whom a few steps satisfy together. Scaling
     each urge by a random factor spreads the set over the data.
     """
-    carried = draws.permutation(carried)[: _WORKING_SET // 2]
-    count, chosen = (_WORKING_SET - len(carried)) // 2, [carried]
+    carried = draws.permutation(carried)[: 2 * size // 3]
+    count, chosen = (size - len(carried)) // 2 - 1, [carried]
     luck = np.exp(-draws.standard_exponential(len(rise)).clip(max=4) * 16)
     for urge in (rise, fall):
         score = np.minimum(urge, urge * luck)

@@ -85,13 +85,13 @@ def test_the_row_cache_stays_right_when_it_evicts():
 
 def test_threads_follow_threadpoolctl_and_leave_it_as_it_was():
     def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
 
     for limit in (1, 2):
         with threadpool_limits(limit):
             with serial_blas() as allowed:
                 assert allowed == limit
-            assert parallel_map(lambda _: counts(), range(3)) == [{1}] * 3
+            assert parallel_map(lambda _: counts(), range(3)) == [1] * 3
             with pytest.raises(ZeroDivisionError):
                 parallel_map(lambda k: 1 / k, [1, 0, 2])
-            assert counts() == {limit}
+            assert counts() == limit

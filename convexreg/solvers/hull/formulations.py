@@ -242,7 +242,7 @@ def _conjugates(form: Form, x: Any) -> Any:
     if not isinstance(form.loss, PiecewiseQuadratic):
         share = cp.multiply(form.y / weights, x)
         return cost - cp.sum(cp.multiply(weights, cp.entr(share) + cp.entr(1 - share)))
-    pieces = form.loss.pieces(form.y)
+    pieces = form.loss._pieces(form.y)
     cost -= cp.sum(cp.multiply(pieces.target, x))
     if pieces.width:
         cost += pieces.width * cp.sum(cp.abs(x))

@@ -28,8 +28,8 @@ class Rounded(PiecewiseQuadratic):
     loss: Any
     radius: float
 
-    def pieces(self, y: Array) -> Pieces:
-        return self.loss.pieces(y)._replace(softness=self.radius)
+    def _pieces(self, y: Array) -> Pieces:
+        return self.loss._pieces(y)._replace(softness=self.radius)
 
     def expression(self, y: Array, u: Any) -> Any:
         raise NotImplementedError("only the native solvers see a rounded loss")
@@ -39,7 +39,7 @@ class Rounded(PiecewiseQuadratic):
 
 
 def is_kinked(form: Form) -> bool:
-    return isinstance(form.loss, PiecewiseQuadratic) and not form.loss.pieces(form.y).softness
+    return isinstance(form.loss, PiecewiseQuadratic) and not form.loss._pieces(form.y).softness
 
 
 class Smoothing(Solver):

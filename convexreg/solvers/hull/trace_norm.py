@@ -66,7 +66,7 @@ class TraceNorm(Solver):
 def _stiffness(form: Form) -> float:
     """The largest second derivative of the loss, or 0 if it has a kink."""
     if isinstance(form.loss, PiecewiseQuadratic):
-        softness = form.loss.pieces(form.y).softness
+        softness = form.loss._pieces(form.y).softness
         return softness and 1 / softness
     return 0.25 if isinstance(form.loss, Logistic) else 0.0
 

@@ -49,7 +49,7 @@ class Search:
     def __init__(self, design: Design, form: Form, settings: Settings) -> None:
         self.design, self.form, self.settings = design, form, settings
         loss = form.loss
-        self.pieces = loss.pieces(form.y) if isinstance(loss, PiecewiseQuadratic) else None
+        self.pieces = loss._pieces(form.y) if isinstance(loss, PiecewiseQuadratic) else None
         self.softness = self.pieces.softness if self.pieces else 4.0
         #: The present smoothing, and the gap at which the present round would be the last.
         self.smoothing, self.goal = 0.0, 0.0

@@ -1,0 +1,76 @@
+"""Least squares, the CVXPY route and the Gram matrix, each against its peer."""
+
+import cvxpy as cp
+import numpy as np
+from sklearn.datasets import make_friedman1
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
+
+from benchmarks.harness import Table, ratio, standardized, timed
+from benchmarks.svm import gap, synthetic
+from convexreg import kernels, networks
+from convexreg._arrays import blocks
+from convexreg._threads import parallel_map
+
+GAUSSIAN = kernels.Gaussian(1 / 20)
+
+
+def least_squares(lam):
+    X, y = map(standardized, make_friedman1(5000, 20, noise=1, random_state=0))
+    peer = timed(
+        lambda: KernelRidge(alpha=lam * len(X), kernel="rbf", gamma=1 / 20).fit(X, y), seconds=4
+    )[0]
+    ours, solution = timed(lambda: networks.rls(X, y, kernel=GAUSSIAN, lam=lam).solve(), seconds=4)
+    return [
+        f"Least squares, 5,000 rows, lam {lam:g}",
+        "KernelRidge",
+        peer,
+        ours,
+        ratio(peer, ours),
+        gap(solution),
+    ]
+
+
+def through_cvxpy():
+    X, y = synthetic(1000, 20)
+
+    def textbook():
+        K, c, b = rbf_kernel(X, gamma=1 / 20), cp.Variable(len(X)), cp.Variable()
+        cost = cp.sum(cp.pos(1 - cp.multiply(y, K @ c + b))) + cp.quad_form(c, cp.psd_wrap(K)) / 2
+        return cp.Problem(cp.Minimize(cost)).solve("CLARABEL")
+
+    peer = timed(textbook)[0]
+    ours, solution = timed(lambda: networks.svm(X, y, kernel=GAUSSIAN, C=1).solve("clarabel"))
+    return [
+        "Hinge through Clarabel, 1,000 rows",
+        "`quad_form`",
+        peer,
+        ours,
+        ratio(peer, ours),
+        gap(solution),
+    ]
+
+
+def gram_rows():
+    X = synthetic(10_000, 20)[0]
+
+    def arithmetic(rows):
+        """The products and exponentials alone, on one tile that never leaves the cache."""
+        tile, left, right = np.empty((128, 400)), -np.abs(X[:128]) / 20, np.abs(X[:400]).T.copy()
+        for _ in range((rows.stop - rows.start) * len(X) // tile.size):
+            np.exp(np.dot(left, right, out=tile), out=tile)
+
+    limit = timed(lambda: parallel_map(arithmetic, blocks(len(X), 1280)))[0]
+    peer, ours = (
+        timed(lambda: rbf_kernel(X, gamma=1 / 20))[0],
+        timed(lambda: GAUSSIAN(X), repeats=5)[0],
+    )
+    name = "Gram matrix, 10,000 × 20"
+    yield [name, "`rbf_kernel`", peer, ours, ratio(peer, ours), ""]
+    yield [name, "Its arithmetic alone", limit, ours, ratio(limit, ours), ""]
+
+
+def run(data):
+    networks.svm(*synthetic(400, 20), kernel=GAUSSIAN, C=1).solve("clarabel")  # Loads both routes.
+    rows = [least_squares(1e-3), least_squares(1e-6), through_cvxpy(), *gram_rows()]
+    yield Table("kernels", ["Work", "Peer", "Peer, s", "convexreg, s", "Speed-up", "Our gap"], rows)
