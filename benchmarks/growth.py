@@ -16,7 +16,8 @@ X, y = {data}
 started = time.perf_counter()
 solution = svm(X, y, 1)
 seconds = time.perf_counter() - started
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+peak *= 1 if sys.platform == "darwin" else 1024
 print(seconds, peak / 1e9, len(solution.support), gap(solution))
 """
 IMPORT = """

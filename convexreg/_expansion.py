@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from convexreg._arrays import Array
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
@@ -19,9 +21,9 @@ class Term:
     @classmethod
     def compact(cls, kernel: Kernel, sites: Sites, coef: Array) -> "Term":
         """The term with only the sites that it needs."""
-        used = coef.any(axis=1)
-        if not used.all():
-            sites, coef = sites.take(used.nonzero()[0]), coef[used]
+        used = np.flatnonzero(coef.any(axis=1))
+        if len(used) < len(coef):
+            sites, coef = sites.take(used), coef[used]
         if sites.partial.order:
             return cls(kernel, sites, coef)
         kernel, points, coef = kernel._expansion(sites.points, coef)

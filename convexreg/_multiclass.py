@@ -115,6 +115,8 @@ class ClassFit:
     #: For each row of the form, its coefficient in each problem that its class takes part in.
     coef: Array
     kernels: tuple[Kernel, ...]
+    #: The worst outcome, if there are constraints or a hull, or if it is not optimal.
+    worst: Outcome | None
 
 
 def solve_classes(
@@ -131,7 +133,7 @@ def solve_classes(
         rows = np.flatnonzero(code[labels, columns.start])
         part = on_rows(form, rows, code[labels[rows], columns].astype(float))
         outcome = _solve(part, solver, settings)
-        if form.hull is not None or not outcome.graded.certificate.optimal:
+        if form.rules or form.hull is not None or not outcome.graded.certificate.optimal:
             with lock:  # An outcome holds its Gram matrix, so only the worst is kept.
                 doubtful[:] = [
                     max([*doubtful, outcome], key=lambda o: _doubt(o.graded.certificate))
@@ -157,8 +159,8 @@ def solve_classes(
     )
     terms, outputs = zip(*pieces, strict=True)
     function = SharedExpansion(terms, form.offset.bound.space, offset, outputs)
-    worst = max(certificates, key=_doubt)
-    return ClassFit(Model(layout.schema, function, len(code) > 2, worst), coef, kernels)
+    model = Model(layout.schema, function, len(code) > 2, max(certificates, key=_doubt))
+    return ClassFit(model, coef, kernels, next(iter(doubtful), None))
 
 
 def _solve(form: Form, solver: str, settings: Settings) -> Outcome:

@@ -43,6 +43,9 @@ class Equivalence:
     """Two forms of one problem, each solved on its own.
 
     The optimal objective and f are compared, since they are unique where the offset may not be.
+
+    >>> slack_form(networks.svm(X, y, kernel=kernels.Gaussian(), C=10)).holds
+    True
     """
 
     statement: str

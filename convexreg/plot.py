@@ -20,7 +20,10 @@ _CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "kfold": "5-fold", "holdout":
 def filters(
     filters: spectral.Filter | Iterable[spectral.Filter], *, lam: float = 0.01, ax: Any = None
 ) -> Any:
-    """z·g(z) for each filter: the share that it keeps of the component with eigenvalue z."""
+    """z·g(z) for each filter: the share that it keeps of the component with eigenvalue z.
+
+    >>> filters([spectral.Tikhonov(), spectral.CutOff()], lam=0.01)
+    """
     listed = list(filters) if isinstance(filters, Iterable) else [filters]
     for each in listed:
         require_instance("Each filter", each, spectral.Filter, "spectral.Tikhonov()")
@@ -34,7 +37,10 @@ def filters(
 
 
 def path(path: spectral.Path, *, rules: Iterable[str] = ("loo", "gcv"), ax: Any = None) -> Any:
-    """The errors that ``rules`` estimate over lam, their minima, and the training error."""
+    """The errors that ``rules`` estimate over lam, their minima, and the training error.
+
+    >>> path(spectral.path(X, y, kernel=kernels.Gaussian(), filter=spectral.Tikhonov()))
+    """
     require_instance("path", path, spectral.Path, "spectral.path(...)")
     order = np.argsort(path.lams)
     lams, names = path.lams[order], [rules] if isinstance(rules, str) else rules
@@ -57,6 +63,8 @@ def fit(result: Solution | spectral.Fit | Model, X: Any, y: Any = None, *, ax: A
     """A model of one or two columns over its training rows X, with the support vectors circled.
 
     In two columns, the solid line is the level 0, and for labels ±1 the dashed ones are the margin.
+
+    >>> fit(problem.solve(), X, y).figure.savefig("fit.png")
     """
     require_instance("result", result, Solution | spectral.Fit | Model, "problem.solve()")
     model = result if isinstance(result, Model) else result.model
@@ -90,7 +98,10 @@ def fit(result: Solution | spectral.Fit | Model, X: Any, y: Any = None, *, ax: A
 
 
 def certificate(solution: Solution, *, ax: Any = None) -> Any:
-    """Each row's subgradient against the interval that the loss allows at its fitted value."""
+    """Each row's subgradient against the interval that the loss allows at its fitted value.
+
+    >>> certificate(problem.solve()).figure.savefig("certificate.png")
+    """
     require_instance("solution", solution, Solution, "problem.solve()")
     graded, ax = solution._graded, _axes(ax)
     loss, y, u = graded.form.loss, graded.form.y, graded.evaluation.fitted
@@ -115,7 +126,10 @@ def certificate(solution: Solution, *, ax: Any = None) -> Any:
 
 
 def weights(solution: Solution, *, ax: Any = None) -> Any:
-    """A hull's learned weights: over gamma for Gaussians of the same columns, else as bars."""
+    """A hull's learned weights: over gamma for Gaussians of the same columns, else as bars.
+
+    >>> weights(networks.svm(X, y, kernel=kernels.GaussianHull(), C=1).solve())
+    """
     require_instance("solution", solution, Solution, "problem.solve()")
     kernel = solution.kernel
     if not isinstance(kernel, Mixture):

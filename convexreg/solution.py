@@ -14,7 +14,7 @@ from convexreg.certificate import Certificate
 from convexreg.checks.enclosure import prediction_errors
 from convexreg.checks.uniqueness import Uniqueness, offset_ranges, uniqueness
 from convexreg.constraints.base import Constraint
-from convexreg.constraints.regions import Interval
+from convexreg.constraints.regions import Interval, Points
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.form.binding import Layout
 from convexreg.form.grading import Graded
@@ -132,7 +132,7 @@ class Solution:
                 places = decode(region.at(rule.places).points)
                 if isinstance(region, Interval):
                     interval, points = (region.low, region.high), None
-                else:
+                elif isinstance(region, Points):
                     points = decode(region.sites.points)
             found.append(Guarantee(constraint, interval, points, places, self._graded.feasible))
         return tuple(found)

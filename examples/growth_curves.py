@@ -31,6 +31,7 @@ print("\nHeight in cm, by quantile:")
 print(pd.DataFrame(shaped.predict(ages), index=ages.age, columns=LEVELS).round(1))
 
 ax = plot.fit(shaped, children, height)
-ax.set(ylabel="height, cm", title="Quantiles 0.05 to 0.95: increasing, and never crossing")
+ax.set(xlim=(2, 20), ylabel="height, cm")
+ax.set(title="Quantiles 0.05 to 0.95: increasing, and never crossing")
 ax.figure.savefig("growth_curves.png", dpi=80)
 print("\nWrote growth_curves.png.")

@@ -18,7 +18,8 @@ from convexreg.solution import Ball, Guarantee
 HERE = Path(__file__).parent
 # Users receive these, and neither name nor construct them.
 RETURNED = [Ball, Comparison, CvxpyProblem, Existence, Guarantee, Row, Uniqueness]
-RESULTS = ["Bound", "Certificate", "Equivalence", "FilterConstants", "Fit", "Model", "Path", "Rate", "Solution"]
+RESULTS = {"Bound", "Certificate", "Equivalence", "FilterConstants", "Fit", "Model", "Path"}
+RESULTS |= {"Rate", "Solution"}
 
 
 def exported(module=convexreg, prefix=""):

@@ -9,17 +9,25 @@ from convexreg.bounds.results import Bound
 from convexreg.errors import InputError
 from convexreg.losses import Absolute, Hinge, Logistic, Loss, Square, SquaredHinge
 
-_LABELS = "labels ±1, with no class weights"
+LABELS = "labels ±1, with no class weights"
 
 
 def excess_error(
-    loss: Loss, excess_risk: float, *, margin: tuple[float, float] | None = None
+    loss: Loss,
+    excess_risk: float,
+    *,
+    margin: tuple[float, float] | None = None,
+    sign_distance: float | None = None,
+    target_norm: float = 1.0,
 ) -> Bound:
     """Theorem 23: the error rate of sign f above Bayes', from f's risk above the least possible.
 
     For the square loss, where the excess risk is Δ² = ‖f − f_ρ‖², ``margin=(B, k)`` states that
     Pr(|f_ρ| ≤ t) ≤ B·t^k, and Proposition 4 gives 4·(B + 1)·Δ^(2/(2 − α)) with α = k/(k + 1).
+    For any loss, if ‖sign f − sign f_ρ‖ ≤ ``sign_distance`` and ‖f_ρ‖ ≤ ``target_norm`` in L², it
+    gives half their product. The result is the least of those that apply.
     """
+    target_norm = require_number("target_norm", target_norm, zero=True)
     risk = require_number("excess_risk", excess_risk, zero=True)
     if isinstance(loss, Hinge | Absolute):
         value = risk
@@ -32,33 +40,47 @@ def excess_error(
             f"There is no comparison inequality for {loss!r}. Give Hinge(), SquaredHinge(), "
             "Logistic(), Square() or Absolute()."
         )
-    source, assumptions = "Theorem 23", [_LABELS]
+    source, assumptions = "Theorem 23", [LABELS]
     if margin is not None:
         if not isinstance(loss, Square):
             raise InputError(f"margin needs losses.Square(), got {loss!r}. Leave it out.")
-        factor, alpha, assumption = _margin(margin)
-        if (faster := factor * risk ** (1 / (2 - alpha))) < value:
-            source, value, assumptions = "Proposition 4", faster, [_LABELS, assumption]
+        B, _, alpha, assumption = read_margin(margin)
+        if (faster := 4 * (B + 1) * risk ** (1 / (2 - alpha))) < value:
+            source, value, assumptions = "Proposition 4", faster, [LABELS, assumption]
+    if sign_distance is not None:
+        signs = require_number("sign_distance", sign_distance, zero=True)
+        if (product := target_norm * signs / 2) < value:
+            assumption = f"‖sign f − sign f_ρ‖ ≤ {signs:g} and ‖f_ρ‖ ≤ {target_norm:g} in L²"
+            source, value, assumptions = "Proposition 4", product, [LABELS, assumption]
     return Bound(source, "the excess error rate", {"excess": value}, 1.0, 1.0, tuple(assumptions))
 
 
-def sign_distance(distance: float, *, margin: tuple[float, float]) -> Bound:
+def sign_distance(distance: float, *, margin: tuple[float, float], norm: str = "L2") -> Bound:
     """Proposition 4: ‖sign f − sign f_ρ‖ ≤ 4·(B + 1)·Δ^(α/(2 − α)), for Δ = ‖f − f_ρ‖ in L².
 
-    ``margin=(B, k)`` states that Pr(|f_ρ| ≤ t) ≤ B·t^k, and α = k/(k + 1).
+    ``margin=(B, k)`` states that Pr(|f_ρ| ≤ t) ≤ B·t^k, and α = k/(k + 1). With ``norm="sup"``,
+    Δ is the largest |f − f_ρ|, and the bound is 2·√Pr(|f_ρ| ≤ Δ) ≤ 2·√(B·Δ^k).
     """
-    factor, alpha, assumption = _margin(margin)
-    value = factor * require_number("distance", distance, zero=True) ** (alpha / (2 - alpha))
+    B, k, alpha, assumption = read_margin(margin)
+    distance = require_number("distance", distance, zero=True)
+    if norm == "L2":
+        value = 4 * (B + 1) * distance ** (alpha / (2 - alpha))
+    elif norm == "sup":
+        # |f_ρ| ≤ 1, so a larger distance adds nothing.
+        value = 2 * math.sqrt(B * min(distance, 1.0) ** k)
+    else:
+        raise InputError(f'norm must be "L2" or "sup", got {norm!r}.')
     quantity = "‖sign f − sign f_ρ‖ in L²"
-    return Bound("Proposition 4", quantity, {"distance": value}, 2.0, 1.0, (_LABELS, assumption))
+    return Bound("Proposition 4", quantity, {"distance": value}, 2.0, 1.0, (LABELS, assumption))
 
 
 def _logistic_gap(error: float, risk: float) -> float:
     return float(special.xlog1py(1 + error, error) + special.xlog1py(1 - error, -error)) / 2 - risk
 
 
-def _margin(margin: tuple[float, float]) -> tuple[float, float, str]:
+def read_margin(margin: tuple[float, float]) -> tuple[float, float, float, str]:
+    """B, k, α = k/(k + 1), and the assumption in words."""
     if not (isinstance(margin, tuple | list) and len(margin) == 2):
         raise InputError(f"margin must be (B, k), for Pr(|f_ρ| ≤ t) ≤ B·t^k, got {margin!r}.")
     B, k = (require_number("Each of margin", value) for value in margin)
-    return 4 * (B + 1), k / (k + 1), f"Pr(|f_ρ| ≤ t) ≤ {B:g}·t^{k:g}"
+    return B, k, k / (k + 1), f"Pr(|f_ρ| ≤ t) ≤ {B:g}·t^{k:g}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexreg._arrays import require_number
+from convexreg.bounds.classification import LABELS, read_margin
 from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
 from convexreg.errors import InputError
 from convexreg.spectral.balancing import a_priori_powers
@@ -32,20 +33,35 @@ def mean_deviation(n: int, *, y_max: float = 1.0, kappa: float = 1.0, eta: float
     return Bound("Proposition 2", quantity, terms, 2 * kappa * y_max, 1 - eta, assumptions)
 
 
-def a_priori(filter: Filter, n: int, *, smoothness: float, kappa: float = 1.0) -> Rate:
+def a_priori(
+    filter: Filter,
+    n: int,
+    *,
+    smoothness: float,
+    kappa: float = 1.0,
+    margin: tuple[float, float] | None = None,
+) -> Rate:
     """The lam that needs no data, and its rate in L², for a target L_K^r·h with r = ``smoothness``.
 
     For r > ½, lam = κ²·n^(−1/(2r + 1)). Smoothness past the filter's qualification is lost.
+    With ``margin=(B, k)``, as in ``excess_error``, the rate is that of the excess error rate of
+    sign f (Corollary 9): the exponent is 2/(2 − α) times as large, for α = k/(k + 1).
     """
     require_filter(filter)
     check(n, kappa=kappa)
     source, power, rate = a_priori_powers(filter, smoothness)
     assumptions = [SAMPLING, f"f° = L_K^{smoothness:g}·h"]
-    if min(smoothness, filter.qualification) > 0.5:
+    if fast := min(smoothness, filter.qualification) > 0.5:
         assumptions.append(f"n^{0.5 - power:.3g} ≥ 2√2·ln(4/η), which is condition (4.6)")
     elif not isinstance(filter, Tikhonov | Landweber):
         assumptions.append("a Lipschitz g, which the cut-off is not")
-    return Rate(source, "‖f − f°‖ in L²", "1/n", rate, kappa**2 * n**-power, tuple(assumptions))
+    quantity = "‖f − f°‖ in L²"
+    if margin is not None:
+        *_, alpha, assumption = read_margin(margin)
+        source = "Corollary 9" if fast else f"Proposition 4 with {source}"
+        quantity, rate = "the excess error rate", rate * 2 / (2 - alpha)
+        assumptions += [LABELS, "f° = f_ρ", assumption]
+    return Rate(source, quantity, "1/n", rate, kappa**2 * n**-power, tuple(assumptions))
 
 
 def filter_error(

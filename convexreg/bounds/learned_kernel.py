@@ -66,6 +66,7 @@ def generalization(
     solution: Solution,
     *,
     clip: float | None = None,
+    regularization_error: float | None = None,
     y_max: float | None = None,
     kappa: float | None = None,
     eta: float = 0.05,
@@ -79,6 +80,11 @@ def generalization(
     with γ = √(Φ(0)/lam), τ = min(clip, κ·γ), and Rad from ``rademacher`` at η/2. Clipping never
     raises the hinge loss at 1, or the square loss at ``y_max``. The defaults of ``y_max`` and
     ``kappa`` are their values on the training rows.
+
+    ``regularization_error`` bounds the least excess risk + lam·‖f‖² over the kernel or hull. The
+    result then bounds the excess risk. The training loss gives way to that error, the duality gap,
+    and what clipping adds to the training loss; the last term becomes
+    (Φ(τ) + 2·Φ(κ·γ))·√(ln(4/η)/(2n)).
     """
     require_instance("solution", solution, Solution, "problem.solve()")
     form, fitted = solution._graded.form, solution._graded.evaluation.fitted
@@ -100,14 +106,29 @@ def generalization(
     reach = min(math.inf if clip is None else require_number("clip", clip), kappa * radius)
     slope, largest = loss_limits(form.loss, reach, y_max)
     complexity = _rademacher(form, kappa, eta / 2, draws, seed).value
-    terms = {
-        "training loss": float(form.loss.value(form.y, np.clip(fitted, -reach, reach)).mean()),
+    clipped = float(form.loss.value(form.y, np.clip(fitted, -reach, reach)).mean())
+    quantity, terms, assumptions = "the risk", {"training loss": clipped}, [limits(kappa, y_max)]
+    log = math.log(2 / eta)
+    if regularization_error is not None:
+        error = require_number("regularization_error", regularization_error, zero=True)
+        if form.max_norm is not None:
+            raise InputError("regularization_error needs a problem with lam, and not max_norm.")
+        terms = {
+            "regularization": error,
+            "duality gap": max(solution.certificate.gap, 0.0),
+            "clipping": max(clipped - float(form.loss.value(form.y, fitted).mean()), 0.0),
+        }
+        # The training loss of the solution on infinite data deviates too, and takes half of η/2.
+        largest += 2 * loss_limits(form.loss, kappa * radius, y_max)[1]
+        quantity, log = "the excess risk", math.log(4 / eta)
+        assumptions.append(f"a regularization error of at most {error:g}")
+    terms |= {
         "complexity": 4 * slope * radius * complexity + 2 * at_zero / math.sqrt(n),
-        "deviation": largest * math.sqrt(math.log(2 / eta) / (2 * n)),
+        "deviation": largest * math.sqrt(log / (2 * n)),
     }
-    quantity = "the risk" if clip is None else f"the risk, clipped to ±{clip:g},"
+    quantity += "" if clip is None else f", clipped to ±{clip:g},"
     sampling = SAMPLING.replace("kernel", "hull") if form.hull else SAMPLING
-    return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, (sampling, limits(kappa, y_max)))
+    return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, (sampling, *assumptions))
 
 
 def gaussian_rate(loss: Loss, n: int, *, approximation: float) -> Rate:

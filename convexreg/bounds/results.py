@@ -13,7 +13,11 @@ SAMPLING = "i.i.d. unweighted rows, no offset, and a kernel and lam fixed before
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bound:
-    """``quantity`` is at most ``value``, the sum of ``terms``, with probability ``confidence``."""
+    """``quantity`` is at most ``value``, the sum of ``terms``, with probability ``confidence``.
+
+    >>> covariance_deviation(10_000).vacuous
+    False
+    """
 
     source: str
     quantity: str
@@ -46,7 +50,11 @@ class Bound:
 
 @dataclass(frozen=True, repr=False)
 class Rate:
-    """With ``lam``, ``quantity`` is O(``base``^``exponent``). The constant is unknown."""
+    """With ``lam``, ``quantity`` is O(``base``^``exponent``). The constant is unknown.
+
+    >>> a_priori(spectral.Landweber(), 10_000, smoothness=2).exponent
+    0.4
+    """
 
     source: str
     quantity: str

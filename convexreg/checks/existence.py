@@ -9,6 +9,7 @@ where lowest and highest are the loss's limiting slopes.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -144,29 +145,24 @@ def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
 
 
 def _trials(flat: Array, lower: Array, upper: Array, level: Array) -> list[Array]:
-    """Directions of least rate, by linear programs."""
+    """Directions of least rate, by linear programs in β and the parts of flat·β = rise − fall."""
     from scipy.optimize import linprog
 
     rows, size = flat.shape
-    limits = np.concatenate([lower, upper])
-    unit = np.abs(limits[np.isfinite(limits)]).max(initial=0.0) or 1.0
-    # t = rise − fall. Where a slope is infinite, that way is closed.
-    costs = np.concatenate([level, -lower, upper]) / unit
-    closed = np.isinf(costs)
-    costs[closed] = 0.0
-    bounds = [(None, None)] * size + [(0, 0 if shut else 1) for shut in closed[size:]]
+    slopes = np.concatenate([-lower, upper])
+    unit = np.abs(slopes[np.isfinite(slopes)]).max(initial=0.0) or 1.0
+    costs = np.concatenate([level, np.where(np.isfinite(slopes), slopes, 0.0)]) / unit
     link = sparse.hstack([flat, -sparse.eye_array(rows), sparse.eye_array(rows)])
-    found = [linprog(costs, A_eq=link, b_eq=np.zeros(rows), bounds=bounds)]
-    # Among the directions of rate 0, go as far as possible where moving is free, or is paid for.
-    gain = np.concatenate([-level / unit, 0 * costs[size:]]) if level.any() else 1.0 * (costs == 0)
-    gain[: size * (not level.any())] = 0.0
-    if not level.any():
-        bounds[size:] = [
-            (0, 0 if cost else top)
-            for cost, (_, top) in zip(costs[size:], bounds[size:], strict=True)
-        ]
-    found.append(
-        linprog(-gain, A_ub=costs[None], b_ub=[0.0], A_eq=link, b_eq=np.zeros(rows), bounds=bounds)
-    )
-    betas = [result.x[:size] for result in found if result.x is not None]
-    return [beta for beta in betas if np.abs(flat @ beta).max() > 1e-6]
+
+    def least(objective: Array, ways: Array, **rest: Any) -> Array | None:
+        bounds = [(None, None)] * size + [(0, int(is_open)) for is_open in ways]
+        return linprog(objective, A_eq=link, b_eq=np.zeros(rows), bounds=bounds, **rest).x
+
+    found = [least(costs, np.isfinite(slopes))]
+    # A rate of exactly 0: go as far as the linear penalty pays for, or as is free of cost.
+    if level.any():
+        paid = np.pad(level / unit, (0, 2 * rows))
+        found.append(least(paid, np.isfinite(slopes), A_ub=costs[None], b_ub=[0.0]))
+    else:
+        found.append(least(np.pad(-np.ones(2 * rows), (size, 0)), slopes == 0))
+    return [x[:size] for x in found if x is not None and np.abs(flat @ x[:size]).max() > 1e-6]

@@ -18,6 +18,7 @@ from convexreg.io.table_model import Classes, Quantity, TableModel
 from convexreg.losses import Pinball
 from convexreg.networks import one_class_svm
 from convexreg.problem import Problem
+from convexreg.solution import Guarantee
 
 
 def fit(options: Options, output: Path) -> bool:
@@ -27,12 +28,15 @@ def fit(options: Options, output: Path) -> bool:
     data = prepare(options, plan.task)
     estimator = plan.estimator(data)
     say(f"Fitting {plan.method(data)} to {data.X.shape[0]:,} rows of {options.data}")
+    guarantees: list[Guarantee] = []
+    estimator._on_guarantees = guarantees.extend
     estimator.fit(data.X, data.y)
     target = data.target
     if isinstance(target, Quantity):
         target = replace(target, quantiles=plan.quantiles)
     save(TableModel(data.inputs, target, estimator), output)
     found = reports.of_data(data, options) | reports.of_fit(data, plan, estimator)
+    found["guarantees"] = [reports.of_guarantee(data, each) for each in guarantees]
     found["model"] = str(output)
     print(reports.as_json(found) if options.json else reports.as_text(found))
     return found["certified"] is not False

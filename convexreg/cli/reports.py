@@ -14,6 +14,7 @@ from convexreg.cli.plan import Plan
 from convexreg.io.encoding import Category, NamedColumns
 from convexreg.io.table import listed
 from convexreg.io.table_model import Classes
+from convexreg.solution import Guarantee
 
 _SCORES = {"classification": "accuracy", "regression": "r2"}
 
@@ -59,6 +60,25 @@ def of_fit(data: Training, plan: Plan, estimator: Any) -> dict[str, Any]:
     }
 
 
+def of_guarantee(data: Training, guarantee: Guarantee) -> dict[str, Any]:
+    """Where a constraint holds, in the table's own names and units."""
+    names = {place: name for name, place in data.inputs.positions().items()}
+    # NonCrossing names no column, and has an interval only if there is just one.
+    place = getattr(guarantee.constraint, "column", 0 if data.inputs.width == 1 else -1)
+    column, interval = names.get(place), None
+    if column is not None and guarantee.interval is not None:
+        unit = data.inputs.number(column)
+        # Rounding to the column's own size lets an end at 0 come back as 0.
+        ends = unit.centre + unit.scale * np.array(guarantee.interval)
+        interval = np.where(abs(ends) < 1e-14 * abs(unit.centre), 0.0, ends).tolist()
+    return {
+        "constraint": type(guarantee.constraint).__name__,
+        "column": column,
+        "interval": interval,
+        "holds": guarantee.holds,
+    }
+
+
 def as_text(found: dict[str, Any]) -> str:
     def scaled(key: str) -> str:
         return ", standardized" if found[key] else ", as given"
@@ -85,6 +105,7 @@ def _fit_fields(found: dict[str, Any]) -> list[tuple[str, str]]:
         ("kernel", found["kernel"][:300]),
         ("lam", f"{found['lam']:.4g} (C = {found['C']:.4g})"),
         *((k, listed(found[k])) for k in ("increasing", "decreasing", "quantiles") if found[k]),
+        *(("constraint", _where(**guarantee)) for guarantee in found["guarantees"]),
         ("support", f"{found['support']:,} rows"),
         *((f"training {name}", f"{score:.4f}") for name, score in found["training_score"].items()),
     ]
@@ -95,6 +116,14 @@ def _fit_fields(found: dict[str, Any]) -> list[tuple[str, str]]:
         verdict = "optimal" if certificate.optimal else "NOT proved optimal"
         verdict += f", relative gap {certificate.relative_gap:.1e}"
     return [*fields, ("certificate", verdict), ("model", found["model"])]
+
+
+def _where(constraint: str, column: str | None, interval: list[float] | None, holds: bool) -> str:
+    subject = constraint if column is None else f"{constraint} in {column!r}"
+    where = "at the training rows only"
+    if interval is not None:
+        where = "everywhere on [{:.6g}, {:.6g}]".format(*interval)
+    return f"{subject} {'holds' if holds else 'is NOT shown to hold'} {where}"
 
 
 def as_json(found: Any) -> str:

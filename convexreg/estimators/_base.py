@@ -1,5 +1,6 @@
 """What all the estimators share: their parameters, and the reading of scikit-learn's inputs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from convexreg.kernels import Gaussian, Polynomial, Precomputed
 from convexreg.kernels.geometry import scale_gamma
 from convexreg.model import Model
 from convexreg.problem import Problem
-from convexreg.solution import Solution
+from convexreg.solution import Guarantee, Solution
 
 # scikit-learn's names for parameters that belong to a declaration.
 _SHORTHANDS = {"gamma": "kernel", "degree": "kernel", "coef0": "kernel", "epsilon": "loss"}
@@ -154,6 +155,8 @@ class Network(Estimator):
     solver: str
     tol: float | None
     time_limit: float | None
+    #: Told where the constraints hold. That is no fitted attribute, since model files lack it.
+    _on_guarantees: Callable[[tuple[Guarantee, ...]], None] | None = None
 
     def _problem(
         self, X: Any, y: Any, weights: Array, loss: Any, kernel: Any, lam: float
@@ -172,6 +175,8 @@ class Network(Estimator):
     def _solve(self, problem: Problem) -> Solution:
         solution = problem.solve(self.solver, tol=self.tol, time_limit=self.time_limit)
         self._keep(solution.model, solution.kernel, solution.lam, solution.coef)
+        if self._on_guarantees:
+            self._on_guarantees(solution.guarantees)
         return solution
 
 

@@ -18,6 +18,7 @@ from convexreg.form.binding import Layout
 from convexreg.form.standard import Form
 from convexreg.kernels import Precomputed
 from convexreg.losses import Logistic
+from convexreg.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,9 @@ class NetworkClassifier(Classifier, Network):
         learned = fit.kernels if form.hull is not None and len(self.code_) > 2 else fit.kernels[0]
         bound = kernel if kernel is None or isinstance(kernel, Precomputed) else learned
         self._keep(fit.model, bound, lam, replace(layout, several=True).spread(fit.coef))
+        if self._on_guarantees and fit.worst:
+            solution = Solution(fit.worst.graded, layout, self._constraints(), fit.worst.solver)
+            self._on_guarantees(solution.guarantees)
         return self
 
 

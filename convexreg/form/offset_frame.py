@@ -47,8 +47,7 @@ class OffsetFrame:
         largest = max(sizes.max(initial=0.0), np.sqrt(weights.mean()))
         rank = int((sizes > 4 * EPS * (size + np.sqrt(len(basis))) * largest).sum())
         seen = directions[:rank].T
-        triangle = np.linalg.qr(scale * (values @ seen), mode="r")
-        free = unpenalized @ seen @ np.linalg.inv(triangle)
+        free = unpenalized @ seen @ np.linalg.inv(np.linalg.qr(scale * (values @ seen), mode="r"))
         idle = unpenalized @ directions[rank:].T
         level = free.T @ bound.linear / 2
         return cls(bound, basis, free, penalized, idle, basis @ free, basis @ penalized, level)

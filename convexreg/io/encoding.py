@@ -104,6 +104,10 @@ class NamedColumns:
         pairs = zip(self.columns, starts, strict=False)
         return {column.name: start for column, start in pairs if isinstance(column, Number)}
 
+    def number(self, name: str) -> Number:
+        """The scaling of one of the ``positions``."""
+        return next(c for c in self.columns if isinstance(c, Number) and c.name == name)
+
     def usable(self, table: Table, drop: bool) -> Array:
         """The rows with no missing value and no unseen category. Others need ``drop``."""
         if table.features is not None:
@@ -158,6 +162,12 @@ class IndexedColumns:
 
     def positions(self) -> dict[str, int]:
         return {} if self.centre is None else {str(self.first + j): j for j in range(self.width)}
+
+    def number(self, name: str) -> Number:
+        """The scaling of one of the ``positions``."""
+        assert self.centre is not None and self.scale is not None
+        place = int(name) - self.first
+        return Number(name, float(self.centre[place]), float(self.scale[place]))
 
     def usable(self, table: Table, drop: bool) -> Array:
         """The rows that use only the training features. Others need ``drop``."""

@@ -80,7 +80,7 @@ def _tile(
 def fill(
     left: Any, right: Any, gamma: float, far: float, matrix: Array, coef: Array, product: Array
 ) -> None:
-    """Write the Gram matrix to ``matrix`` or, if that is empty, add it times coef' to ``product``."""
+    """Write the Gram matrix to ``matrix``, if that has room; add it times coef' to ``product``."""
     prefer_wide_vectors()
     panels, _, width = right[0].shape
     buffer = np.empty(_TILE_ROWS * width, left[0].dtype)

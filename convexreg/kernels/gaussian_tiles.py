@@ -37,7 +37,7 @@ class Lifted:
         rows[:, -2], rows[:, -1] = -0.5 * np.einsum("ij,ij->i", scaled, scaled), 1.0
         if rows[:, -2].min(initial=0.0) < -1e30:
             dtype = np.float64
-        points = np.require(points, np.float64, "CWE")
+        points = np.require(points, np.float64, ["C", "W", "E"])
         return cls(rows.astype(dtype, copy=False), points, np.arange(len(points)))
 
     def take(self, index: Array | slice) -> "Lifted":

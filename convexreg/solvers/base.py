@@ -86,13 +86,9 @@ def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
         raise SolverFailure("its numbers overflowed")
     if settings.polish and (best.certificate.relative_gap > 0.1 or not best.feasible):
         # Where P = 0, or shapes leave room for f = 0 alone, a model that is merely close fails.
-        near = best.candidate
-        for offset in (near.offset, np.zeros(near.offset.shape)):
-            plain = grade(
-                replace(near, coef=np.zeros(near.coef.shape), offset=offset), settings.tol
-            )
-            if plain.certificate.optimal:
-                return plain
+        for plain in _without_kernel(best.candidate):
+            if (graded := grade(plain, settings.tol)).certificate.optimal:
+                return graded
     return best
 
 
@@ -101,3 +97,11 @@ def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
     yield from islice(candidates, 1)
     with suppress(SolverFailure):
         yield from candidates
+
+
+def _without_kernel(near: Candidate) -> Iterator[Candidate]:
+    """The same dual point with f = 0 and an offset: its own, none, or the best fit to y."""
+    form, frame = near.form, near.form.offset
+    fitted = frame.free @ np.linalg.lstsq(frame.flat[: form.rows], form.y - form.shift)[0]
+    for offset in (near.offset, np.zeros(near.offset.shape), fitted):
+        yield replace(near, coef=np.zeros(near.coef.shape), offset=offset)

@@ -56,7 +56,7 @@ def pair_steps(
         for k in range(size):
             gradient[k] += move * (row[k] - other[k]) - shift
             best = max(best, _ranked(-(gradient[k] + above[k]), k))
-        i = best & INDEX_MASK
+        i = int(best) & INDEX_MASK
         # Centring the gradient on the next pair keeps the scores' leading bits meaningful.
         row, shift, own = matrix[i], gradient[i] + above[i], diagonal[i]
         best, worst = np.int32(0), np.int32(0)
@@ -67,7 +67,7 @@ def pair_steps(
             worst = max(worst, np.float32(fall).view(np.int32))
         if np.int32(worst).view(np.float32) <= tolerance:
             return step
-        j = best & INDEX_MASK
+        j = int(best) & INDEX_MASK
         top = 0.0 if w[i] < 0 < width[i] else upper[i]
         bottom = 0.0 if w[j] > 0 and width[j] > 0 else lower[j]
         curvature = max(own + diagonal[j] - row[j] - row[j], np.float32(1e-7))
@@ -76,7 +76,7 @@ def pair_steps(
         w[i] = top if length >= top - w[i] else w[i] + length
         w[j] = bottom if length >= w[j] - bottom else w[j] - length
         move = np.float32(length)
-        for k in (np.int64(i), np.int64(j)):
+        for k in (i, j):
             above[k], below[k] = _walls(w[k], lower[k], upper[k], width[k])
     return most_steps
 

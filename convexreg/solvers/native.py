@@ -56,7 +56,7 @@ class Native(ByOutput):
                     allowance = Allowance(steps := (20 + len(w) // 50) * len(w), settings)
                     beta = descend(rough, w, gradient, tolerance, allowance)
                     # Where many free variables settled quickly, more SMO beats factoring them.
-                    free = np.count_nonzero(program.is_free(w))
+                    free = int(np.count_nonzero(program.is_free(w)))
                     quick = attempt < 3 and steps - allowance.steps < free**2 / 200 and free > 2000
                     if quick and not attempt:
                         beta = descend(rough, w, gradient, tolerance := tolerance / 1e3, allowance)

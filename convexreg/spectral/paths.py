@@ -34,6 +34,8 @@ class Path:
 
     Each array has an entry for each lam. Errors are weighted means of squares, over the rows and
     the targets.
+
+    >>> path(X, y, kernel=kernels.Gaussian(), filter=Tikhonov()).select("gcv").predict(X_new)
     """
 
     filter: Filter

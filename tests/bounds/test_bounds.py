@@ -53,6 +53,28 @@ def test_figures_worked_by_hand():
     assert ball.value == pytest.approx(2 * math.sqrt(32 * (3 + math.log(40)) / n))
 
 
+def test_theorems_4_and_6_worked_by_hand():
+    def terms(filter, **given):
+        found = bounds.filter_error(filter, 10**4, smoothness=1, source_norm=1, **given).terms
+        return pytest.approx((found["approximation"], found["sample"]), rel=1e-4)
+
+    # ln(4/η) = 4.38203, and δ = 2·2·0.0101·4.38203 = 0.177034.
+    plain = spectral.Tikhonov()
+    assert terms(plain, lam=0.125, theorem=4) == (0.5, 1.00146)
+    assert terms(plain, lam=0.125, theorem=4, norm="rkhs") == (0.70711, 1.41627)
+    assert terms(plain, lam=0.125, theorem=6) == (0.125, 15.8647)
+    # B = 2 and D = 1, so δ = 0.088517 has the factor (2 + √2)/√lam; in Theorem 6, κ³·L = 24.
+    twice, sizes = spectral.IteratedTikhonov(2), {"lam": 0.5, "kappa": 2, "y_max": 3}
+    assert terms(twice, theorem=4, noise=0.5, **sizes) == (2, 0.42740)
+    assert terms(twice, theorem=6, **sizes) == (0.5, 75.598)
+
+
+def test_corollary_9():
+    rate = bounds.a_priori(spectral.Tikhonov(), 4096, smoothness=1, margin=(1, 1))
+    assert rate.source == "Corollary 9"
+    assert (rate.lam, rate.exponent) == pytest.approx((1 / 16, 4 / 9))
+
+
 def test_rates():
     for filter, r, lam, exponent in [
         (spectral.Tikhonov(), 3, 4096 ** (-1 / 3), 1 / 3),
@@ -149,6 +171,17 @@ def test_comparison_under_a_margin():
         assert 2 * wrong.mean() ** 0.5 <= bounds.sign_distance(shift, margin=(1, 1)).value < 1
 
 
+def test_the_sign_inequalities_are_attained():
+    truth = np.linspace(-1, 1, 200_000)  # Pr(|f_ρ| ≤ t) = t.
+    wrong = np.sign(truth - 0.09 * np.sign(truth)) != np.sign(truth)
+    bound = bounds.sign_distance(0.09, margin=(1, 1), norm="sup")
+    assert bound.value == pytest.approx(2 * wrong.mean() ** 0.5, rel=1e-4)
+    # f_ρ is 0.8 on a quarter of the inputs, where f has the wrong sign, and 0 elsewhere.
+    known = {"sign_distance": 2 * 0.25**0.5, "target_norm": 0.8 * 0.25**0.5}
+    assert bounds.excess_error(losses.Hinge(), 0.4, **known).value == pytest.approx(0.8 * 0.25)
+    assert bounds.excess_error(losses.Hinge(), 0.1, **known).source == "Theorem 23"
+
+
 @pytest.mark.parametrize("loss", [losses.Square(), losses.SquaredHinge(), losses.Hinge()], ids=repr)
 @pytest.mark.parametrize("lam", [0.01, 1.0])
 def test_the_floor_is_nearly_attained_by_the_perfect_kernel(loss, lam):
@@ -189,6 +222,27 @@ def test_theorem_3_4_for_a_learned_kernel():
     )
 
 
+def test_theorem_3_4_for_the_excess_risk():
+    loss, counts = losses.Square(), samples(150, 1)[0]
+    declared = {"loss": loss, "kernel": KERNEL, "lam": 0.25, "offset": None}
+    least = risk(loss, np.tile(TARGET, 2))
+    error = Problem(X_ALL, Y_ALL, sample_weight=CHANCES, **declared).solve().objective - least
+    X, y = X_ALL.repeat(counts), Y_ALL.repeat(counts)
+    solution = Problem(X, y, **declared).solve()
+    bound = bounds.generalization(solution, clip=0.1, regularization_error=error, eta=ETA)
+    assert risk(loss, solution.predict(X_ALL).clip(-0.1, 0.1)) - least <= bound.value
+    u, complexity = solution.predict(X), bounds.rademacher(X, KERNEL, eta=ETA / 2).value
+    # γ = 2, Lip(0.1) = 2.2, Φ(0.1) = 1.21 and Φ(2) = 9.
+    expected = {
+        "regularization": error,
+        "duality gap": 0,
+        "clipping": np.mean((u.clip(-0.1, 0.1) - y) ** 2 - (u - y) ** 2),
+        "complexity": 4 * 2.2 * 2 * complexity + 2 / math.sqrt(150),
+        "deviation": 1.21 * math.sqrt(math.log(40) / 300) + 9 * math.sqrt(2 * math.log(40) / 150),
+    }
+    assert bound.terms == pytest.approx(expected, abs=1e-9)
+
+
 def test_bad_input():
     with_offset = Problem(X_ALL, Y_ALL, loss=losses.Square(), kernel=KERNEL, lam=0.1).solve()
     source = {"smoothness": 1, "source_norm": 1}
@@ -197,6 +251,7 @@ def test_bad_input():
         (lambda: bounds.filter_error(spectral.CutOff(), 100, lam=0.01, **source), "4.6"),
         (lambda: bounds.covariance_deviation(10, eta=1), "eta"),
         (lambda: bounds.rademacher(POINTS, KERNEL, kappa=0.5), "kappa"),
+        (lambda: bounds.sign_distance(0.1, margin=(1, 1), norm="L1"), "sup"),
         (lambda: bounds.excess_error(losses.Huber(), 0.1), "no comparison"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -98,6 +98,29 @@ def test_monotone_quantiles(run, frame):
     assert np.diff(load("m").predict(frame), axis=1).min() > -1e-4
 
 
+@pytest.mark.parametrize(
+    "options", ["cost.csv --target cost", "two.csv --target old", "cost.csv --target cost --cv 2"]
+)
+def test_the_report_gives_a_shapes_interval_in_the_tables_units(run, frame, options):
+    frame[["site", "age"]].assign(old=frame.age > 40).to_csv("two.csv", index=False)
+    found = json.loads(run(f"fit {options} --increasing age -o m --json"))
+    ends = pytest.approx([frame.age.min(), frame.age.max()])
+    assert found["guarantees"] == [
+        {"constraint": "Increasing", "column": "age", "interval": ends, "holds": True}
+    ]
+
+
+def test_the_report_tells_an_interval_from_the_training_rows(run, frame):
+    line = "fit cost.csv --target cost -o m --quantiles 0.1,0.9"
+    whole = f"in 'age' holds everywhere on [{frame.age.min():.6g}, {frame.age.max():.6g}]"
+    shown = run(f"{line} --increasing age")
+    assert f"Increasing {whole}" in shown
+    assert "NonCrossing holds at the training rows only" in shown
+    assert f"NonCrossing {whole}" in run(f"{line} --ignore site")
+    Path("t.svm").write_text("".join(f"{x / 7} 1:{x % 3} 2:{x}\n" for x in range(12)))
+    assert "'2' holds everywhere on [0, 11]" in run("fit t.svm --increasing 2 -o m")
+
+
 def test_one_class(run):
     run("fit cost.csv --network one_class_svm --nu 0.2 -o m")
     assert 0 < run("predict m cost.csv").count("outlier") <= 8
