@@ -43,7 +43,7 @@ class CvxpyProblem:
             self._rules = graded.form.rules
             margins = affordable_margins(graded, self._settings.tol / 2)
             form = working_form(form.with_rules(self._rules), margins)
-        self._primal = registry.primal(form, self._settings)
+        self._form, self._primal = form, registry.primal(form, self._settings)
         #: The ``cvxpy.Problem``.
         self.problem = self._primal.problem
         #: The model's values at the rows of X that have positive weight.
@@ -54,9 +54,8 @@ class CvxpyProblem:
         """The certified solution, once ``problem`` has been solved as it was handed over."""
         self._require_solved()
         raw = self._primal.candidates()
-        stream = chain(
-            polished(raw[0], self._settings) if polish and raw[0].is_finite() else (), raw
-        )
+        finished = polish and raw[0].is_finite()
+        stream = chain(polished(self._form, raw[0], self._settings) if finished else (), raw)
         graded = best_graded(self._as_declared(stream), self._settings)
         outcome = Outcome(
             settled(graded) if polish else graded, self.problem.solver_stats.solver_name.lower()

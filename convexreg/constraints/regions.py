@@ -50,6 +50,10 @@ class Region(ABC):
         """The places that mend these peaks, given those that the model rests on."""
         return peaks
 
+    def patch(self, probe: Probe, line: int, peaks: Array, heights: Array) -> Expansion | None:
+        """A function that covers these peaks and vanishes elsewhere, if the kernel has one."""
+        return None
+
     def conditions(self, places: Array) -> tuple[Sites, Any]:
         """Sites, and the sparse matrix that takes the model there to one number for each place."""
         return self.at(places), sparse.eye_array(len(places))

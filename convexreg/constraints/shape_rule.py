@@ -1,6 +1,7 @@
 """A shape: infinitely many inequalities, of which a solver sees a growing, finite selection."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,9 @@ from convexreg._expansion import Expansion
 from convexreg.constraints.base import Rule
 from convexreg.constraints.regions import Probe, Region
 from convexreg.kernels.base import Kernel
+from convexreg.kernels.sites import Sites
+
+_MOST_PEAKS = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +35,13 @@ class Shape:
         matrix, equal = sparse.hstack(by_output, "csr"), np.zeros(len(places), bool)
         return ShapeRule(sites, matrix, self.limits[lines], equal, self, places, lines)
 
-    def peaks(
-        self, function: Expansion, kernel: Kernel, norm: float, floor: float
-    ) -> list[tuple[Array, Array]]:
-        probe = Probe(
+    def probe(self, function: Expansion, kernel: Kernel, norm: float) -> Probe:
+        return Probe(
             function,
             kernel,
             lambda sites: function.at(sites) @ self.mix.T - self.limits,
             norm * float(np.linalg.norm(self.mix, axis=1).max()),
         )
-        return self.region.peaks(probe, floor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +58,30 @@ class ShapeRule(Rule):
         return Rule(self.sites, self.matrix, self.bound - margin * changeable, self.equal)
 
     def excess_anywhere(self, function: Expansion, kernel: Kernel, norm: float) -> float:
-        peaks = self.shape.peaks(function, kernel, norm, 0.0)
+        peaks = self.shape.region.peaks(self.shape.probe(function, kernel, norm), 0.0)
         return max(float(heights.max(initial=0.0)) for _, heights in peaks)
 
-    def refined(
-        self, function: Expansion, kernel: Kernel, norm: float, floor: float, multipliers: Array
-    ) -> "ShapeRule":
+    def refined(self, probe: Probe, floor: float, multipliers: Array) -> "ShapeRule":
         """This rule, extended to the places where the model's breach is above ``floor``."""
-        places, lines = [self.places], [self.lines]
+        region, places, lines = self.shape.region, [self.places], [self.lines]
         active = multipliers > 1e-7 * multipliers.max(initial=0.0)
-        for line, (peaks, heights) in enumerate(self.shape.peaks(function, kernel, norm, floor)):
-            own, worst = self.lines == line, peaks[np.argsort(-heights)[:128]]
-            wanted = self.shape.region.around(worst, self.places[own & active])
+        for line, (peaks, heights) in enumerate(region.peaks(probe, floor)):
+            own, worst = self.lines == line, peaks[np.argsort(-heights)[:_MOST_PEAKS]]
+            wanted = region.around(worst, self.places[own & active])
             places.append(np.setdiff1d(wanted, self.places[own]))
             lines.append(np.full(len(places[-1]), line))
         return self.shape.rule(np.concatenate(places), np.concatenate(lines))
+
+    def patches(self, probe: Probe) -> Iterator[tuple[Sites, Array, Array]]:
+        """Functions that cover the breaches: their sites, and their coefficients and offsets."""
+        region = self.shape.region
+        for line, (peaks, heights) in enumerate(region.peaks(probe, 0.0)):
+            if 0 < len(peaks) <= _MOST_PEAKS and (up := region.patch(probe, line, peaks, heights)):
+                mix, (term,) = self.shape.mix[line], up.terms
+                yield term.sites, term.coef * -mix / (mix @ mix), up.offset * -mix / (mix @ mix)
+
+    def with_sites(self, more: Sites) -> "ShapeRule":
+        """The same inequalities, with more sites that none of them reads."""
+        sites = Sites(np.vstack([self.sites.points, more.points]), self.sites.partial)
+        widen = [sparse.eye_array(len(self.sites), len(sites))] * self.shape.mix.shape[1]
+        return replace(self, sites=sites, matrix=(self.matrix @ sparse.block_diag(widen)).tocsr())

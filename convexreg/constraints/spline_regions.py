@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._arrays import EPS, Array, dense
+from convexreg._expansion import Expansion, Term
 from convexreg.constraints.regions import Interval, Probe
 from convexreg.kernels.sites import Sites
 
@@ -22,6 +23,26 @@ class SplineValues(Interval):
 
     def around(self, peaks: Array, active: Array) -> Array:
         return np.concatenate([super().around(peaks, active), *self._enclosing(peaks)])
+
+    def patch(self, probe: Probe, line: int, peaks: Array, heights: Array) -> Expansion:
+        """A B-spline over each peak: a high difference of the kernel's sections."""
+        ladder = (self.high - self.low) * 0.5 ** np.arange(20, -1, -1)
+        sides = peaks[:, None] + np.multiply.outer([-1, 1], ladder)[:, None]
+        breach = probe.breach(self.at(sides.clip(self.low, self.high).ravel()))[:, line]
+        clear = (breach.reshape(sides.shape) <= 0) | (sides < self.low) | (sides > self.high)
+        spacing = 2 * ladder[clear.all(axis=0).argmax(axis=1)]
+        order = 4 - self.partial.order
+        knots = peaks[:, None] + np.outer(spacing, np.arange(order + 1) - order / 2)
+        sites, difference = Sites(self.at(knots.ravel()).points), np.diff(np.eye(order + 1), order)
+        own = self.at(peaks).gram(probe.kernel, sites).reshape(len(peaks), len(peaks), -1)
+        tops = own.diagonal().T @ difference
+        scale = np.divide(1.5 * heights[:, None], tops, np.zeros(tops.shape), where=tops != 0)
+        coef, space = (scale * difference.T).reshape(-1, 1), probe.function.space
+        # The kernel's functions vanish at its anchors, so they come with a line to take out again.
+        steps = np.linspace(0, self.high - self.low, 8)
+        beyond = self.at(np.concatenate([knots.min() - steps, knots.max() + steps]))
+        offset = np.linalg.lstsq(space.at(beyond), -beyond.apply(probe.kernel, sites, coef))[0]
+        return Expansion((Term(probe.kernel, sites, coef),), space, offset)
 
     def _enclosing(self, places: Array) -> tuple[Array, Array]:
         after = np.clip(np.searchsorted(self.knots, places), 1, len(self.knots) - 1)

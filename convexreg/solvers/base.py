@@ -72,6 +72,8 @@ def best_proposal(
     return best_graded(solver.propose(form, settings, start), settings)
 
 
+# Only finite candidates are graded, so a solver's overflow needs no warning of its own.
+@np.errstate(over="ignore", invalid="ignore")
 def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
     """The first candidate that is certified, or else the best."""
     best = None

@@ -9,7 +9,9 @@ from convexreg._cvxpy import run
 from convexreg.errors import TooLargeError
 from convexreg.form.standard import Candidate, Form
 from convexreg.solvers.base import Settings, Solver, SolverFailure
+from convexreg.solvers.native import Native
 from convexreg.solvers.newton import Newton
+from convexreg.solvers.norm_search import NormSearch
 from convexreg.solvers.polish import Polish
 from convexreg.solvers.primal import Primal
 
@@ -69,18 +71,22 @@ class Conic(Solver):
                 continue
             raw = primal.candidates()
             if settings.polish and raw[0].is_finite():
-                yield from polished(raw[0], settings)
+                yield from polished(form, raw[0], settings)
             yield from raw
 
 
-def polished(raw: Candidate, settings: Settings) -> Iterator[Candidate]:
+def polished(declared: Form, raw: Candidate, settings: Settings) -> Iterator[Candidate]:
     """A solver's answer, finished by Newton steps, with exact zeros off the support."""
-    form = raw.form
-    if form.max_norm is None and not Polish().why_not(form):
-        yield from Polish().propose(form, settings, raw)
-    elif form.max_norm is None and not Newton().why_not(form):
-        yield from Newton().propose(form, settings, raw)
-    else:
-        dual = np.where(np.abs(raw.dual) <= 1e-8 * np.abs(raw.dual).max(), 0.0, raw.dual)
-        coef = np.where(form.expand(dual, raw.multipliers) == 0, 0.0, raw.coef)
-        yield replace(raw, coef=coef, dual=dual)
+    form, smooth = raw.form, not Newton().why_not(raw.form)
+    quadratic = not Polish().why_not(form)
+    if form.max_norm is None and (quadratic or smooth):
+        yield from (Polish() if quadratic else Newton()).propose(form, settings, raw)
+        return
+    dual = np.where(np.abs(raw.dual) <= 1e-8 * np.abs(raw.dual).max(), 0.0, raw.dual)
+    coef = np.where(form.expand(dual, raw.multipliers) == 0, 0.0, raw.coef)
+    yield replace(raw, coef=coef, dual=dual)
+    if form.max_norm is not None and (quadratic or smooth):
+        # A bound that is slack has a multiplier of nearly 0, which is no place to start.
+        binding = form.lam > 1e-4 * declared.lam
+        search = NormSearch(Native() if quadratic else Newton())
+        yield from search.propose(declared, settings, raw if binding else None)

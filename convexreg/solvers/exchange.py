@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from convexreg.constraints.base import Rule
+from convexreg.constraints.regions import Probe
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.form.grading import Graded
 from convexreg.form.standard import Candidate, Form
@@ -61,6 +62,8 @@ class Exchange(Solver):
             stalls += holds and not stalls
             if stalls or settings.expired or round_ == _MOST_ROUNDS - 1:
                 yield candidate
+            if not holds and (patched := _patched(candidate, graded.evaluation.norm)):
+                yield patched
             if stalls >= _MOST_STALLS or (holds and stalls > 2):
                 return
             affordable = affordable_margins(graded, share * settings.tol)
@@ -101,12 +104,17 @@ def _dip(rule: Rule, graded: Graded) -> float:
     )
 
 
+def _probe(rule: ShapeRule, candidate: Candidate, norm: float) -> Probe:
+    return rule.shape.probe(candidate.function, candidate.form.kernel, norm)
+
+
 def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Candidate]:
     """The form with new places wherever a shape fails, and a start for it."""
-    solved = graded.candidate
-    model = solved.function, graded.form.kernel, graded.evaluation.norm
+    solved, norm = graded.candidate, graded.evaluation.norm
     rules = (
-        rule.refined(*model, floor, old) if isinstance(rule, ShapeRule) else rule
+        rule.refined(_probe(rule, solved, norm), floor, old)
+        if isinstance(rule, ShapeRule)
+        else rule
         for rule, floor, old in zip(form.rules, floors, solved.multipliers, strict=True)
     )
     form = form.with_rules(tuple(rules))
@@ -117,3 +125,21 @@ def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Can
     moved = replace(solved.form, rules=form.rules, offset=form.offset)
     coef = moved.expand(solved.dual, multipliers)
     return form, replace(solved, form=moved, coef=coef, multipliers=multipliers)
+
+
+def _patched(candidate: Candidate, norm: float) -> Candidate | None:
+    """The model with each dip filled where it is, which costs far less than a margin everywhere."""
+    form, offset = candidate.form, candidate.offset
+    rules, coef = [], [candidate.coef[: form.rows]]
+    for rule, span in zip(form.rules, form.spans[1:], strict=True):
+        coef.append(candidate.coef[span])
+        if isinstance(rule, ShapeRule):
+            for sites, own, line in rule.patches(_probe(rule, candidate, norm)):
+                rule, offset = rule.with_sites(sites), offset + line
+                coef.append(own)
+        rules.append(rule)
+    if offset is candidate.offset:
+        return None
+    return replace(
+        candidate, form=form.with_rules(tuple(rules)), coef=np.vstack(coef), offset=offset
+    )

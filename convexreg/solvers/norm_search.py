@@ -38,17 +38,12 @@ class NormSearch(Solver):
             miss = math.log(max(norm / form.max_norm, 1e-30))
             failures += not graded.certificate.optimal
             gap = tikhonov.lam * abs(form.max_norm**2 - norm**2)
-            if (
-                gap <= settings.tol * abs(risk) / 16
-                or abs(miss) < 1e-12
-                or failures
-                or settings.expired
-            ):
+            close = gap <= settings.tol * abs(risk) / 16 or abs(miss) < 1e-12
+            # Until some lam gives too large a norm, the bound may be slack.
+            if close or (miss < 0 and True not in ends) or failures or settings.expired:
                 yield candidate
-                if failures > 2:
-                    return
-            elif miss < 0 and risk <= tikhonov.lam * norm**2 * 1e-12:
-                yield candidate  # A perfect fit within the bound.
+            if failures > 2:
+                return
 
             side = miss > 0
             if side == last_side and len(ends) == 2:  # The Illinois rule keeps both ends moving.

@@ -41,7 +41,7 @@ def check_bounds(case, solution, certificate):
     if case.constraint == "increasing":
         return _check_increasing(case, solution) if certificate.optimal else None
     best, value, error = oracle.upper_bound(case, solution.kernel), certificate.primal, 0.0
-    if case.constraint in ("none", "max_norm") and case.kernel != "spline":
+    if case.constraint in ("none", "max_norm"):
         coef = solution.coef.reshape(len(case.X), -1)
         d = (
             solution.offset_coef.reshape(-1, coef.shape[1])

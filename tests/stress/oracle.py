@@ -56,10 +56,12 @@ def gram(case, learned):
         for centre in np.flatnonzero(case.weights > 0)[learned.rows]:
             rest = rest - np.outer(rest[centre], rest[centre]) / rest[centre, centre]
         return gaussian(case.gamma) - rest
-    if case.kernel == "spline":  # The functions with f(a) = f'(a) = 0 at the left end a.
-        t = X[:, 0] - X[:, 0].min()
-        low, high = np.minimum.outer(t, t), np.maximum.outer(t, t)
-        return low**2 * (3 * high - low) / 6
+    if case.kernel == "spline":  # The functions that vanish at two anchors.
+        anchors = next(part for part in learned._parts() if hasattr(part, "anchors")).anchors
+        x = np.append(X[:, 0], anchors)
+        share = (X[:, 0] - x[-2]) / (x[-1] - x[-2])
+        less_a_line = np.column_stack([np.eye(len(X)), share - 1, -share])
+        return less_a_line @ (np.abs(x[:, None] - x) ** 3 / 12) @ less_a_line.T
     return {
         "gaussian": gaussian(case.gamma),
         "linear": X @ X.T,
