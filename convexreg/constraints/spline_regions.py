@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import EPS, Array, dense
+from convexreg._arrays import Array, dense
 from convexreg._expansion import Expansion, Term
 from convexreg.constraints.regions import Interval, Probe
 from convexreg.kernels.sites import Sites
@@ -63,21 +63,6 @@ class SplineSlopes(SplineValues):
 
     def first_places(self) -> Array:
         return self._stretches(self.knots[:-1], self.knots[1:])
-
-    def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
-        """Leaves out the dips so brief that the model's values lose only rounding errors."""
-        terms = [term for term in probe.function.terms if len(term.sites)]
-        reaches = [np.sqrt(term.sites.diagonal(term.kernel)) for term in terms]
-        mass = sum((r @ np.abs(t.coef)).max() for r, t in zip(reaches, terms, strict=True))
-        rounding = 64 * EPS * mass * max((r.max() for r in reaches), default=0.0)
-        found = []
-        for line, (places, heights) in enumerate(super().peaks(probe, floor)):
-            width = rounding / np.maximum(heights, 1e-150)
-            ends = np.clip(places + np.outer([-1, 1], width), self.low, self.high)
-            breach = probe.breach(self.at(ends.ravel()))[:, line].reshape(ends.shape)
-            lasting = ((breach > 0) & (ends > self.low) & (ends < self.high)).any(axis=0)
-            found.append((places[lasting], heights[lasting]))
-        return found
 
     def around(self, peaks: Array, active: Array) -> Array:
         """Stretches that end at or near a peak, which is where the flat part's end should be."""

@@ -133,7 +133,12 @@ def _run(
 
     if program.feasible.residual(w).any():
         repaired = program.feasible.repair(w)
-        if repaired is not None and _count_free(program, repaired) <= _count_free(program, w):
+        # With fewer free variables than equalities, Newton steps cannot mend them.
+        spare = _SPARE * (_count_free(program, w) < len(beta))
+        if (
+            repaired is not None
+            and _count_free(program, repaired) <= _count_free(program, w) + spare
+        ):
             w[:], gradient = repaired, None
     taken = slice(None) if chosen is None else chosen
     if gradient is None:
