@@ -10,15 +10,15 @@ import numpy as np
 from convexreg import _solving
 from convexreg._arrays import Array
 from convexreg._memory import fits
-from convexreg._multiclass import on_rows
 from convexreg._threads import parallel_map
 from convexreg.form.binding import Layout
 from convexreg.form.gram import Gram
 from convexreg.form.standard import Candidate, Form
+from convexreg.form.subset import on_rows
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
 from convexreg.solvers.base import Settings
-from convexreg.spectral.criteria import left_out_errors
+from convexreg.spectral.criteria import fill_left_out
 from convexreg.spectral.spectrum import decompose, decomposition_bytes
 from convexreg.spectral.system import System
 
@@ -36,7 +36,7 @@ class Task:
     member: Array
 
 
-def held_out(
+def fold_predictions(
     forms: Sequence[Form],
     lams: Array,
     splits: Sequence[tuple[Array, Array]],
@@ -44,22 +44,30 @@ def held_out(
     solver: str,
     settings: Settings,
 ) -> list[list[Array]]:
-    """For each form and each split, an array (lams, test rows, the tasks' outputs)."""
+    """For each form and each split, an array (lams, test rows, the tasks' outputs).
+
+    It is NaN at the lams that were not solved by the deadline.
+    """
     for form in forms:
-        if form.hull is None and not form.gram.cheap:
+        if form.hull is None and not (form.gram.cheap or settings.expired):
             form.gram.hold_if_room(0.25 / len(forms))
     jobs, order = list(product(forms, splits, tasks)), np.argsort(-lams, kind="stable")
 
     def run(number: int) -> Array:
         form, (train, test), task = jobs[number]
         settings.tell(f"cross-validation: path {number + 1:,} of {len(jobs):,}")
+        values = np.full((len(lams), len(test), task.y.shape[1]), np.nan)
+        if settings.expired:
+            return values
         rows = train[task.member[train]]
         signs = np.unique(task.y[rows])
         if not rows.size or (form.loss.targets == "labels" and len(signs) == 1):
-            return np.full((len(lams), len(test), task.y.shape[1]), _CERTAIN * signs.sum())
+            return np.full(values.shape, _CERTAIN * signs.sum())
         gram = None if form.gram.held is None else _Part(form.gram, rows)
         path = _path(on_rows(form, rows, task.y[rows], gram), lams[order], solver, settings)
-        return _values(form, rows, test, path)[np.argsort(order)]
+        if path:
+            values[order[: len(path)]] = _values(form, rows, test, path)
+        return values
 
     results = iter(parallel_map(run, range(len(jobs))))
     return [[np.dstack([next(results) for _ in tasks]) for _ in splits] for _ in forms]
@@ -83,17 +91,26 @@ class _Part(Gram):
 
 
 def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Candidate]:
-    """Rough solutions as far as they go, and from there the solver's, each from the last."""
+    """Rough solutions as far as they go, and from there the solver's, each from the last.
+
+    The path ends early at the deadline.
+    """
     path: list[Candidate] = []
     if solver == "auto" and form.rows > _SMALL and not isinstance(form.loss, Square):
         from convexreg.solvers.rough_path import is_one_working_set, rough_path
 
-        path += rough_path(form, lams) if is_one_working_set(form) else ()
-    quiet = Settings(settings.tol)
+        for candidate in rough_path(form, lams) if is_one_working_set(form) else ():
+            path.append(candidate)
+            if settings.expired:
+                break
+    quiet = Settings(settings.tol, deadline=settings.deadline)
     for lam in lams[len(path) :]:
+        if settings.expired:
+            break
         start = path[-1] if path else None
         outcome = _solving.solve(replace(form, lam=float(lam)), solver, quiet, start)
-        path.append(outcome.graded.candidate)
+        if outcome.graded.certificate.optimal or not settings.expired:
+            path.append(outcome.graded.candidate)
     return path
 
 
@@ -108,8 +125,8 @@ def _values(form: Form, rows: Array, test: Array, path: list[Candidate]) -> Arra
     return values.reshape(len(test), len(path), -1).swapaxes(0, 1)
 
 
-def has_leave_one_out(form: Form, layout: Layout) -> bool:
-    """Whether ``leave_one_out`` applies: the square loss, a fixed kernel and a free offset."""
+def has_exact_loo(form: Form, layout: Layout) -> bool:
+    """``exact_loo_predictions`` needs the square loss, a fixed kernel and a free offset."""
     bound = form.offset.bound
     return (
         isinstance(form.loss, Square)
@@ -119,21 +136,19 @@ def has_leave_one_out(form: Form, layout: Layout) -> bool:
     )
 
 
-def leave_one_out(form: Form, layout: Layout, lams: Array) -> Array:
+def exact_loo_predictions(form: Form, layout: Layout, lams: Array) -> Array:
     """An array (lams, rows, outputs) of each row's prediction by the fit to all the others.
 
     That is y_i − (y_i − u_i)/(1 − H_ii) for the hat matrix H, from one eigendecomposition.
     """
     spectrum = decompose(_system(form, layout))
     values = np.empty((len(lams), *form.y.shape))
-    for part, some, errors in left_out_errors(
-        spectrum, lams[:, None] / (spectrum.z + lams[:, None])
-    ):
-        # A row that alone determines an offset function is NaN, and says nothing about lam.
-        errors = np.nan_to_num(errors, posinf=1e30, neginf=-1e30)
-        values[some, part] = form.y[part] - errors.swapaxes(0, 1)
-    return values
+    residuals = lams[:, None] / (spectrum.z + lams[:, None])
+    fill_left_out(values, np.arange(form.rows), spectrum, residuals)
+    # A row that alone determines an offset function is NaN, and says nothing about lam.
+    np.copyto(values, form.y, where=np.isnan(values))
+    return np.nan_to_num(values, copy=False, posinf=1e30, neginf=-1e30)
 
 
 def _system(form: Form, layout: Layout) -> System:
-    return System(form, layout, float(form.gram.diagonal.max() * form.weights.sum()) or 1.0)
+    return System.of_form(form, layout, mass=float(form.weights.sum()))

@@ -1,8 +1,9 @@
 """One call for all of CVXPY's solvers, which differ in their options and in how they fail."""
 
 import math
-import warnings
 from typing import Any
+
+import numpy as np
 
 # For each solver: its tolerances, the least that is worth asking, its time limit, and the rest.
 _OPTIONS: dict[str, tuple[tuple[str, ...], float, str | None, dict[str, Any]]] = {
@@ -24,10 +25,15 @@ def run(problem: Any, solver: str, accuracy: float, seconds: float = math.inf) -
     if time_limit and seconds < math.inf:
         options[time_limit] = max(seconds, 1e-3)
     try:
-        with warnings.catch_warnings():
-            # Whether the answer is accurate is for the certificate to say.
-            warnings.simplefilter("ignore")
-            problem.solve(solver=solver, warm_start=False, **options)
+        # These are the steps of ``problem.solve``, less its warning that the answer may be
+        # inaccurate, which is for the certificate to say. A filter would silence every thread.
+        with np.errstate(all="ignore"):
+            data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+            answer = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+            solution = chain.invert(answer, inverse)
+            if solution.status in cp.settings.ERROR:
+                return "numerical failure"
+            problem.unpack(solution)
     except (cp.SolverError, ValueError, ArithmeticError):
         return "numerical failure"
     return None if problem.status in cp.settings.SOLUTION_PRESENT else str(problem.status)

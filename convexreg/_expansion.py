@@ -45,3 +45,17 @@ class Expansion:
             if len(term.sites) and len(sites):
                 values += sites.apply(term.kernel, term.sites, term.coef)
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class SharedExpansion(Expansion):
+    """Many functions whose terms each feed some outputs, so that a site is visited once."""
+
+    outputs: tuple[Array, ...]
+
+    def at(self, sites: Sites) -> Array:
+        values = (self.space.at(sites) @ self.offset).T.copy()
+        for term, outputs in zip(self.terms, self.outputs, strict=True):
+            if len(term.sites) and len(sites):
+                values[outputs] += sites.apply(term.kernel, term.sites, term.coef).T
+        return values.T

@@ -13,15 +13,15 @@ from scipy import special
 
 from convexreg import _solving
 from convexreg._arrays import Array
-from convexreg._expansion import Expansion, Term
-from convexreg._threads import parallel_map
+from convexreg._expansion import SharedExpansion, Term
+from convexreg._threads import in_turn, out_of_turn, parallel_map
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.form.binding import Layout
 from convexreg.form.grading import grade
-from convexreg.form.gram import GaussianGram, Gram
-from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.gram import GaussianGram
 from convexreg.form.standard import Form
+from convexreg.form.subset import on_rows
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
@@ -60,52 +60,11 @@ def class_scores(code: Array, values: Array, logistic: bool) -> Array:
     return votes + margins / (3 * (np.abs(margins) + 1))
 
 
-def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form:
-    """The form without the other rows' terms, and with targets y.
-
-    The weights and lam stay as they are, and so C does too.
-    """
-    if len(rows) == form.rows:
-        return replace(form, y=y, gram=gram or form.gram)
-    frame, weights = form.offset, form.weights[rows]
-    taken = np.concatenate([rows, np.arange(form.rows, form.size)])
-    if frame.flat.shape[1] == frame.basis.shape[1] == 1 and frame.flat.all() and not form.rules:
-        # One function that vanishes nowhere needs rescaling only, and no factorization.
-        unit = float(weights[:, 0] @ frame.flat[rows, 0] ** 2) ** -0.5
-        frame = replace(frame, basis=frame.basis[taken], bump=frame.bump[taken])
-        frame = replace(
-            frame, free=unit * frame.free, flat=unit * frame.flat[taken], level=unit * frame.level
-        )
-    else:
-        frame = OffsetFrame.of(frame.bound, frame.basis[taken], weights[:, 0])
-    return replace(
-        form,
-        y=y,
-        weights=weights,
-        gram=gram or type(form.gram)(form.kernel, form.gram.X[rows]),
-        offset=frame,
-    )
-
-
 def binary_problems(form: Form, code: Array) -> list[slice]:
     """The columns of the code that are solved together: all, if one factorization serves them."""
     if code.all() and isinstance(form.loss, Square) and form.hull is None and not form.rules:
         return [slice(0, code.shape[1])]
     return [slice(column, column + 1) for column in range(code.shape[1])]
-
-
-@dataclass(frozen=True, eq=False)
-class SharedExpansion(Expansion):
-    """Many functions whose terms each feed some outputs, so that a site is visited once."""
-
-    outputs: tuple[Array, ...]
-
-    def at(self, sites: Sites) -> Array:
-        values = (self.space.at(sites) @ self.offset).T.copy()
-        for term, outputs in zip(self.terms, self.outputs, strict=True):
-            if len(term.sites) and len(sites):
-                values[outputs] += sites.apply(term.kernel, term.sites, term.coef).T
-        return values.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,21 +86,23 @@ def solve_classes(
     coef = np.zeros((form.rows, slots.max() + 1))
     offset = np.zeros((form.offset.basis.shape[1], code.shape[1]))
     doubtful: list[Outcome] = []
-    lock = threading.Lock()
+    turn = threading.Lock()
 
     def solve(columns: slice) -> tuple[Certificate, Kernel, tuple[Term, ...]]:
-        rows = np.flatnonzero(code[labels, columns.start])
-        part = on_rows(form, rows, code[labels[rows], columns].astype(float))
-        outcome = _solve(part, solver, settings)
-        if form.rules or form.hull is not None or not outcome.graded.certificate.optimal:
-            with lock:  # An outcome holds its Gram matrix, so only the worst is kept.
+        with in_turn(turn):
+            rows = np.flatnonzero((code[:, columns.start] != 0).take(labels))
+            own = labels[rows]
+            part = on_rows(form, rows, code[:, columns].astype(float).take(own, axis=0))
+            outcome = _solve(part, solver, settings)
+            found, certificate = outcome.graded.candidate, outcome.graded.certificate
+            if form.rules or form.hull is not None or not certificate.optimal:
+                # An outcome holds its Gram matrix, so only the worst is kept.
                 doubtful[:] = [
                     max([*doubtful, outcome], key=lambda o: _doubt(o.graded.certificate))
                 ]
-        found = outcome.graded.candidate
-        coef[rows[:, None], slots[labels[rows], columns]] = found.coef[: len(rows)]
-        offset[:, columns] = found.offset
-        return outcome.graded.certificate, found.form.kernel, found.function.terms
+            coef[rows[:, None], slots[:, columns].take(own, axis=0)] = found.coef[: len(rows)]
+            offset[:, columns] = found.offset
+            return certificate, found.form.kernel, found.function.terms
 
     problems = binary_problems(form, code)
     certificates, kernels, own_terms = zip(*parallel_map(solve, problems), strict=True)
@@ -169,13 +130,14 @@ def _solve(form: Form, solver: str, settings: Settings) -> Outcome:
     if solver == "auto" and isinstance(form.gram, GaussianGram) and not settings.expired:
         from convexreg.solvers.one_shot import one_shot
 
-        start = one_shot(form) if form.loss.targets == "labels" else None
+        start = one_shot(form)
     if start is not None and (graded := grade(start, settings.tol)).certificate.optimal:
         # A row strictly between its bounds leaves no other optimal offset to choose from.
         shares = np.abs(graded.subgradients)
         if ((shares > 1e-6) & (shares < 1 - 1e-6)).any():
             return Outcome(graded, "native")
-    return _solving.solve(form, solver, settings, start)
+    with out_of_turn():
+        return _solving.solve(form, solver, settings, start)
 
 
 def _doubt(certificate: Certificate) -> tuple[bool, float]:

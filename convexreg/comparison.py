@@ -48,8 +48,9 @@ class Comparison:
 def compare(form: Form, time_limit: float | None) -> Comparison:
     _solving.require_minimizer(form)
     _solving.require_feasible(form)
-    ours = [solver.name for solver in registry.automatic(form) if not solver.why_not(form)]
-    names = dict.fromkeys([*(n for n in ours if n not in CONIC_NAMES), "native", *CONIC_NAMES])
+    ours = [solver.name for solver in registry.automatic(form) if solver.name not in CONIC_NAMES]
+    for_hulls = [] if form.hull is None else ["alternating"]
+    names = dict.fromkeys(["closed_form", "native", *ours, *for_hulls, *CONIC_NAMES])
     rows: dict[str, Row] = {}
     answers: dict[str, Graded] = {}
     for name in names:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from convexreg import _solving
+from convexreg._report import report
 from convexreg.checks.optimal_offsets import settled
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import InfeasibleError, InputError, NoMinimizerError
@@ -28,6 +30,11 @@ class CvxpyProblem:
     a mean. A shape is imposed at the places that a first solve found to be enough.
     """
 
+    #: The ``cvxpy.Problem``.
+    problem: Any
+    #: The model's values at the rows of X that have positive weight.
+    fitted: Any
+
     def __init__(
         self,
         form: Form,
@@ -44,9 +51,7 @@ class CvxpyProblem:
             margins = affordable_margins(graded, self._settings.tol / 2)
             form = working_form(form.with_rules(self._rules), margins)
         self._form, self._primal = form, registry.primal(form, self._settings)
-        #: The ``cvxpy.Problem``.
         self.problem = self._primal.problem
-        #: The model's values at the rows of X that have positive weight.
         self.fitted = layout.shown(self._primal.values[: form.rows] + form.shift)
         self._handed = self.problem
 
@@ -62,6 +67,14 @@ class CvxpyProblem:
         )
         _solving.warn_if_doubtful(outcome, replace(self._settings, polish=polish), stacklevel=2)
         return self._finish(outcome.graded, outcome.solver)
+
+    def __repr__(self) -> str:
+        fields = [
+            ("scalar variables", sum(each.size for each in self.problem.variables())),
+            ("scalar constraints", sum(each.size for each in self.problem.constraints)),
+            ("status", self.problem.status or "unsolved: call .problem.solve(), then .solution()"),
+        ]
+        return report("CVXPY problem", fields)
 
     def _as_declared(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
         return (replace(each, form=replace(each.form, rules=self._rules)) for each in candidates)

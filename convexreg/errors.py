@@ -27,7 +27,7 @@ class InfeasibleError(ConvexRegError):
 
 
 class TooLargeError(ConvexRegError):
-    """The work would pass a stated limit, such as ``memory_budget``. Nothing was allocated."""
+    """The work would pass a stated limit, such as ``memory_budget``, so that step was refused."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -3,6 +3,8 @@
 Give ``lam``, or scikit-learn's ``C`` = 1 / (2·lam·S), where S is the sum of the sample weights.
 Other keywords (``sample_weight``, ``class_weight``, ``constraints``, ``max_norm``, and ``offset``
 in place of the network's own) go to ``Problem``.
+
+In the formulas, q_i is row i's sample weight over S, times its class weight.
 """
 
 from collections.abc import Sequence
@@ -11,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from convexreg import losses
-from convexreg._arrays import as_floats, require_number
+from convexreg._arrays import require_number
 from convexreg.errors import InputError
+from convexreg.form.weights import lam_from, sample_weights
 from convexreg.kernels import Precomputed
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets import Constant
@@ -40,49 +43,70 @@ _FREE, _SQUARED, _LINEAR = Constant(), Constant("square"), Constant("linear")
 def svm(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """The support vector machine: hinge loss, free intercept."""
+    """The support vector machine: hinge loss, free intercept.
+
+    It minimizes Σ q_i·max(0, 1 − y_i·u_i) + lam·‖f‖², with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.Hinge(), _FREE, kernel, lam, C, options)
 
 
 def l2_svm(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """The L2-SVM: squared hinge loss, free intercept."""
+    """The L2-SVM: squared hinge loss, free intercept.
+
+    It minimizes Σ q_i·max(0, 1 − y_i·u_i)² + lam·‖f‖², with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.SquaredHinge(), _FREE, kernel, lam, C, options)
 
 
 def ls_svm(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """The least-squares SVM: square loss, free intercept."""
+    """The least-squares SVM: square loss, free intercept.
+
+    It minimizes Σ q_i·(y_i − u_i)² + lam·‖f‖², with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.Square(), _FREE, kernel, lam, C, options)
 
 
 def modified_svm(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """The modified SVM: hinge loss, with the penalty lam·b² on the intercept."""
+    """The modified SVM: hinge loss, with the penalty lam·b² on the intercept.
+
+    It minimizes Σ q_i·max(0, 1 − y_i·u_i) + lam·(‖f‖² + b²), with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.Hinge(), _SQUARED, kernel, lam, C, options)
 
 
 def smooth_svm(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """The smooth SVM: squared hinge loss, with the penalty lam·b² on the intercept."""
+    """The smooth SVM: squared hinge loss, with the penalty lam·b² on the intercept.
+
+    It minimizes Σ q_i·max(0, 1 − y_i·u_i)² + lam·(‖f‖² + b²), with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.SquaredHinge(), _SQUARED, kernel, lam, C, options)
 
 
 def proximal_svm(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """The proximal SVM: square loss, with the penalty lam·b² on the intercept."""
+    """The proximal SVM: square loss, with the penalty lam·b² on the intercept.
+
+    It minimizes Σ q_i·(y_i − u_i)² + lam·(‖f‖² + b²), with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.Square(), _SQUARED, kernel, lam, C, options)
 
 
 def rls(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """Regularized least squares, or kernel ridge regression: square loss, no offset."""
+    """Regularized least squares, or kernel ridge regression: square loss, no offset.
+
+    It minimizes Σ q_i·(y_i − f(x_i))² + lam·‖f‖².
+    """
     return _network(X, y, losses.Square(), None, kernel, lam, C, options)
 
 
@@ -96,14 +120,20 @@ def svr(
     C: float | None = None,
     **options: Any,
 ) -> Problem:
-    """Support vector regression: the loss max(0, |u − y| − epsilon), free intercept."""
+    """Support vector regression: the loss max(0, |u − y| − epsilon), free intercept.
+
+    It minimizes Σ q_i·max(0, |u_i − y_i| − epsilon) + lam·‖f‖², with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.EpsilonInsensitive(epsilon), _FREE, kernel, lam, C, options)
 
 
 def logistic(
     X: Any, y: Any, *, kernel: Any, lam: float | None = None, C: float | None = None, **options: Any
 ) -> Problem:
-    """Kernel logistic regression: the loss ln(1 + exp(−y·u)), free intercept."""
+    """Kernel logistic regression: the loss ln(1 + exp(−y·u)), free intercept.
+
+    It minimizes Σ q_i·ln(1 + exp(−y_i·u_i)) + lam·‖f‖², with u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.Logistic(), _FREE, kernel, lam, C, options)
 
 
@@ -117,7 +147,11 @@ def quantile(
     C: float | None = None,
     **options: Any,
 ) -> Problem:
-    """Quantile regression: pinball loss, free intercept. A list fits several quantiles."""
+    """Quantile regression: pinball loss, free intercept. A list fits several quantiles.
+
+    For the quantile τ it minimizes Σ q_i·max(τ·(y_i − u_i), (τ − 1)·(y_i − u_i)) + lam·‖f‖², with
+    u_i = f(x_i) + b.
+    """
     return _network(X, y, losses.Pinball(quantile), _FREE, kernel, lam, C, options)
 
 
@@ -134,8 +168,13 @@ def svdd(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
     """The smallest ball that leaves out a share nu of the rows, for any kernel.
 
     It minimizes radius² + (1/nu)·Σ q_i·max(0, distance_i² − radius²). The solution also has
-    ``centre`` and ``radius``, and predicts (radius² − distance²) / 4.
+    ``centre`` and ``radius``, and predicts (radius² − distance²) / 4. It takes no constraints.
     """
+    if options.get("constraints"):
+        raise InputError(
+            "svdd takes no constraints: its prediction has the term −K(x, x)/4, which they would "
+            "not see. Use one_class_svm, which is the same where K(x, x) is constant."
+        )
     if kernel is None or isinstance(kernel, KernelSet | Precomputed):
         raise InputError(
             f"SVDD needs K(x, x) of one fixed kernel, which {kernel!r} does not give. Use "
@@ -171,12 +210,6 @@ def _network(
     options: dict[str, Any],
 ) -> Problem:
     if C is not None:
-        if lam is not None:
-            raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
-        weights = options.get("sample_weight")
-        total = (
-            len(np.atleast_1d(y)) if weights is None else as_floats("sample_weight", weights).sum()
-        )
-        # Problem reports weights that are unusable.
-        lam = 1 / (2 * require_number("C", C) * (float(total) if total > 0 else 1.0))
+        rows = max(len(np.atleast_1d(y)), 1)  # Problem reports a y that is unusable.
+        lam = lam_from(C, lam, sample_weights(options.get("sample_weight"), rows))
     return Problem(X, y, loss=loss, kernel=kernel, lam=lam, **{"offset": offset, **options})

@@ -140,7 +140,7 @@ class Problem:
             for index in np.argsort(-values, kind="stable"):
                 solutions[index] = self._solve(forms[index], solver, settings, start)
                 start = solutions[index]._graded.candidate
-        return [solutions[index] for index in np.arange(len(forms))]
+        return [replace(solutions[index], _has_lam=True) for index in np.arange(len(forms))]
 
     def objective(
         self, coef: Any, offset_coef: Any = None, *, kernel: Kernel | None = None
@@ -247,7 +247,8 @@ class Problem:
         return self._solution(outcome.graded, outcome.solver)
 
     def _solution(self, graded: Graded, solver: str) -> Solution:
-        return self._solution_type(graded, self._layout, self._constraints, solver)
+        has_lam = self._lam is not None or self._form.max_norm is not None
+        return self._solution_type(graded, self._layout, self._constraints, solver, has_lam)
 
     def _member_form(self, kernel: Kernel | None) -> Form:
         form = self._form

@@ -50,7 +50,8 @@ class Guarantee:
 class Solution:
     """A model u(x) = Σ coef_i·K(x_i, x) + ψ(x)·offset_coef, with its certificate.
 
-    With several targets or quantiles, arrays have a trailing axis of outputs.
+    With several targets or quantiles, arrays have a trailing axis of outputs. The coefficients,
+    subgradients, support and multipliers are read-only: copy one to change it.
     """
 
     _graded: Graded
@@ -58,6 +59,8 @@ class Solution:
     _constraints: tuple[Constraint, ...]
     #: The name of the solver whose answer this is.
     solver: str
+    #: False if the problem is an offset alone with no lam, so that the form's is a placeholder.
+    _has_lam: bool = True
 
     @property
     def certificate(self) -> Certificate:
@@ -76,10 +79,13 @@ class Solution:
 
     @property
     def lam(self) -> float:
-        """The problem's lam. Under ``max_norm``, the equivalent one: 0 if the bound is slack."""
+        """The problem's lam, or 0 if it has none.
+
+        Under ``max_norm`` it is the equivalent one: 0 if the bound is slack.
+        """
         form = self._graded.form
         slack = form.max_norm is not None and self.norm < form.max_norm * (1 - 1e-4)
-        return 0.0 if slack else form.lam
+        return 0.0 if slack or not self._has_lam else form.lam
 
     @property
     def kernel(self) -> Kernel | None:
@@ -90,13 +96,14 @@ class Solution:
     @cached_property
     def coef(self) -> Array:
         """c: one for each row of X, and exactly 0 off the support."""
-        return self._layout.spread(self._graded.candidate.coef[: self._graded.form.rows])
+        coef = self._graded.candidate.coef[: self._graded.form.rows]
+        return _read_only(self._layout.spread(coef))
 
     @cached_property
     def offset_coef(self) -> Array:
         """d: one for each offset function, as declared."""
         declared = self._graded.form.offset.bound.space.to_declared()
-        return self._layout.shown(declared @ self._graded.candidate.offset)
+        return _read_only(self._layout.shown(declared @ self._graded.candidate.offset))
 
     @cached_property
     def subgradients(self) -> Array:
@@ -104,17 +111,17 @@ class Solution:
 
         c_i = −q_i·a_i / (2·lam), unless ``coef`` gives the same f on fewer rows, as for Nyström.
         """
-        return self._layout.spread(self._graded.subgradients)
+        return _read_only(self._layout.spread(self._graded.subgradients))
 
     @cached_property
     def support(self) -> Array:
         """The numbers of the rows whose coefficient is not 0."""
-        return np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1))
+        return _read_only(np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1)))
 
     @property
     def multipliers(self) -> tuple[Array, ...]:
         """An array for each constraint: the objective's gain for each unit of loosening."""
-        return tuple(each.copy() for each in self._graded.candidate.multipliers)
+        return tuple(_read_only(each.copy()) for each in self._graded.candidate.multipliers)
 
     @property
     def history(self) -> Array:
@@ -202,3 +209,8 @@ class Ball(Solution):
 
     def _fields(self) -> list[tuple[str, Any]]:
         return [*super()._fields(), ("radius", self.radius)]
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

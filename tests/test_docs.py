@@ -14,7 +14,8 @@ matplotlib.use("Agg")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block of Python, and the block of its output if one follows at once.
-EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\s*```text\n(.*?)```)?", re.DOTALL)
+COMMANDS = re.compile(r"```sh\n(.*?)```\n(?:\s*```text\n(.*?)```)?", re.DOTALL)
 NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 
 
@@ -34,6 +35,28 @@ def test_code_on_page_prints_what_the_page_shows(page, tmp_path, monkeypatch):
             exec(compile(code, page.name, "exec"), namespace)
         if shown:
             assert_same_output(printed.getvalue(), shown)
+
+
+def unchecked(text):
+    """The blocks of output that follow no code. One with no language counts as output."""
+    blocks = re.findall(
+        r"^ *```(\w*)\n(.*?)^ *```", EXAMPLE.sub("", text), re.DOTALL | re.MULTILINE
+    )
+    return [body for language, body in blocks if language not in ("sh", "json")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_output_goes_unchecked(page):
+    text = page.read_text(encoding="utf-8")
+    if page.name == "command-line.md":  # The command line's tests run these.
+        text = COMMANDS.sub("", text)
+    assert unchecked(text) == []
+
+
+def test_output_that_follows_no_code_is_caught():
+    code, output = "```python\nprint(1)\n```\n", "```text\n1\n```\n"
+    assert unchecked(code + output) == unchecked(f"{code}\n{output}") == []
+    assert unchecked(f"{code}\nIt prints:\n\n{output}") == unchecked("```\n1\n```\n") == ["1\n"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -68,7 +68,8 @@ def test_declaring_a_problem_loads_no_heavy_dependency():
     program = """
 import sys
 from convexreg import Problem, constraints, kernels, load, losses, networks, offsets, spectral
-print(networks.svm([[0.0], [1.0]], [-1, 1], kernel=kernels.Gaussian(), C=1))
+problem = networks.svm([[0.0], [1.0]], [-1, 1], kernel=kernels.Gaussian(), C=1)
+print(problem, problem.existence())
 heavy = {"cvxpy", "numba", "sklearn", "pandas", "matplotlib", "dask"} & set(sys.modules)
 sys.exit(", ".join(heavy) or 0)
 """

@@ -7,7 +7,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge
 from sklearn.svm import SVC, SVR, LinearSVC, OneClassSVM
 
-from convexreg import kernels, losses, networks, offsets
+from convexreg import constraints, kernels, losses, networks, offsets
 from convexreg.errors import InputError
 from tests.samples import blobs, gaussian_gram, minimum, sample_for
 
@@ -134,3 +134,9 @@ def test_c_and_lam_are_two_names_for_one_number():
 def test_bad_arguments_are_named(declare, words):
     with pytest.raises(InputError, match=words):
         declare()
+
+
+def test_svdd_refuses_constraints():
+    with pytest.raises(InputError, match=r"no constraints.*one_class_svm"):
+        networks.svdd(X, kernel=LINEAR, constraints=[constraints.Bounded(lower=0.0)])
+    assert networks.svdd(X, kernel=LINEAR, constraints=[]).solve().certificate.optimal

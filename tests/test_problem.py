@@ -216,3 +216,38 @@ def test_cvxpy_problem_with_added_constraints_is_refused(solved_first):
     handed.problem = changed
     with pytest.raises(InputError, match=r"constraints\.At"):
         handed.solution()
+
+
+def test_compare_has_a_row_for_the_closed_form_and_under_a_hull_for_alternating():
+    fixed = {row.solver: row for row in svm().compare().rows}
+    assert "square loss" in fixed["closed_form"].reason and "alternating" not in fixed
+    hull = svm(loss=losses.Square(), kernel=kernels.Hull([GAUSSIAN, kernels.Linear()]))
+    rows = {row.solver: row for row in hull.compare().rows}
+    assert "fixed kernel" in rows["closed_form"].reason
+    assert rows["alternating"].objective == pytest.approx(rows["native"].objective, rel=2e-6)
+
+
+def test_cvxpy_problem_prints_its_size_and_status():
+    handed = svm().to_cvxpy()
+    assert "unsolved" in repr(handed) and len(repr(handed)) < 200
+    handed.problem.solve(solver="CLARABEL")
+    assert "optimal" in repr(handed)
+
+
+def test_offset_alone_has_no_kernel_and_no_lam_beside_a_column_of_text():
+    frame = pd.DataFrame({"x": X[:, 0], "site": np.resize(["a", "b", "c"], len(X))})
+    problem = svm(
+        X=frame, loss=losses.Square(), kernel=None, lam=None, offset=offsets.Groups("site")
+    )
+    solution = problem.solve()
+    assert solution.kernel is None and not solution.support.size and solution.certificate.optimal
+    assert solution.lam == 0.0
+    assert problem.path([0.5])[0].lam == svm(kernel=None, lam=0.5).solve().lam == 0.5
+
+
+def test_arrays_of_a_solution_are_read_only():
+    solution = svm(constraints=[constraints.Bounded(upper=0.5)]).solve()
+    arrays = solution.coef, solution.offset_coef, solution.subgradients, solution.support
+    for array in (*arrays, *solution.multipliers):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 1

@@ -9,7 +9,7 @@ import pytest
 
 from convexreg import Problem, constraints, kernels, losses, memory_budget, networks, offsets
 from convexreg.errors import ConvergenceWarning, TooLargeError
-from convexreg.solvers.base import SolverFailure
+from convexreg.solvers.base import Settings, SolverFailure
 from convexreg.solvers.native import Native
 from tests.samples import LOSSES, blobs, name_of, ramp, sample_for
 
@@ -52,18 +52,19 @@ def test_time_limit_returns_a_point_with_an_honest_gap(solver):
     assert cut.certificate.dual <= problem.solve().objective <= cut.objective
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
-def test_interrupt_stops_a_solve_and_leaves_the_problem_usable():
+def test_interrupt_stops_a_solve_and_leaves_the_problem_usable(monkeypatch):
     problem = networks.svm(*blobs(4000), kernel=kernels.Gaussian(5), C=1e4)
-    networks.svm(*blobs(400), kernel=GAUSSIAN, C=1).solve()  # Compiles first.
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
-        with pytest.raises(KeyboardInterrupt):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as stopped:
+            # Ctrl-C comes when the solver first looks at the clock.
+            patch.setattr(
+                Settings, "expired", property(lambda _: signal.raise_signal(signal.SIGINT))
+            )
             problem.solve()
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(signal.SIGINT, previous)
+    assert "descend" in [frame.name for frame in stopped.traceback]
     assert problem.path([0.1])[0].certificate.optimal
 
 

@@ -6,18 +6,28 @@
 import dataclasses
 import inspect
 import re
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import typer
+
 import convexreg
+from convexreg import estimators, kernels, networks
+from convexreg._two_stage import TwoStage
 from convexreg.checks.existence import Existence
 from convexreg.checks.uniqueness import Uniqueness
+from convexreg.cli.app import app
 from convexreg.comparison import Comparison, Row
 from convexreg.cvxpy_problem import CvxpyProblem
+from convexreg.io.table_model import TableModel
 from convexreg.solution import Ball, Guarantee
 
 HERE = Path(__file__).parent
 # Users receive these, and neither name nor construct them.
 RETURNED = [Ball, Comparison, CvxpyProblem, Existence, Guarantee, Row, Uniqueness]
+RETURNED += [TableModel, TwoStage]
 RESULTS = {"Bound", "Certificate", "Equivalence", "FilterConstants", "Fit", "Model", "Path"}
 RESULTS |= {"Rate", "Solution"}
 
@@ -43,13 +53,59 @@ def members(kind):
     bases = [base for base in kind.__mro__ if base.__module__.startswith("convexreg")]
     inherited = {name for base in bases if base in public for name in dir(base)}
     names = {name for base in bases for name in vars(base)}
+    if kind in RETURNED:
+        names |= set(inspect.get_annotations(kind))
     if dataclasses.is_dataclass(kind):
         names |= {field.name for field in dataclasses.fields(kind)}
     return sorted(n for n in names - inherited if n[0] != "_" and not n.endswith("_request"))
 
 
+def public():
+    return [*exported(), *((f"<{kind.__name__}>", kind) for kind in RETURNED)]
+
+
+def learned_attributes():
+    X = np.column_stack([np.arange(12.0), np.arange(12) % 2])
+    for hull, names in [
+        (kernels.Hull([kernels.Linear()]), ["components", "weights"]),
+        (kernels.GaussianHull(1.0, 1.0), ["components", "weights"]),
+        (kernels.TaskHull(kernels.Linear(), task=1), ["task_matrix", "tasks"]),
+    ]:
+        learned = networks.rls(X, X[:, 0], kernel=hull, lam=1.0).solve().kernel
+        yield from (
+            f"<learned from {type(hull).__name__}>.{n}" for n in names if hasattr(learned, n)
+        )
+
+
+def fitted_attributes():
+    X, y = pd.DataFrame({"x": np.arange(12.0)}), np.arange(12) % 2
+    for name in estimators.__all__:
+        estimator = getattr(estimators, name)()
+        quick = {"lam": 0.1, "Cs": 1, "gammas": 1, "cv": 2}.items()
+        estimator.set_params(**{k: v for k, v in quick if k in estimator.get_params()}).fit(X, y)
+        fitted = sorted(n for n in vars(estimator) if n.endswith("_") and n[0] != "_")
+        yield from (f"estimators.{name}.{attribute}" for attribute in fitted)
+
+
+def command_line():
+    top = typer.main.get_command(app)
+    for name, command in [
+        ("convexreg", top),
+        *((f"convexreg {n}", c) for n, c in top.commands.items()),
+    ]:
+        for parameter in command.params:
+            yield f"{name} {' '.join([*parameter.opts, *parameter.secondary_opts])}"
+
+
 def interface():
-    for name, value in [*exported(), *((f"<{kind.__name__}>", kind) for kind in RETURNED)]:
+    yield from declared()
+    yield from learned_attributes()
+    yield from fitted_attributes()
+    yield from command_line()
+
+
+def declared():
+    for name, value in public():
         made_by_us = value in RETURNED or value.__name__ in RESULTS or name.startswith("errors.")
         yield name if made_by_us else name + signature(value)
         for member in members(value) if inspect.isclass(value) else ():
@@ -67,6 +123,20 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference():
         short = name.split(".")[-1]
         assert value.__doc__ and not value.__doc__.startswith(f"{short}("), name
         assert re.search(rf"`{short}[`(]", reference), name
+
+
+def test_every_public_method_and_property_has_a_docstring():
+    def lacks_one(kind, member):
+        found = getattr(kind, member, None)
+        is_code = inspect.isroutine(found) or isinstance(found, property | cached_property)
+        return is_code and not any(
+            getattr(base, member).__doc__ for base in kind.__mro__ if hasattr(base, member)
+        )
+
+    classes = [(name, value) for name, value in public() if inspect.isclass(value)]
+    assert [
+        f"{name}.{m}" for name, kind in classes for m in members(kind) if lacks_one(kind, m)
+    ] == []
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ class Bound:
 
     @property
     def value(self) -> float:
+        """The bound itself: the sum of ``terms``."""
         return float(sum(self.terms.values()))
 
     @property

@@ -10,10 +10,10 @@ from convexreg.form.standard import Form
 
 def contradictory(form: Form) -> bool:
     """Whether the rules rule out every model, already at their current sites."""
-    import cvxpy as cp
-
     if not form.rules:
         return False
+    import cvxpy as cp
+
     sites = form.sites[1:]
     gram = np.block([[left.gram(form.kernel, right) for right in sites] for left in sites])
     # Only a direction that K lacks outright, to rounding, can make rules contradictory.

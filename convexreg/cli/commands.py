@@ -13,12 +13,12 @@ from convexreg.cli import reports
 from convexreg.cli.data import Training, prepare, require_output
 from convexreg.cli.options import Options, say
 from convexreg.cli.plan import Plan
+from convexreg.form.weights import lam_from
 from convexreg.io import save
 from convexreg.io.table_model import Classes, Quantity, TableModel
 from convexreg.losses import Pinball
 from convexreg.networks import one_class_svm
 from convexreg.problem import Problem
-from convexreg.solution import Guarantee
 
 
 def fit(options: Options, output: Path) -> bool:
@@ -28,14 +28,13 @@ def fit(options: Options, output: Path) -> bool:
     data = prepare(options, plan.task)
     estimator = plan.estimator(data)
     say(f"Fitting {plan.method(data)} to {data.X.shape[0]:,} rows of {options.data}")
-    guarantees: list[Guarantee] = []
-    estimator._on_guarantees = guarantees.extend
     estimator.fit(data.X, data.y)
     target = data.target
     if isinstance(target, Quantity):
         target = replace(target, quantiles=plan.quantiles)
     save(TableModel(data.inputs, target, estimator), output)
     found = reports.of_data(data, options) | reports.of_fit(data, plan, estimator)
+    guarantees = () if options.filter else estimator.guarantees_
     found["guarantees"] = [reports.of_guarantee(data, each) for each in guarantees]
     found["model"] = str(output)
     print(reports.as_json(found) if options.json else reports.as_text(found))
@@ -69,8 +68,6 @@ def check(options: Options) -> tuple[bool, bool]:
 
 def _problems(data: Training, plan: Plan) -> Iterator[tuple[str, Problem]]:
     """The problems that ``fit`` solves: with more than two classes, one for each pair."""
-    from convexreg.estimators._base import lam_from
-
     estimator, X, y = plan.estimator(data), data.X, data.y
     weights = np.ones(X.shape[0])
     if y is None:

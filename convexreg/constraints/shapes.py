@@ -5,6 +5,7 @@ holds on the whole interval when the model is smooth and additive in the column.
 at the training rows within the interval. ``solution.guarantees`` says which.
 """
 
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -32,7 +33,7 @@ class _SignedDerivative(Constraint):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "column", as_columns([self.column])[0])
-        _interval(self.over)
+        object.__setattr__(self, "over", _own_copy(self.over))
 
     def _bind(self, setting: Setting) -> Rule:
         (column,) = setting.sample.schema.numeric_positions([self.column])
@@ -86,7 +87,7 @@ class Bounded(Constraint):
         given = [limit for limit in (self.lower, self.upper) if limit is not None]
         if not given or as_floats("lower and upper", given).ndim != 1:
             raise InputError(f"Bounded needs a number as lower, as upper or as both, got {given}.")
-        _interval(self.over)
+        object.__setattr__(self, "over", _own_copy(self.over))
 
     def _bind(self, setting: Setting) -> Rule:
         sides = [(s, v) for s, v in ((-1.0, self.lower), (1.0, self.upper)) if v is not None]
@@ -103,7 +104,7 @@ class NonCrossing(Constraint):
     over: Any = None
 
     def __post_init__(self) -> None:
-        _interval(self.over)
+        object.__setattr__(self, "over", _own_copy(self.over))
 
     def _bind(self, setting: Setting) -> Rule:
         if setting.outputs < 2:
@@ -115,6 +116,13 @@ class NonCrossing(Constraint):
             ranked = ranked[np.argsort(setting.loss.quantile)]
         mix = ranked[:-1] - ranked[1:]
         return Shape(_value_region(setting, self.over), mix, np.zeros(len(mix))).first_rule()
+
+
+def _own_copy(over: Any) -> Any:
+    """``over``, checked and out of the caller's reach: tuples, or a copy of an array or frame."""
+    if _interval(over) is not None:
+        return tuple(np.asarray(over).tolist())
+    return tuple(map(tuple, over)) if isinstance(over, list | tuple) else deepcopy(over)
 
 
 def _interval(over: Any) -> Array | None:

@@ -1,6 +1,5 @@
 """What all the estimators share: their parameters, and the reading of scikit-learn's inputs."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -8,12 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexreg._arrays import Array, require_number
+from convexreg._arrays import Array
 from convexreg._inputs import Sample, Schema
+from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
 from convexreg.estimators._names import ROLES, declaration
 from convexreg.estimators._nested import parameters, path_of, with_parameter
-from convexreg.form.binding import _sample_weights
+from convexreg.form.weights import sample_weights
 from convexreg.kernels import Gaussian, Polynomial, Precomputed
 from convexreg.kernels.geometry import scale_gamma
 from convexreg.model import Model
@@ -118,7 +118,7 @@ class Estimator(BaseEstimator):
                 f"X has {self.n_features_in_} columns, so say which one has the shape, as in "
                 f"constraints=[constraints.{type(declared[0]).__name__}(column)]."
             )
-        return () if declared is None else declared
+        return (declared,) if isinstance(declared, Constraint) else declared or ()
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **about_y: Any) -> tuple[Any, ...]:
         """X, y and the weights, checked. A fit that fails leaves the estimator unfitted."""
@@ -128,7 +128,7 @@ class Estimator(BaseEstimator):
         X = self._inputs(X, reset=True)
         if y is not None and len(y) != X.shape[0]:
             raise InputError(f"X has {X.shape[0]} rows and y has {len(y)}. Give a y for each row.")
-        return X, y, _sample_weights(sample_weight, X.shape[0])
+        return X, y, sample_weights(sample_weight, X.shape[0])
 
     def _inputs(self, X: Any, *, reset: bool) -> Any:
         """Data frames keep their names and text columns, and memory maps stay on disk."""
@@ -155,8 +155,8 @@ class Network(Estimator):
     solver: str
     tol: float | None
     time_limit: float | None
-    #: Told where the constraints hold. That is no fitted attribute, since model files lack it.
-    _on_guarantees: Callable[[tuple[Guarantee, ...]], None] | None = None
+    #: Where each constraint holds. Model files do not keep it, since it can hold training rows.
+    guarantees_: tuple[Guarantee, ...]
 
     def _problem(
         self, X: Any, y: Any, weights: Array, loss: Any, kernel: Any, lam: float
@@ -175,14 +175,5 @@ class Network(Estimator):
     def _solve(self, problem: Problem) -> Solution:
         solution = problem.solve(self.solver, tol=self.tol, time_limit=self.time_limit)
         self._keep(solution.model, solution.kernel, solution.lam, solution.coef)
-        if self._on_guarantees:
-            self._on_guarantees(solution.guarantees)
+        self.guarantees_ = solution.guarantees
         return solution
-
-
-def lam_from(C: float | None, lam: float | None, weights: Array) -> float:
-    if C is not None and lam is not None:
-        raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
-    if lam is not None:
-        return require_number("lam", lam)
-    return 1 / (2 * require_number("C", 1.0 if C is None else C) * float(weights.sum()))

@@ -1,6 +1,5 @@
 """Classifiers: any labels, class weights, and several classes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,13 +8,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from convexreg._arrays import Array, require_number
-from convexreg._multiclass import class_code, class_scores, on_rows, solve_classes
+from convexreg._arrays import Array
+from convexreg._multiclass import class_code, class_scores, solve_classes
 from convexreg._solving import settings_for
 from convexreg.errors import InputError
-from convexreg.estimators._base import Estimator, Network, lam_from
+from convexreg.estimators._base import Estimator, Network
 from convexreg.form.binding import Layout
 from convexreg.form.standard import Form
+from convexreg.form.subset import on_rows
+from convexreg.form.weights import class_weights, lam_from
 from convexreg.kernels import Precomputed
 from convexreg.losses import Logistic
 from convexreg.solution import Solution
@@ -34,7 +35,7 @@ class Labels:
         check_classification_targets(y)
         classes, places = np.unique(y, return_inverse=True)
         totals = np.bincount(places, sample_weight)
-        weights = _class_weights(class_weight, classes.tolist(), totals)
+        weights = class_weights(class_weight, classes.tolist(), totals)
         present = weights * totals > 0
         if present.sum() < 2:
             raise InputError(
@@ -43,20 +44,6 @@ class Labels:
             )
         renumbered = (np.cumsum(present) - 1).clip(0)
         return cls(classes[present], renumbered[places], (weights * present)[places])
-
-
-def _class_weights(class_weight: Any, classes: list[Any], totals: Array) -> Array:
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
-    given = {} if class_weight is None else class_weight
-    if not isinstance(given, Mapping):
-        raise InputError(f'class_weight must be "balanced" or like {{label: 2.0}}, got {given!r}.')
-    # A fold may lack a class, so an unknown label is a slip only if a class goes unnamed.
-    if set(given) - set(classes) and set(classes) - set(given):
-        raise InputError(f"class_weight names {list(given)}, but the classes of y are {classes}.")
-    return np.array(
-        [require_number(f"class_weight[{c!r}]", given.get(c, 1.0), zero=True) for c in classes]
-    )
 
 
 def _is_logistic(estimator: Any) -> bool:
@@ -132,9 +119,12 @@ class NetworkClassifier(Classifier, Network):
         learned = fit.kernels if form.hull is not None and len(self.code_) > 2 else fit.kernels[0]
         bound = kernel if kernel is None or isinstance(kernel, Precomputed) else learned
         self._keep(fit.model, bound, lam, replace(layout, several=True).spread(fit.coef))
-        if self._on_guarantees and fit.worst:
-            solution = Solution(fit.worst.graded, layout, self._constraints(), fit.worst.solver)
-            self._on_guarantees(solution.guarantees)
+        self.guarantees_ = ()
+        if fit.worst:
+            worst = Solution(fit.worst.graded, layout, self._constraints(), fit.worst.solver)
+            # One of several problems speaks for the others only if they are all certified.
+            known = self.code_.shape[1] == 1 or worst.certificate.optimal
+            self.guarantees_ = tuple(replace(g, holds=g.holds and known) for g in worst.guarantees)
         return self
 
 

@@ -9,7 +9,8 @@ from sklearn.metrics import d2_pinball_score
 
 from convexreg._arrays import Array
 from convexreg.errors import InputError
-from convexreg.estimators._base import Estimator, Network, lam_from
+from convexreg.estimators._base import Estimator, Network
+from convexreg.form.weights import lam_from
 from convexreg.losses import Pinball
 
 

@@ -2,8 +2,10 @@
 
 import copy
 import numbers
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,14 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
 
 from convexreg._arrays import Array, as_floats, require_count
-from convexreg._cross_validation import Task, has_leave_one_out, held_out, leave_one_out
+from convexreg._cross_validation import Task, exact_loo_predictions, fold_predictions, has_exact_loo
 from convexreg._solving import settings_for
-from convexreg.errors import InputError
+from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators._base import Network
 from convexreg.estimators._nested import parameters
 from convexreg.form.binding import Layout
 from convexreg.form.standard import Form
+from convexreg.form.weights import lam_from
 
 _FOLD_TOLERANCE = 1e-4
 
@@ -51,30 +54,33 @@ class Search(Network):
     ) -> tuple[Any, float]:
         """Fill in ``cv_results_`` and the best of them, and give that kernel and lam."""
         Cs = _grid("Cs", self.Cs, 0.01 * unit, 1000 * unit)
-        lams, score = 1 / (2 * Cs * weights.sum()), self._scorer(X, y, weights)
+        lams = np.array([lam_from(C, None, weights) for C in Cs.tolist()])
+        score = self._scorer(X, y, weights)
         form, layout = declare(self._kernel(X, weights, None))
         gammas = self._gammas(form)
         kernels = [self._kernel(X, weights, gamma) for gamma in gammas]
         forms = [form] if gammas == [None] else [declare(kernel)[0] for kernel in kernels]
         tasks = self._tasks(form, layout, y)
 
-        exact = len(tasks) == 1 and has_leave_one_out(form, layout)
-        if exact and (self.cv is None or isinstance(self.cv, LeaveOneOut)):
-            tests = [np.arange(form.rows)]
-            values = [[leave_one_out(replace(f, y=tasks[0].y), layout, lams)] for f in forms]
-        else:
-            splits = self._splits(X, y, groups, layout)
-            tests = [test for _, test in splits]
-            with settings_for(form, _FOLD_TOLERANCE) as settings:
-                values = held_out(forms, lams, splits, tasks, self.solver, settings)
-            if all(len(test) == 1 for test in tests):  # Most scores need several rows.
-                tests, values = [np.concatenate(tests)], [[np.hstack(each)] for each in values]
-        scores = [
-            [score(at[c], layout.kept[test]) for at, test in zip(per_split, tests, strict=True)]
-            for c in range(len(Cs))
-            for per_split in values
-        ]
-        self._record(Cs, gammas, np.array(scores))
+        exact = len(tasks) == 1 and has_exact_loo(form, layout)
+        with settings_for(form, _FOLD_TOLERANCE, self.time_limit) as settings:
+            if exact and (self.cv is None or isinstance(self.cv, LeaveOneOut)):
+                tests = [np.arange(form.rows)]
+                values = [[np.full((len(lams), form.rows, 1), np.nan)]] * len(forms)
+                for g, each in enumerate(takewhile(lambda _: not settings.expired, forms)):
+                    values[g] = [exact_loo_predictions(replace(each, y=tasks[0].y), layout, lams)]
+            else:
+                splits = self._splits(X, y, groups, layout)
+                tests = [test for _, test in splits]
+                values = fold_predictions(forms, lams, splits, tasks, self.solver, settings)
+                if all(len(test) == 1 for test in tests):  # Most scores need several rows.
+                    tests, values = [np.concatenate(tests)], [[np.hstack(v)] for v in values]
+        points = [[at[c] for at in per_split] for c in range(len(Cs)) for per_split in values]
+        late = np.array([any(np.isnan(at).any() for at in point) for point in points])
+        scores = np.full((len(points), len(tests)), np.nan)
+        for p in np.flatnonzero(~late):
+            scores[p] = [score(at, layout.kept[t]) for at, t in zip(points[p], tests, strict=True)]
+        self._record(Cs, gammas, scores, late)
         c, g = divmod(self.best_index_, len(gammas))
         return kernels[g], float(lams[c])
 
@@ -123,12 +129,24 @@ class Search(Network):
 
         return score
 
-    def _record(self, Cs: Array, gammas: list[Any], scores: Array) -> None:
+    def _record(self, Cs: Array, gammas: list[Any], scores: Array, late: Array) -> None:
+        """``late`` marks the points of the grid that the time limit left without a score."""
         means = scores.mean(axis=1)
-        if np.isnan(means).all():
+        if np.isnan(means).all() and not late.all():
             raise InputError(f"scoring={self.scoring!r} is NaN on these folds. Use larger folds.")
         # Rounding must not break ties, which go to the first in the grid.
-        level = np.nan_to_num(means / (np.nanmax(np.abs(means)) or 1.0), nan=-np.inf).round(12)
+        size = np.nanmax(np.abs(means), initial=0.0) or 1.0
+        level = np.nan_to_num(means / size, nan=-np.inf).round(12)
+        if late.all():
+            level[len(Cs) // 2 * len(gammas) + len(gammas) // 2] = 0.0
+        if late.any():
+            choice = "the middle of the grid" if late.all() else "the best of those"
+            warnings.warn(
+                f"The time limit ended the search with {np.sum(~late)} of {len(late)} settings "
+                f"scored, so the model has {choice}. Raise time_limit, or search fewer.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
         ranks = rankdata(-level, method="min").astype(np.int32)
         params = [
             {"C": C} | ({} if gamma is None else {"gamma": gamma})

@@ -13,7 +13,6 @@ from convexreg._arrays import (
     as_floats,
     dense,
     require_instance,
-    require_number,
 )
 from convexreg._blocks import Partitioned
 from convexreg._expansion import Expansion, Term
@@ -27,6 +26,7 @@ from convexreg.form.gram import Gram
 from convexreg.form.offset_frame import OffsetFrame
 from convexreg.form.projected import ProjectedGram
 from convexreg.form.standard import Form
+from convexreg.form.weights import class_weights, sample_weights
 from convexreg.kernels.base import Kernel, OnColumns, Zero
 from convexreg.kernels.given import Lookup, Precomputed
 from convexreg.kernels.hull import KernelSet
@@ -106,8 +106,8 @@ def bind(
     schema, matrix = Schema.read(X, in_place=streams)
     rows = int(matrix.shape[0])
     targets, several = _targets(y, rows, loss)
-    counts = _sample_weights(sample_weight, rows)
-    weights = counts * _class_weights(class_weight, targets, counts, loss) / counts.sum()
+    counts = sample_weights(sample_weight, rows)
+    weights = counts * _row_factors(class_weight, targets, counts, loss) / counts.sum()
     kept = np.flatnonzero(weights > 0)
     if not kept.size:
         raise InputError("class_weight leaves no row of positive weight. Give a class some weight.")
@@ -150,7 +150,7 @@ def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
     """A kernel on all columns skips those of text that the rest of the problem reads as groups."""
     schema = sample.schema
     text = {position for position, _ in schema.levels}
-    chosen = any(isinstance(part, OnColumns) for part in kernel._parts())
+    chosen = any(isinstance(part, OnColumns | Zero) for part in kernel._parts())
     if (
         text
         and not chosen
@@ -188,38 +188,17 @@ def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
     return np.tile(targets.reshape(rows, -1), copies or 1), targets.ndim == 2 or bool(copies)
 
 
-def _sample_weights(sample_weight: Any, rows: int) -> Array:
-    if sample_weight is None:
-        return np.ones(rows)
-    counts = as_floats("sample_weight", sample_weight)
-    if counts.shape != (rows,):
-        raise InputError(f"sample_weight must have shape ({rows},), got {counts.shape}.")
-    if counts.min() < 0:
-        raise InputError(
-            f"sample_weight[{counts.argmin()}] is {counts.min():g}, but weights must not be "
-            "negative. Use 0 to drop a row."
-        )
-    if not counts.any():
-        raise InputError("Every sample_weight is zero. At least one row needs a positive weight.")
-    return counts
-
-
-def _class_weights(class_weight: Any, targets: Array, counts: Array, loss: Loss) -> Array | float:
+def _row_factors(class_weight: Any, targets: Array, counts: Array, loss: Loss) -> Array | float:
     if class_weight is None:
         return 1.0
     if targets.shape[1] != 1 or loss.targets == "none" or (np.abs(targets) != 1).any():
         raise InputError("class_weight needs one column of labels ±1. Use sample_weight instead.")
-    positive = targets[:, 0] > 0
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(positive, counts, minlength=2)
-        shares = counts.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
-        return shares[positive.astype(int)]
-    if not isinstance(class_weight, Mapping) or not set(class_weight) <= {-1, 1}:
+    if isinstance(class_weight, Mapping) and not set(class_weight) <= {-1, 1}:
         raise InputError(
             f'class_weight must be "balanced" or like {{1: 2.0, -1: 1.0}}, got {class_weight!r}.'
         )
-    given = {k: require_number(f"class_weight[{k}]", w, zero=True) for k, w in class_weight.items()}
-    return np.where(positive, given.get(1, 1.0), given.get(-1, 1.0))
+    places = (targets[:, 0] > 0).astype(int)
+    return class_weights(class_weight, [-1, 1], np.bincount(places, counts, minlength=2))[places]
 
 
 def _noise(kernel: Kernel, sample: Sample) -> float:

@@ -93,6 +93,8 @@ def pack(form: Form, dual: Array, multipliers: tuple[Array, ...]) -> Array:
 
 
 def unpack(form: Form, w: Array) -> tuple[Array, tuple[Array, ...]]:
+    if not form.rules:
+        return w.reshape(form.y.shape, order="F"), ()
     ends = np.cumsum([form.y.size, *(len(rule.bound) for rule in form.rules)])
     dual, *rest = np.split(w, ends[:-1])
     multipliers = tuple(-2 * form.lam * each + 0.0 for each in rest)

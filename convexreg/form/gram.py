@@ -31,6 +31,9 @@ class Gram:
         tiled = type(kernel) is Gaussian and not sparse.issparse(X) and X.shape[0] > 300
         return (GaussianGram if tiled else Gram)(kernel, X)
 
+    def on_rows(self, rows: Array) -> "Gram":
+        return type(self)(self.kernel, self.X[rows])
+
     @cached_property
     def diagonal(self) -> Array:
         return self.kernel.diagonal(self.X)
@@ -114,6 +117,8 @@ class GaussianGram(Gram):
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         super().__init__(kernel, X)
+        assert isinstance(kernel, Gaussian)
+        self._gamma = kernel._gamma
         self._lifted: dict[Any, Any] = {}
         self._recent: tuple[Array | None, Any] = None, None
 
@@ -127,14 +132,22 @@ class GaussianGram(Gram):
     def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
         return self._tiles(rows, columns, dtype).product(coef)
 
-    def _tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
-        from convexreg.kernels.gaussian_tiles import Lifted, Tiles
+    def on_rows(self, rows: Array) -> "Gram":
+        part = GaussianGram(self.kernel, self.X.take(rows, axis=0))
+        part._lifted[np.float64] = self.lifted(np.float64).take(rows)
+        return part
 
-        assert isinstance(self.kernel, Gaussian)
-        gamma = self.kernel._gamma
+    def lifted(self, dtype: Any) -> Any:
+        from convexreg.kernels.gaussian_tiles import Lifted
+
         if dtype not in self._lifted:
-            self._lifted[dtype] = Lifted.of(gamma, self.X, self.X.mean(axis=0), dtype)
-        lifted, (known, right) = self._lifted[dtype], self._recent
+            self._lifted[dtype] = Lifted.of(self._gamma, self.X, self.X.mean(axis=0), dtype)
+        return self._lifted[dtype]
+
+    def _tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
+        from convexreg.kernels.gaussian_tiles import Tiles
+
+        lifted, (known, right) = self.lifted(dtype), self._recent
         if columns is None:
             right = lifted
         elif (
@@ -144,7 +157,7 @@ class GaussianGram(Gram):
         ):
             # A pass over the rows asks for the same columns many times.
             self._recent = columns.copy(), (right := lifted.take(columns))
-        return Tiles(gamma, lifted if rows is None else lifted.take(rows), right)
+        return Tiles(self._gamma, lifted if rows is None else lifted.take(rows), right)
 
 
 def _is_everything(rows: Array, size: int) -> bool:

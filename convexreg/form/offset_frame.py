@@ -1,6 +1,7 @@
 """The offset's coefficients, split by what determines them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -51,6 +52,11 @@ class OffsetFrame:
         idle = unpenalized @ directions[rank:].T
         level = free.T @ bound.linear / 2
         return cls(bound, basis, free, penalized, idle, basis @ free, basis @ penalized, level)
+
+    @cached_property
+    def is_intercept(self) -> bool:
+        """Whether the offset is one constant, with no quadratic penalty."""
+        return self.basis.shape[1] == self.flat.shape[1] == 1 and not np.ptp(self.flat)
 
     def coefficients(self, beta: Array, coef: Array) -> Array:
         """d for the free part β and the γ that is optimal with the kernel coefficients."""

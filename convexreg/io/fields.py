@@ -105,6 +105,7 @@ TEXT = instance(str, "text")
 REAL = Field("a number", lambda value: type(value) in (int, float))
 NUMBER = Field("a finite number", lambda value: REAL.accepts(value) and abs(value) < math.inf)
 POSITIVE = Field("a positive number", lambda value: NUMBER.accepts(value) and value > 0)
+SHARE = Field("a number from 0 to 1", lambda value: NUMBER.accepts(value) and 0 <= value <= 1)
 LABEL = TEXT | REAL | FLAG
 POSITION = whole(0)
 COLUMN = TEXT | whole(-(2**62))

@@ -8,9 +8,8 @@ from importlib import import_module
 from typing import Any
 
 from convexreg import constraints, kernels, losses, offsets, spectral
-from convexreg._expansion import Expansion, Term
+from convexreg._expansion import Expansion, SharedExpansion, Term
 from convexreg._inputs import Schema
-from convexreg._multiclass import SharedExpansion
 from convexreg.certificate import Certificate
 from convexreg.io import consistency as check
 from convexreg.io import encoding, table_model
@@ -25,6 +24,7 @@ from convexreg.io.fields import (
     POSITION,
     POSITIVE,
     REAL,
+    SHARE,
     TEXT,
     Kind,
     Unsaved,
@@ -36,6 +36,7 @@ from convexreg.io.fields import (
     whole,
 )
 from convexreg.kernels import base
+from convexreg.kernels.gaussian_hull import Width
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.nystrom import Projected
 from convexreg.kernels.sites import Sites
@@ -96,6 +97,8 @@ _KERNELS = [
     Kind("kernel.mixture", Mixture, check.mixture, components=several(KERNEL), weights=floats(1)),
     Kind("kernel.tasks", TaskKernel, check.tasks, kernel=KERNEL, column=POSITION,
          tasks=several(LABEL), codes=floats(1), task_matrix=floats(2)),
+    Kind("kernel.grid_width", Width, hull=instance(kernels.GaussianHull, "a hull of Gaussians"),
+         share=SHARE),
     Kind("hull.finite", kernels.Hull, kernels=several(KERNEL)),
     Kind("hull.gaussian", kernels.GaussianHull, low=NUMBER | NONE, high=NUMBER | NONE,
          columns=(COLUMNS | NONE).held_in("_columns")),

@@ -337,6 +337,11 @@ class OnColumns(Kernel):
         return self.kernel._roughness(self._inner(along), len(self.columns))
 
     def _select(self, X: Matrix) -> Matrix:
+        if any(isinstance(column, str) for column in self.columns):
+            raise InputError(
+                f"{self!r} names its columns, and a matrix has no names. Call the kernel itself on "
+                "data frames, as in kernel(X, Z); or give positions; or use solution.kernel."
+            )
         return X[:, list(self.columns)]
 
     def _inner(self, partial: Partial) -> Partial:

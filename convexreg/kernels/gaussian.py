@@ -9,6 +9,7 @@ from scipy import sparse
 
 from convexreg._arrays import Array, Matrix, dense, require_number
 from convexreg._inputs import Sample
+from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import FAR, distances, inner_products, scale_gamma, squared_norms
 
@@ -34,7 +35,11 @@ class Gaussian(Kernel):
 
     @property
     def _gamma(self) -> float:
-        assert self.gamma is not None, "the kernel is not bound"
+        if self.gamma is None:
+            raise InputError(
+                "Gaussian() takes its gamma from the data, and gram does not do that. Call the "
+                "kernel itself, as in kernel(X, Z); or give gamma; or use solution.kernel."
+            )
         return float(self.gamma)
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._arrays import Array, blocks
-from convexreg._threads import parallel_map
+from convexreg._threads import out_of_turn, parallel_map
 from convexreg.kernels.gaussian_loops import fill
 from convexreg.kernels.geometry import FAR
 
@@ -40,8 +40,8 @@ class Lifted:
         points = np.require(points, np.float64, ["C", "W", "E"])
         return cls(rows.astype(dtype, copy=False), points, np.arange(len(points)))
 
-    def take(self, index: Array | slice) -> "Lifted":
-        return Lifted(self.rows[index], self.points, self.numbers[index])
+    def take(self, index: Array) -> "Lifted":
+        return Lifted(self.rows.take(index, axis=0), self.points, self.numbers[index])
 
     @cached_property
     def panels(self) -> Array:
@@ -93,4 +93,5 @@ class Tiles:
             fill(own, other, self.gamma, FAR, matrix[rows], coef, product[rows])
 
         entries = min(max(count * cost // 16, _SMALLEST_TASK), _LARGEST_TASK)
-        parallel_map(task, blocks(count, 128 * -(-entries // (128 * cost))))
+        with out_of_turn():
+            parallel_map(task, blocks(count, 128 * -(-entries // (128 * cost))))

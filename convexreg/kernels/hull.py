@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexreg._arrays import EPS, Array
-from convexreg._inputs import Column, Sample
+from convexreg._inputs import Sample
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 
@@ -51,10 +51,6 @@ class KernelSet(ABC):
     def _untested(self) -> list[Kernel]:
         """The kernels whose Gram matrices must be tested for all members to be semidefinite."""
         return []
-
-    def _label_columns(self) -> tuple[Column, ...]:
-        """The columns read as labels, which may hold text."""
-        return ()
 
 
 def term_sizes(kernel: Kernel, sites: Sequence[Sites], coef: Array) -> Array:

@@ -163,9 +163,6 @@ class TaskHull(KernelSet):
     def _untested(self) -> list[Kernel]:
         return [self.kernel]
 
-    def _label_columns(self) -> tuple[Column, ...]:
-        return (self.task,)
-
     def _mix(self, matrix: Array) -> TaskKernel:
         return replace(self._start(), task_matrix=(matrix + matrix.T) / (2 * np.trace(matrix)))
 

@@ -174,7 +174,7 @@ class Hinge(PiecewiseQuadratic):
     targets = "labels"
 
     def _pieces(self, y: Array) -> Pieces:
-        return Pieces(y, np.minimum(-y, 0.0), np.maximum(-y, 0.0))
+        return Pieces(y, lower := -0.5 * y - 0.5, lower + 1.0)
 
     def expression(self, y: Array, u: Any) -> Any:
         cp = _cvxpy()

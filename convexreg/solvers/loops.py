@@ -111,11 +111,8 @@ def dense_descent(
     width: Array,
     tolerance: float,
     most_steps: int,
-) -> tuple[int, float, float]:
-    """``pair_steps`` with shrinking; w and its float64 gradient are both updated.
-
-    Returns the steps, the least slope above a variable, and the greatest slope below one.
-    """
+) -> int:
+    """``pair_steps`` with shrinking; w and its float64 gradient are both updated."""
     size, steps = len(w), 0
     above, below, active = np.empty(size), np.empty(size), np.empty(size, np.int64)
     while True:
@@ -125,7 +122,7 @@ def dense_descent(
             above[k], below[k] = gradient[k] + rise, gradient[k] + fall
             low, high = min(low, above[k]), max(high, below[k])
         if steps >= most_steps or not high - low > tolerance:
-            return steps, low, high
+            return steps
         # A variable whose slope holds it at a bound, against every partner, can rest for a while.
         count = 0
         for k in range(size):

@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from convexreg._arrays import Array
 from convexreg._compile import compiled, prefer_wide_vectors
+from convexreg._threads import out_of_turn
 from convexreg.form.gram import GaussianGram
 from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.gaussian_loops import exponentiate
@@ -22,14 +23,19 @@ _ROUNDS = 200
 
 def one_shot(form: Form) -> Candidate | None:
     """A candidate that is nearly always exact, or None if the form is not of this kind."""
-    if not (isinstance(form.gram, GaussianGram) and is_one_working_set(form)):
+    if not (
+        isinstance(form.gram, GaussianGram)
+        and form.loss.targets == "labels"
+        and is_one_working_set(form)
+    ):
         return None
-    program, points = DualProgram.of(form), form.gram._tiles(None, None, np.float64).left.rows
+    program, points = DualProgram.of(form), form.gram.lifted(np.float64).rows
     if points[:, -2].min() < -100:  # Too far out for float32.
         return None
     feasible, w, gradient = program.feasible, np.zeros(form.rows), -program.target
     limits = feasible.lower, feasible.upper, program.width, program.ridge
-    _descend(points.astype(np.float32), w, gradient, *limits, _TOLERANCE * program.scale)
+    with out_of_turn():
+        _descend(points.astype(np.float32), w, gradient, *limits, _TOLERANCE)
 
     free, support = np.flatnonzero(program.is_free(w)), np.flatnonzero(w)
     if not (free.size and w[free].all()):

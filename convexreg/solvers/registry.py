@@ -32,7 +32,7 @@ def named(form: Form, name: str) -> list[Solver]:
 
 def primal(form: Form, settings: Settings) -> Any:
     """The CVXPY statement that ``to_cvxpy`` hands over."""
-    return Primal(form) if form.hull is None else hull.primal(form, settings)
+    return Primal(form) if form.hull is None else hull.primal(form, settings, FIXED)
 
 
 def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[Solver]:
@@ -40,4 +40,4 @@ def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[
     if streaming and low_rank.is_tall(form):
         return streaming if low_rank.is_huge(form) else streaming + others
     ours = [solver for solver in others if not isinstance(solver, Conic)]
-    return ours + streaming + others[len(ours) :]
+    return ours + streaming + [solver for solver in others if isinstance(solver, Conic)]

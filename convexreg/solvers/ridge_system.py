@@ -26,12 +26,15 @@ _MOST_STREAMED_ROWS = 50_000
 _MOST_STEPS = 300
 
 
-def require_streamable(form: Form, most_rows: int = _MOST_STREAMED_ROWS) -> None:
+def require_streamable(
+    form: Form, most_rows: int = _MOST_STREAMED_ROWS, *, streaming: str = 'solver="native"'
+) -> None:
+    """``streaming`` is the argument with which the caller's user can go on all the same."""
     if form.rows > most_rows and form.gram.rank >= form.rows and not fits(8.0 * form.rows**2):
         raise TooLargeError(
             f"An exact solve on {form.rows:,} rows needs {8e-9 * form.rows**2:,.0f} GB of memory "
             f"for the Gram matrix, and the budget is {budget_bytes() / 1e9:.3g} GB. "
-            f'{NYSTROM_ADVICE}; or give solver="native" to stream the exact kernel, slowly.'
+            f"{NYSTROM_ADVICE}; or give {streaming} to stream the exact kernel, slowly."
         )
 
 

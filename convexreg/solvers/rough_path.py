@@ -21,14 +21,12 @@ _MOST_ROWS = 4096
 
 def is_one_working_set(form: Form) -> bool:
     """Whether SMO can take the whole form at once: one output, and a free intercept."""
-    frame = form.offset
-    intercept = frame.basis.shape[1] == frame.flat.shape[1] == 1 and not np.ptp(frame.flat)
     return (
         isinstance(form.loss, PiecewiseQuadratic)
         and form.outputs == 1
         and form.hull is None
-        and not (form.rules or frame.level.any())
-        and intercept
+        and not (form.rules or form.offset.level.any())
+        and form.offset.is_intercept
         and form.rows <= _MOST_ROWS
         and fits(32.0 * form.rows**2)
     )
@@ -61,7 +59,7 @@ def rough_path(form: Form, lams: Array) -> Iterator[Candidate]:
         np.fill_diagonal(matrix, diagonal + ridge)
         gradient = values + ridge * v - target
         most = _STEPS_PER_ROW * form.rows
-        if dense_descent(matrix, gradient, v, lower, upper, width, _TOLERANCE, most)[0] >= most:
+        if dense_descent(matrix, gradient, v, lower, upper, width, _TOLERANCE, most) >= most:
             return
         # A variable that rounding leaves just short of its bound would pin the intercept.
         for bound in (lower, upper):

@@ -196,7 +196,7 @@ def _solve_working_set(
     unit = spread / curvature
     slopes, point, *limits = columns / np.array([[spread], [unit], [unit], [unit], [spread]])
     goal, steps = max(tolerance / spread, 1e-6), min(allowance.steps, 64 * size)
-    allowance.steps -= dense_descent(matrix, slopes, point, *limits, goal, steps)[0] + size // 4 + 1
+    allowance.steps -= dense_descent(matrix, slopes, point, *limits, goal, steps) + size // 4 + 1
     w[taken] = point[:size] * unit
     if chosen is None:
         gradient[:] = slopes[:size] * spread

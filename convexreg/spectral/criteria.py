@@ -35,6 +35,13 @@ def left_out_errors(spectrum: Spectrum, residuals: Array) -> Iterator[tuple[slic
             yield part, some, errors
 
 
+def fill_left_out(values: Array, places: Array, spectrum: Spectrum, residuals: Array) -> None:
+    """Write each row's prediction by the fit to all the others into ``values[:, places]``."""
+    y = spectrum.system.form.y
+    for part, some, errors in left_out_errors(spectrum, residuals):
+        values[some, places[part]] = y[part] - errors.swapaxes(0, 1)
+
+
 def leave_one_out(spectrum: Spectrum, residuals: Array) -> Array:
     total, weight = np.zeros((2, len(residuals)))
     for part, some, errors in left_out_errors(spectrum, residuals):

@@ -62,8 +62,7 @@ class Path:
         size = len(self), layout.rows, form.outputs
         require_memory(8.0 * math.prod(size), "loo_predictions", "Give fewer lams")
         values = np.full(size, np.nan)
-        for part, some, errors in criteria.left_out_errors(self._spectrum, self._residuals):
-            values[some, layout.kept[part]] = form.y[part] - errors.swapaxes(0, 1)
+        criteria.fill_left_out(values, layout.kept, self._spectrum, self._residuals)
         return values if layout.several else values[..., 0]
 
     @property

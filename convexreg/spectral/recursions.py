@@ -55,7 +55,7 @@ def stop_early(system: System, filter: Iterative, steps: int, validation: Any) -
 def ridge_solves(system: System, lam: float, solves: int) -> Array | None:
     """x_i = (A + lam)⁻¹·(b + lam·x_{i−1}) after ``solves`` steps; None if a solve stalls."""
     form, root = system.form, system.root
-    require_streamable(form)
+    require_streamable(form, streaming="filter=spectral.NuMethod()")
     solver = RidgeSystem(form, lam / form.weights)
     level, x = np.zeros((system.frame.shape[1], form.outputs)), np.zeros(form.y.shape)
     for _ in range(solves):

@@ -47,7 +47,12 @@ class System:
                 f"A filter has no objective to add a penalty to, so it cannot take {offset!r}. "
                 "Leave the offset unpenalized, or use Problem with losses.Square()."
             )
-        return cls(form, layout, float(form.gram.diagonal.max()) or 1.0)
+        return cls.of_form(form, layout)
+
+    @classmethod
+    def of_form(cls, form: Form, layout: Layout, mass: float = 1.0) -> "System":
+        """``mass`` is the sum of the form's weights, which class weights move away from 1."""
+        return cls(form, layout, float(form.gram.diagonal.max()) * mass or 1.0)
 
     @cached_property
     def root(self) -> Array:

@@ -6,9 +6,10 @@ from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss
 from sklearn.svm import SVR, OneClassSVM
 
-from convexreg import kernels, spectral
+from convexreg import constraints, kernels, spectral
 from convexreg.errors import InputError
 from convexreg.estimators import (
+    KernelClassifier,
     KernelOneClass,
     KernelQuantileRegressor,
     KernelRegressor,
@@ -99,3 +100,16 @@ def test_spectral_classifier_regresses_on_each_class():
     ours = SpectralClassifier(lam=1e-2, gamma=0.5, offset=None).fit(points, labels)
     theirs = KernelRidge(alpha=1.5, kernel="rbf", gamma=0.5).fit(points, 2 * np.eye(3)[labels] - 1)
     assert ours.decision_function(points) == pytest.approx(theirs.predict(points))
+
+
+def test_estimators_say_where_a_shape_holds():
+    x, y = ramp()
+    rising = constraints.Increasing(0)
+    for estimator, target in [
+        (KernelRegressor(constraints="increasing"), y),
+        (KernelClassifier(constraints=rising), y > 0.5),
+        (KernelClassifier(constraints=[rising]), np.digitize(y, [0.3, 0.7])),
+    ]:
+        (guarantee,) = estimator.fit(x, target).guarantees_
+        assert (guarantee.constraint, guarantee.interval, guarantee.holds) == (rising, (0, 1), True)
+        assert estimator.set_params(constraints=()).fit(x, target).guarantees_ == ()

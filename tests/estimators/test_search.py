@@ -6,14 +6,15 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 from sklearn.svm import SVC, SVR
 
-from convexreg import Problem, kernels, losses, offsets
-from convexreg.errors import InputError
+from convexreg import Problem, _cross_validation, kernels, losses, offsets
+from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators import (
     KernelClassifier,
     KernelClassifierCV,
     KernelRegressor,
     KernelRegressorCV,
 )
+from convexreg.solvers.base import Settings
 from convexreg.solvers.rough_path import rough_path
 from tests.samples import blobs, ramp
 
@@ -135,3 +136,36 @@ def test_rough_path_is_near_the_certified_one(loss, units):
     for rough, exact in zip(rough_path(problem._form, lams), problem.path(lams), strict=True):
         values = rough.function.at(rough.form.sites[0])[:, 0]
         assert values == pytest.approx(exact.predict(points), abs=0.01)
+
+
+@pytest.mark.parametrize("loss", ["square", "huber"])
+def test_search_with_no_time_takes_the_middle_of_the_grid(loss):
+    search = KernelRegressorCV(loss=loss, Cs=[0.1, 1, 10], gammas=[1, 2, 3], time_limit=1e-9)
+    with pytest.warns(ConvergenceWarning) as caught:
+        search.fit(X, Y)
+    assert "0 of 9 settings" in str(caught[0].message) and caught[0].filename == __file__
+    assert search.best_params_ == {"C": 1, "gamma": 2} and np.isnan(search.best_score_)
+
+
+def test_search_that_runs_out_of_time_takes_the_best_that_it_scored(monkeypatch):
+    options = {"Cs": CS, "gammas": GAMMAS, "cv": 2, "scoring": "r2"}
+    full = KernelRegressorCV(**options).fit(X, Y).cv_results_["mean_test_score"]
+    deadlines, path = [], _cross_validation._path
+
+    def counted(form, lams, solver, settings):
+        found = path(form, lams, solver, settings)
+        deadlines.append(settings.deadline)
+        return found
+
+    def expired(settings):  # The search's time is up after the two folds of the first gamma.
+        return deadlines.count(settings.deadline) >= 2
+
+    monkeypatch.setattr(_cross_validation, "parallel_map", lambda f, jobs: list(map(f, jobs)))
+    monkeypatch.setattr(_cross_validation, "_path", counted)
+    monkeypatch.setattr(Settings, "expired", property(expired))
+    with pytest.warns(ConvergenceWarning, match="3 of 6 settings"):
+        cut = KernelRegressorCV(**options, time_limit=1e3).fit(X, Y)
+    means = cut.cv_results_["mean_test_score"]
+    np.testing.assert_allclose(means[::2], full[::2])
+    assert np.isnan(means[1::2]).all() and len(deadlines) == 2
+    assert cut.best_score_ == means[::2].max() and cut.certificate_.optimal

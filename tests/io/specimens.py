@@ -77,6 +77,7 @@ def specimens():
         "filter": ("X", spectral.fit(X, Y, kernel=k.Gaussian(), filter=spectral.CutOff(), lam=0.1)),
         "classifier": ("X", e.KernelClassifier(C=9, class_weight={"NA": 2}).fit(X, labels)),
         "classifier_cv": ("X", e.KernelClassifierCV(loss="logistic", **grid).fit(X, PLACES)),
+        "grid": ("X", e.KernelRegressor(loss="square", kernel=k.GaussianHull().grid(2)).fit(X, Y)),
         "nystrom": ("X", nystrom),
         "one_class": ("X", e.KernelOneClass(nu=0.4).fit(X)),
         "spectral_regressor": (

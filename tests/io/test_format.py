@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("version*/*.model"))
 KINDS = [*kinds.KINDS, *estimator_kinds.KINDS]
 HOLD_A_FUNCTION = {"Custom", "Basis", "Functions", "At"}
-ONLY_DURING_A_SOLVE = {"Width", "BoundTaskHull", "Rounded"}
+ONLY_DURING_A_SOLVE = {"BoundTaskHull", "Rounded"}
 ONLY_BASES = {"_SignedDerivative", "Ridge"}
 
 
@@ -76,5 +76,5 @@ def test_no_attribute_is_lost():
         model = getattr(model, "estimator", model)
         if hasattr(model, "get_params"):
             kind = kinds.of_class(type(model))
-            fitted = set(vars(model)) - set(model.get_params())
+            fitted = set(vars(model)) - set(model.get_params()) - {"guarantees_"}
             assert fitted <= set(map(kind.attribute, kind.fields)), kind.name

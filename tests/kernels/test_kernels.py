@@ -128,3 +128,11 @@ def test_broken_kernel_is_caught(kernel, words):
 def test_bad_parameter_is_refused(declare):
     with pytest.raises(InputError, match="got"):
         declare()
+
+
+@pytest.mark.parametrize(
+    "kernel", [kernels.Gaussian(), 2 * kernels.Gaussian() + CUBIC, CUBIC.on("age")], ids=repr
+)
+def test_gram_of_a_kernel_that_needs_the_data_gives_the_way_out(kernel):
+    with pytest.raises(InputError, match=r"kernel\(X, Z\)"):
+        kernel.gram(X, Z)

@@ -41,8 +41,7 @@ def test_descent_reaches_the_same_point_as_plain_smo(width, bound, shift):
     limits = np.where(target > 1, 0.0, -bound), np.full(70, bound), np.full(70, width)
     expected = plain_descent(matrix.astype(float), target, *limits)
     w, gradient = np.zeros(70), shift - target
-    steps, low, high = dense_descent(matrix, gradient, w, *limits, 1e-6, 10**6)
-    assert high - low <= 1e-6 and steps < 10**6
+    assert dense_descent(matrix, gradient, w, *limits, 1e-6, 10**6) < 10**6
     assert w == pytest.approx(expected, abs=1e-4 * min(bound, 1))
     assert gradient - shift == pytest.approx(matrix @ w - target, abs=1e-6)
     assert (limits[0] <= w).all() and (w <= limits[1]).all()
@@ -55,7 +54,7 @@ def test_descent_on_a_zero_matrix_goes_to_the_bounds_and_respects_its_limit():
     assert w.tolist() == [-1, 1, -1, 1]
     limits = np.full(70, -np.inf), np.full(70, np.inf), np.zeros(70)
     arguments = definite(70, 0).astype(np.float32), np.arange(70.0), np.zeros(70), *limits
-    assert dense_descent(*arguments, 1e-6, 10)[0] <= 11
+    assert dense_descent(*arguments, 1e-6, 10) <= 11
 
 
 def test_combining_rows_is_a_matrix_product():

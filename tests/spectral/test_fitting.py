@@ -166,3 +166,9 @@ def test_filters_do_not_import_cvxpy():
         "method='recursion'); sys.exit('cvxpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_refusal_of_a_large_fit_names_an_argument_that_fit_has():
+    x = np.linspace(0, 1, 50_001)
+    with pytest.raises(TooLargeError, match=r"Nystrom.*filter=spectral.NuMethod"):
+        fit(x[:, None], x, kernel=GAUSSIAN, filter=Tikhonov(), lam=0.1)

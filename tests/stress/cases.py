@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 import cvxpy as cp
 import numpy as np
 
-from convexreg import Problem, constraints, kernels, losses, offsets
+from convexreg import Problem, constraints, kernels, losses, networks, offsets
+from tests.stress import spaces
+from tests.stress.refusals import expected_refusals
 
 LOSSES = {
     "square": losses.Square(),
@@ -18,14 +20,21 @@ LOSSES = {
     "squared hinge": losses.SquaredHinge(),
     "logistic": losses.Logistic(),
     "one class": losses.OneClass(),
+    "svdd": losses.OneClass(),
     "custom": losses.Custom(lambda y, u: 3 * cp.pos(y - u) + cp.square(cp.pos(u - y))),
 }
-KERNELS = ["gaussian"] * 3 + ["linear", "cubic", "laplacian", "additive", "none"]
-KERNELS += ["nystrom", "spline", "hull", "widths"]
-OFFSETS = ["constant"] * 3 + ["none", "square", "linear", "line", "groups", "seminorm"]
-CONSTRAINTS = ["none"] * 7 + ["at", "parity", "increasing", "max_norm"]
-SOLVERS = ["auto"] * 8 + ["native", "clarabel", "clarabel", "osqp", "ecos", "scs"]
+HULLS = ["hull", "widths", "tasks"]
+KERNELS = ["gaussian", "curve"] * 2 + ["linear", "cubic", "laplacian", "matern", "additive"]
+KERNELS += ["product", "none", "nystrom", "spline", "precomputed", "lookup", *HULLS]
+OFFSETS = ["constant"] * 3 + ["none", "square", "linear", "line", "groups", "seminorm", "kernel"]
+#: The order of the derivative in column 0, and the sign that it must have.
+SIGNED = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
+CONSTRAINTS = ["none"] * 11 + ["max_norm"] * 2 + ["at", "ball", "parity"]
+CONSTRAINTS += [*SIGNED, "bounded", "noncrossing"]
+SOLVERS = ["auto"] * 14 + ["native", "clarabel"] * 2 + ["osqp", "ecos", "scs", "closed_form"]
+SOLVERS += ["alternating", "socp", "qcqp", "sdp"]
 QUIRKS = ["none"] * 5 + ["one row", "one class", "constant column", "duplicates", "wide", "ties"]
+CLASS_WEIGHTS = [None, None, "balanced", {1: 3.0, -1: 0.5}]
 
 
 @dataclass
@@ -41,7 +50,11 @@ class Case:
     x_scale: float
     y_scale: float
     gamma: float
+    formulation: str | None
+    class_weight: object
+    targets: int
     X: np.ndarray = field(repr=False)
+    #: A column for each target.
     y: np.ndarray = field(repr=False)
     weights: np.ndarray = field(repr=False)
 
@@ -53,33 +66,65 @@ class Case:
     def max_norm(self):
         return self.y_scale * min(0.1 / self.lam**0.5, 10.0)
 
+    @property
+    def outputs(self):
+        return 2 if self.loss == "quantiles" else self.targets
+
+    @property
+    def is_hull(self):
+        return self.kernel in HULLS
+
+    @property
+    def signed(self):
+        return SIGNED.get(self.constraint, (0, 0))
+
+    @property
+    def table(self):
+        """X as the package gets it."""
+        if self.kernel == "lookup":
+            return np.insert(self.X, -1, np.arange(len(self.X)), axis=1)
+        return self._matrix() if self.kernel == "precomputed" else self.X
+
     def problem(self):
+        shared = {"kernel": self._kernel(), "sample_weight": self.weights}
+        if self.loss == "svdd":
+            return networks.svdd(self.table, nu=self.lam, **shared)
         ivanov = self.constraint == "max_norm"
         return Problem(
-            self.X,
-            None if self.loss == "one class" else self.y,
+            self.table,
+            None if self.loss == "one class" else self.y if self.targets > 1 else self.y[:, 0],
             loss=LOSSES[self.loss],
-            kernel=self._kernel(),
             offset=self._offset(),
             lam=None if ivanov else self.lam,
             max_norm=self.max_norm if ivanov else None,
-            sample_weight=self.weights,
+            class_weight=self.class_weight,
             constraints=self._constraints(),
+            **shared,
         )
+
+    def _matrix(self):
+        rows = spaces.Sites(self.X)
+        return spaces.gaussian(self.gamma)(rows, rows).astype(float)
 
     def _kernel(self):
         gaussian = kernels.Gaussian(self.gamma)
         return {
             "gaussian": gaussian,
+            "curve": gaussian.on(0),
             "linear": kernels.Linear(),
             "cubic": kernels.Polynomial(3, gamma=self.gamma, coef0=1),
             "laplacian": kernels.Laplacian(self.gamma**0.5),
+            "matern": kernels.Matern(2.5, self.gamma**-0.5),
             "additive": gaussian.on(0) + 2 * kernels.Linear().on(-1),
+            "product": gaussian.on(0) * kernels.Polynomial(1, gamma=self.gamma, coef0=1).on(-1),
             "none": None,
             "nystrom": kernels.Nystrom(gaussian, 6),
             "spline": kernels.Spline().on(0),
+            "precomputed": kernels.Precomputed(),
+            "lookup": kernels.Lookup(self._matrix()).on(-2),
             "hull": kernels.Hull([gaussian, kernels.Gaussian(4 * self.gamma), kernels.Linear()]),
             "widths": kernels.GaussianHull(self.gamma, 4 * self.gamma),
+            "tasks": kernels.TaskHull(gaussian, task=-1),
         }[self.kernel]
 
     def _offset(self):
@@ -93,48 +138,85 @@ class Case:
             "seminorm": offsets.Basis(
                 lambda X: np.column_stack([np.ones(len(X)), X[:, 0]]), penalty=np.diag([0, 3.0])
             ),
+            "kernel": offsets.Kernel(kernels.Polynomial(2, gamma=self.x_scale**-2, coef0=1).on(0)),
         }[self.offset]
 
     def _constraints(self):
-        return {
-            "at": [constraints.At(self.X[-2:], lambda values: [values >= self.y_scale / 2])],
-            "parity": [constraints.Parity(-1, self.y_scale / 10)],
-            "increasing": [constraints.Increasing(0)],
-        }.get(self.constraint, [])
+        last, unit = self.table[-2:], self.y_scale
+        chosen = {
+            "at": constraints.At(last, lambda values: [values >= unit / 2]),
+            "ball": constraints.At(last, lambda v: [cp.norm(v - unit, "fro") <= unit / 2]),
+            "parity": constraints.Parity(-1, unit / 10),
+            "increasing": constraints.Increasing(0),
+            "decreasing": constraints.Decreasing(0),
+            "convex": constraints.Convex(0),
+            "concave": constraints.Concave(0),
+            "bounded": constraints.Bounded(-unit / 4, unit / 2),
+            "noncrossing": constraints.NonCrossing(),
+        }.get(self.constraint)
+        return [chosen] if chosen else []
 
 
 def draw(seed):
-    """Two cases in three are well scaled. The last column of X holds two groups."""
+    """Two cases in three are well scaled. One in 40 is kept even if it should be refused."""
     rng = np.random.default_rng(seed)
-    loss, kernel, offset, constraint, solver, quirk = (
+    solver = str(rng.choice(SOLVERS))
+    while True:
+        case = _any_case(seed, solver, rng)
+        if seed % 40 == 39 or not expected_refusals(case):
+            return case
+
+
+def _any_case(seed, solver, rng):
+    loss, kernel, offset, constraint, quirk = (
         str(rng.choice(list(options)))
-        for options in (LOSSES, KERNELS, OFFSETS, CONSTRAINTS, SOLVERS, QUIRKS)
+        for options in (LOSSES, KERNELS, OFFSETS, CONSTRAINTS, QUIRKS)
     )
+    formulation, targets, class_weight = None, 1, None
+    if solver in ("socp", "qcqp", "sdp"):
+        formulation, kernel = solver, str(rng.choice(HULLS))
+        solver = str(rng.choice(["clarabel", "clarabel", "scs", "ecos"]))
+    if constraint == "noncrossing" and (LOSSES[loss].targets == "none" or rng.random() < 0.5):
+        loss = "quantiles"
+    if constraint in SIGNED and kernel == "lookup":
+        constraint = "bounded"
     extreme, real = seed % 3 == 0, LOSSES[loss].targets == "real"
     lam = 10 ** rng.uniform(*((-10, 4) if extreme else (-6, 2)))
     x_scale, y_scale = 10.0 ** (rng.integers(-8, 9, 2) * (rng.random(2) < 0.7) * extreme)
     y_scale = y_scale if real else 1.0
-    if loss == "one class":
+    if LOSSES[loss].targets == "none":
         lam, offset = rng.uniform(0.02, 1.0), "linear" if rng.random() < 0.8 else offset
+    elif loss != "quantiles" and (constraint == "noncrossing" or rng.random() < 0.15):
+        targets = 2
+    elif not real:
+        class_weight = CLASS_WEIGHTS[rng.integers(len(CLASS_WEIGHTS))]
     offset = "line" if kernel == "spline" else offset
+    if loss == "svdd":
+        offset, constraint = "linear", "none"
+    # Most widths follow the columns' scale, as the default does, and some ignore it.
+    gamma = 10 ** rng.uniform(-1.5, 0.5) / (x_scale**2 if rng.random() < 0.8 else 1.0)
+    X, y, weights = _data(quirk, real, targets, rng)
+    names = loss, kernel, offset, constraint, solver, quirk
+    numbers = map(float, (lam, x_scale, y_scale, gamma))
+    options = formulation, class_weight, targets
+    return Case(seed, *names, *numbers, *options, X * x_scale, y * y_scale, weights)
 
+
+def _data(quirk, real, targets, rng):
+    """The last column of X holds two groups."""
     rows = {"one row": 1, "wide": 5}.get(quirk, rng.integers(4, 40))
     X = rng.normal(size=(rows, 12 if quirk == "wide" else rng.integers(2, 5)))
     X[:, -1] = np.arange(rows) % 2
-    y = np.sin(2 * X[:, 0]) + X[:, -1] - 0.5 + 0.3 * rng.normal(size=rows)
+    y = np.sin(2 * X[:, :1] + np.arange(targets)) + X[:, -1:] - 0.5
+    y += 0.3 * rng.normal(size=y.shape)
     if quirk == "ties":
         X, y = X.round(), y.round()
     if quirk == "duplicates":
         X = X[rng.integers(0, rows // 2, rows)]
     if quirk == "constant column":
         X[:, rng.integers(X.shape[1] - 1)] = 3.0
-    y = np.ones(rows) if quirk == "one class" else y if real else np.where(y > 0, 1.0, -1.0)
-    weights = [np.ones(rows), rng.integers(0, 4, rows) * 1.0, rng.lognormal(0, 1, rows)][
-        seed % 7 % 3
-    ]
+    y = np.ones(y.shape) if quirk == "one class" else y if real else np.where(y > 0, 1.0, -1.0)
+    choices = np.ones(rows), rng.integers(0, 4, rows) * 1.0, rng.lognormal(0, 1, rows)
+    weights = choices[rng.integers(3)]
     weights[0] = max(weights[0], 1.0)
-    # Most widths follow the columns' scale, as the default does, and some ignore it.
-    gamma = 10 ** rng.uniform(-1.5, 0.5) / (x_scale**2 if rng.random() < 0.8 else 1.0)
-    names = loss, kernel, offset, constraint, solver, quirk
-    numbers = map(float, (lam, x_scale, y_scale, gamma))
-    return Case(seed, *names, *numbers, X * x_scale, y * y_scale, weights)
+    return X, y, weights

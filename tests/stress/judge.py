@@ -1,98 +1,87 @@
 """The verdict on one random problem. ``python -m tests.stress.judge COUNT`` is the long run."""
 
 import sys
-import time
 import warnings
 from collections import Counter
+from time import monotonic
 
 import numpy as np
 
-from convexreg.errors import ConvergenceWarning, ConvexRegError, InputError, NoMinimizerError
-from tests.stress import oracle
+from convexreg.errors import ConvergenceWarning, InfeasibleError, InputError, NoMinimizerError
+from tests.stress import checks, oracle
 from tests.stress.cases import draw
 
+#: The seconds for each solve of the long run. Twice as many is a fault.
+TIME_LIMIT = 20.0
 
-def judge(case):
-    """ "certified", "warned", or the name of our own error. Anything else is an exception."""
+
+def judge(case, time_limit=None, notes=None):
+    """Gives "certified", "warned" or the name of a justified error. A fault is an exception.
+
+    The list ``notes`` is told of a solve that ran out of time, and of an oracle that was loose.
+    """
+    notes = [] if notes is None else notes
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error")
         warnings.simplefilter("always", UserWarning)
         try:
             problem = case.problem()
-            solution = problem.solve(case.solver)
+            solution = _solve(case, problem, time_limit, notes)
+        except InputError as error:
+            checks.check_refusal(case, error)
+            return "InputError"
         except NoMinimizerError:
-            assert problem.existence().exists is False
+            checks.check_direction(case, problem, problem.existence().direction)
             return "NoMinimizerError"
-        except ConvexRegError as error:
-            return "InputError" if isinstance(error, InputError) else type(error).__name__
+        except InfeasibleError:
+            checks.check_infeasible(case, problem)
+            return "InfeasibleError"
         assert str(solution) and str(solution.uniqueness())
-        rows = case.X[case.weights > 0]
-        lower, upper = solution.predict_bounds(rows)
-        assert ((lower <= solution.predict(rows)) & (solution.predict(rows) <= upper)).all()
+        model = oracle.model_of(case, problem, solution)
+        checks.check_predictions(case, solution, model)
     warned = any(issubclass(each.category, ConvergenceWarning) for each in caught)
-    assert warned != solution.certificate.optimal
+    assert warned != solution.certificate.optimal, "the warning contradicts the certificate"
     with np.errstate(all="ignore"):
-        check_bounds(case, solution, solution.certificate)
+        if not warned:
+            checks.check_feasible(case, model)
+        best = oracle.upper_bound(case, solution.kernel)
+        if not checks.check_gap(case, model, solution.certificate, best) and not warned:
+            notes.append("oracle was loose")
     return "warned" if warned else "certified"
 
 
-def check_bounds(case, solution, certificate):
-    """The claimed gap must cover the model's true excess over a model found independently."""
-    if case.constraint == "increasing":
-        return _check_increasing(case, solution) if certificate.optimal else None
-    best, value, error = oracle.upper_bound(case, solution.kernel), certificate.primal, 0.0
-    if case.constraint in ("none", "max_norm"):
-        coef = solution.coef.reshape(len(case.X), -1)
-        d = (
-            solution.offset_coef.reshape(-1, coef.shape[1])
-            if case.offset != "none"
-            else 0 * coef[:1]
-        )
-        value, error = oracle.evaluate(case, oracle.gram(case, solution.kernel), coef, d)
-        value = certificate.primal if value == np.inf and not certificate.optimal else value
-    # Offset coefficients are shown in raw units, and that conversion rounds them.
-    rounding = 1e-14 * abs(value) + error + _last_places(case, solution)
-    assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
-    if certificate.optimal:
-        assert value - best <= 1.001 * certificate.tol * abs(value) + rounding, "false optimal"
+def _solve(case, problem, time_limit, notes):
+    started = monotonic()
+    try:
+        return problem.solve(case.solver, formulation=case.formulation, time_limit=time_limit)
+    finally:
+        if time_limit and (seconds := monotonic() - started) >= time_limit:
+            notes.append("hit the time limit")
+            assert seconds <= 2 * time_limit, f"overran the time limit: {seconds:.0f} s"
 
 
-def _last_places(case, solution):
-    """The change in the loss when each fitted value moves by a few units in the last place."""
-    kept = case.weights > 0
-    u = solution.predict(case.X[kept]).reshape(kept.sum(), -1)
-    move, y = 2e-14 * np.abs(u).max(), case.y[kept]
-    here, *moved = (sum(oracle.losses(case, np, y, u + m)) for m in (0, move, -move))
-    return float(np.abs(np.array(moved) - here).max())
-
-
-def _check_increasing(case, solution):
-    if interval := solution.guarantees[0].interval:
-        grid = np.tile(case.X[0], (2000, 1))
-        grid[:, 0] = np.linspace(*interval, 2000)
-        values = solution.predict(grid)
-        assert np.diff(values, axis=0).min() >= -1e-9 * max(np.abs(values).max(), case.y_scale)
-
-
-def main(count, first=0):
-    tally, faults, slowest = Counter(), 0, 0.0
+def main(count=10_000, first=0):
+    """The exit status: 1 for a fault, or if under 99 % of the well-scaled solves certify."""
+    tally = Counter()
     for case in map(draw, range(first, first + count)):
-        started = time.process_time()
+        started, notes, detail = monotonic(), [], ""
         try:
-            verdict = judge(case)
+            verdict = judge(case, TIME_LIMIT, notes)
         except Exception as error:
-            verdict, faults = "FAULT", faults + 1
-            print(f"FAULT {type(error).__name__}: {error}\n  {case}", flush=True)
-        seconds = time.process_time() - started
-        if (verdict == "warned" and case.well_scaled) or seconds > 10:
-            print(f"{verdict} in {seconds:.0f} s\n  {case}", flush=True)
-        tally["well scaled" if case.well_scaled else "extreme", verdict] += 1
-        slowest = max(slowest, seconds)
+            verdict, detail = "FAULT", f": {type(error).__name__}: {error}"
+        seconds = monotonic() - started
+        if detail or (verdict == "warned" and case.well_scaled) or seconds > 10:
+            print(f"{verdict} in {seconds:.0f} s{detail}\n  {case}", flush=True)
+        scale = "well scaled" if case.well_scaled else "extreme"
+        tally.update((scale, each) for each in [verdict, *notes])
     for (scale, verdict), number in sorted(tally.items()):
-        print(f"{scale:12} {verdict:17} {number}")
-    print(f"slowest: {slowest:.1f} s")
-    return faults
+        print(f"{scale:12} {verdict:19} {number}")
+    certified, warned = tally["well scaled", "certified"], tally["well scaled", "warned"]
+    late = sum(number for (_, what), number in tally.items() if what == "hit the time limit")
+    print(f"{certified} of {certified + warned} well-scaled solves certified; 99 % must.")
+    print(f"{late} solves hit the limit of {TIME_LIMIT:g} s.")
+    return int(certified < 99 * warned or any(verdict == "FAULT" for _, verdict in tally))
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(*map(int, sys.argv[1:] or [10_000]))))
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,139 +1,180 @@
-"""The same problems, written apart from the package and evaluated in extended precision."""
+"""Models evaluated in extended precision, and the best ones that CVXPY finds for a case."""
 
 import warnings
+from dataclasses import dataclass
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 
-WIDE = np.longdouble
+from tests.stress import spaces, statement
+from tests.stress.spaces import WIDE, Sites
+
+_NOISE = 8 * np.finfo(WIDE).eps
 
 
-def _pinball(ops, error, level):
-    return ops.maximum(-level * error, (1 - level) * error)
+def _gram(kernel, left, right):
+    return np.block([[kernel(a, b) for b in right] for a in left])
 
 
-def losses(case, ops, y, u):
-    """A loss for each output, with ``ops`` numpy or CVXPY."""
-    times = cp.multiply if ops is cp else np.multiply
-    error, margin = u[:, 0] - y, times(y, u[:, 0])
-    if case.loss == "quantiles":
-        return [_pinball(ops, error, 0.2), _pinball(ops, u[:, 1] - y, 0.8)]
-    if case.loss == "logistic":
-        return [cp.logistic(-margin) if ops is cp else np.logaddexp(0, -margin)]
-    if case.loss == "huber":
-        size = ops.abs(error)
-        return [cp.huber(error, 0.5) if ops is cp else np.where(size < 0.5, size**2, size - 0.25)]
-    return [
-        {
-            "square": ops.square(error),
-            "absolute": ops.abs(error),
-            "epsilon": ops.maximum(ops.abs(error) - 0.1, 0),
-            "pinball": _pinball(ops, error, 0.8),
-            "hinge": ops.maximum(1 - margin, 0),
-            "squared hinge": ops.square(ops.maximum(1 - margin, 0)),
-            "one class": ops.maximum(-u[:, 0], 0),
-            "custom": 3 * ops.maximum(-error, 0) + ops.square(ops.maximum(error, 0)),
-        }[case.loss]
-    ]
+@dataclass
+class Model:
+    """A function for each kernel, expanded on a list of sites, plus an offset."""
 
+    case: object
+    sites: list
+    kernels: list
+    coefs: list
+    d: np.ndarray
 
-def gram(case, learned):
-    """The Gram matrix of all the rows. ``learned`` is the solution's kernel."""
-    X = case.X.astype(WIDE)
-    steps = X[:, None] - X[None]
+    def at(self, sites, size=lambda values: values):
+        """Its values or, with ``size=np.abs``, the sum of the sizes of their terms."""
+        pairs = zip(self.kernels, self.coefs, strict=True)
+        values = sum(size(_gram(k, [sites], self.sites)) @ size(coef) for k, coef in pairs)
+        values = values + size(spaces.basis(self.case, sites)) @ size(self.d)
+        if self.case.loss == "svdd":
+            values = values + size(-self.kernels[0](sites, sites).diagonal()[:, None] / 4)
+        return values
 
-    def gaussian(gamma, columns=slice(None)):
-        return np.exp(-gamma * (steps[:, :, columns] ** 2).sum(axis=2))
+    @cached_property
+    def norms(self):
+        """‖f‖, with its rounding error taken off and added. In a hull, the parts' norms add up."""
+        total = np.zeros(2, WIDE)
+        for kernel, coef in zip(self.kernels, self.coefs, strict=True):
+            K = _gram(kernel, self.sites, self.sites)
+            noise = _NOISE * (np.abs(coef) * (np.abs(K) @ np.abs(coef))).sum()
+            total += np.sqrt(np.maximum((coef * (K @ coef)).sum() + np.array([-noise, noise]), 0))
+        return total
 
-    if case.kernel == "hull":
-        parts = gaussian(case.gamma), gaussian(4 * case.gamma), X @ X.T
-        return sum(weight * part for weight, part in zip(learned.weights, parts, strict=True))
-    if case.kernel == "widths":
-        pairs = zip(learned.weights, learned.components, strict=True)
-        return sum(weight * gaussian(atom.gamma) for weight, atom in pairs)
-    if case.kernel == "nystrom":
-        rest = gaussian(case.gamma)
-        for centre in np.flatnonzero(case.weights > 0)[learned.rows]:
-            rest = rest - np.outer(rest[centre], rest[centre]) / rest[centre, centre]
-        return gaussian(case.gamma) - rest
-    if case.kernel == "spline":  # The functions that vanish at two anchors.
-        anchors = next(part for part in learned._parts() if hasattr(part, "anchors")).anchors
-        x = np.append(X[:, 0], anchors)
-        share = (X[:, 0] - x[-2]) / (x[-1] - x[-2])
-        less_a_line = np.column_stack([np.eye(len(X)), share - 1, -share])
-        return less_a_line @ (np.abs(x[:, None] - x) ** 3 / 12) @ less_a_line.T
-    return {
-        "gaussian": gaussian(case.gamma),
-        "linear": X @ X.T,
-        "cubic": (case.gamma * X @ X.T + 1) ** 3,
-        "laplacian": np.exp(-(case.gamma**0.5) * np.abs(steps).sum(axis=2)),
-        "additive": gaussian(case.gamma, [0]) + 2 * np.outer(X[:, -1], X[:, -1]),
-        "none": 0 * (X @ X.T),
-    }[case.kernel]
-
-
-def basis(case):
-    X, ones = case.X, np.ones((len(case.X), 1))
-    if case.offset == "groups":
-        return 1.0 * (X[:, [-1]] == np.unique(X[case.weights > 0, -1]))
-    return {"none": 0 * ones, "line": np.hstack([ones, X[:, :1]])}.get(
-        "line" if case.offset == "seminorm" else case.offset, ones
-    )
-
-
-def _objective(case, ops, u, square, d):
-    share = case.weights / case.weights.sum()
-    risk = sum(share @ each for each in losses(case, ops, case.y, u))
-    if case.constraint == "max_norm":
-        return risk
-    if case.offset in ("square", "seminorm"):
-        square = square + (3 if case.offset == "seminorm" else 1) * ops.sum(ops.square(d[-1]))
-    return risk + case.lam * (square + (ops.sum(d) if case.offset == "linear" else 0))
-
-
-def _limits(case, u):
-    """Expressions that the constraints keep at or below 0."""
-    if case.constraint == "at":
-        return [case.y_scale / 2 - u[-2:]]
-    if case.constraint == "parity":
-        first, second = (
-            case.weights * (case.X[:, -1] == level) for level in np.unique(case.X[:, -1])
+    def objective(self):
+        """The objective, and a bound on its rounding error."""
+        rows = statement.rows(self.case)
+        u, noise = self.at(rows), _NOISE * self.at(rows, np.abs)
+        value, *moved = (
+            statement.objective(self.case, np, u + move * noise, norm**2, self.d)
+            for move, norm in ((0, self.norms.mean()), (1, self.norms[1]), (-1, self.norms[1]))
         )
-        difference = (first / first.sum() - second / second.sum()) @ u
-        return [sign * difference - case.y_scale / 10 for sign in (1, -1)]
-    return []
+        return float(value), float(max(abs(each - value) for each in moved))
+
+    def excess(self):
+        """The most by which it breaks the constraint, and the places of an interval that do."""
+        if not (ends := statement.interval(self.case)):
+            found = self._limits(statement.constrained_sites(self.case))
+            return max((float(np.max(each)) for each in found), default=-np.inf), np.zeros(0)
+        places, step = np.linspace(*ends, 500, retstep=True)
+        heights = self._heights(places)
+        padded = np.pad(heights, 1, constant_values=-np.inf)
+        tops = np.flatnonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
+        places = places[tops[np.argsort(-heights[tops])[:24]]]
+        for zoom in 4.0 ** -np.arange(7):
+            near = (places[:, None] + zoom * step * np.linspace(-1, 1, 9)).clip(*ends)
+            heights = self._heights(near)
+            places = near[np.arange(len(near)), heights.argmax(axis=1)]
+        return float(heights.max()), places[heights.max(axis=1) > 0]
+
+    def _limits(self, sites):
+        return statement.limits(self.case, np, self.at(sites), self.norms[0])
+
+    def _heights(self, places):
+        found = self._limits(statement.along(self.case, places))
+        return np.hstack(found).max(axis=1).reshape(places.shape)
 
 
-def evaluate(case, K, coef, d):
-    """The objective of a model and a bound on its rounding error; infinite if it is infeasible."""
-    coef, d = np.asarray(coef, WIDE), np.asarray(d, WIDE)
-    u, square = K @ coef + basis(case) @ d, (coef * (K @ coef)).sum()
-    too_long = case.constraint == "max_norm" and square > case.max_norm**2 * (1 + 1e-12)
-    if too_long or any((limit > 0).any() for limit in _limits(case, u)):
-        return np.inf, 0.0
-    noise = 8 * np.finfo(WIDE).eps * (np.abs(K) @ np.abs(coef) + np.abs(basis(case)) @ np.abs(d))
-    value, *moved = (_objective(case, np, u + m * noise, square, d) for m in (0, 1, -1))
-    error = max(abs(each - value) for each in moved) + case.lam * (np.abs(coef) * noise).sum()
-    return float(value), float(error)
+def model_of(case, problem, solution):
+    """The package's answer, with the terms that its constraint added."""
+    form, coef = solution._graded.form, solution._graded.candidate.coef
+    sites = [Sites(case.X)]
+    for added in form.sites[1:]:
+        points = np.delete(added.points, [-2] * (case.kernel == "lookup"), axis=1)
+        sites.append(Sites(points, added.partial.order))
+    coef = np.vstack([solution.coef.reshape(len(case.X), -1), coef[form.rows :]]).astype(WIDE)
+    sites[0], kept = statement.rows(case), np.ones(len(coef), bool)
+    kept[: len(case.X)] = case.weights > 0
+    assert not coef[~kept].any(), "a row of no weight has a coefficient"
+    d = spaces.in_basis(case, problem, solution.offset_coef)
+    return Model(case, sites, [spaces.kernel(case, solution.kernel)], [coef[kept]], d)
 
 
-def upper_bound(case, learned):
-    """The objective of a feasible model that CVXPY finds: no lower bound may exceed it."""
-    K = gram(case, learned)
-    values, vectors = np.linalg.eigh(K.astype(float))
-    kept = values > 1e-13 * values[-1]
-    to_coef = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else np.zeros((len(K), 1))
-    outputs = 1 + (case.loss == "quantiles")
-    theta, d = (cp.Variable((matrix.shape[1], outputs)) for matrix in (to_coef, basis(case)))
-    u = (K @ to_coef).astype(float) @ theta + basis(case) @ d
-    conditions = [limit <= -1e-9 * case.y_scale for limit in _limits(case, u)]
-    if case.constraint == "max_norm":
-        conditions.append(cp.norm(theta, "fro") <= case.max_norm * (1 - 1e-9))
-    problem = cp.Problem(cp.Minimize(_objective(case, cp, u, cp.sum_squares(theta), d)), conditions)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            problem.solve("CLARABEL", tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-12)
-    except cp.SolverError:
-        return np.inf
-    return np.inf if d.value is None else sum(evaluate(case, K, to_coef @ theta.value, d.value))
+class _Program:
+    """The case in CVXPY, with its constraint imposed at ``where``."""
+
+    def __init__(self, case, bound, where):
+        rows, self.case, self.kernels = statement.rows(case), case, spaces.atoms(case, bound)
+        self.sites = [rows] if case.constraint in ("none", "max_norm") else [rows, where]
+        basis = np.vstack([spaces.basis(case, each) for each in self.sites]).astype(float)
+        units = np.abs(basis).max(axis=0)
+        self.d = np.diag(1 / np.where(units > 0, units, 1)) @ self._variable(len(units))
+        values, self.parts = basis @ self.d, []
+        for kernel in self.kernels:
+            K = _gram(kernel, self.sites, self.sites)
+            to_coef = _whitening(K.astype(float))
+            theta = self._variable(to_coef.shape[1])
+            values = values + (K @ to_coef).astype(float) @ theta
+            self.parts.append((to_coef, theta))
+        u, norm = values[: len(rows.points)], sum(cp.norm(t, "fro") for _, t in self.parts)
+        if case.loss == "svdd":
+            u = u - K.diagonal().astype(float)[:, None] / 4
+        square = cp.square(norm) if case.is_hull else cp.sum_squares(theta)
+        self.objective = statement.objective(case, cp, u, square, self.d)
+        self.limits = statement.limits(case, cp, values[-len(self.sites[-1].points) :], norm)
+
+    def _variable(self, size):
+        return cp.Variable((size, self.case.outputs))
+
+    def best(self, margin=0.0):
+        """The best model with this much room in its constraint; None if CVXPY finds none."""
+        if not np.isfinite(_minimum(self.objective, [each <= -margin for each in self.limits])):
+            return None
+        coefs = [to_coef.astype(WIDE) @ theta.value for to_coef, theta in self.parts]
+        return Model(self.case, self.sites, self.kernels, coefs, self.d.value.astype(WIDE))
+
+
+def _whitening(K):
+    """Coefficients of orthonormal functions that span all of K but its rounding errors."""
+    lengths = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), np.inf))[:, None]
+    values, vectors = np.linalg.eigh(K / lengths / lengths.T)
+    kept = values > 1e-14 * values[-1]
+    return vectors[:, kept] / np.sqrt(values[kept]) / lengths if kept.any() else 0 / lengths
+
+
+def _minimum(objective, conditions):
+    problem = cp.Problem(cp.Minimize(objective), conditions)
+    for tol in (1e-12, 1e-7):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return problem.solve("CLARABEL", tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
+        except cp.SolverError:
+            continue
+    return np.nan
+
+
+def upper_bound(case, bound):
+    """The objective of a model that is feasible everywhere: no lower bound may exceed it.
+
+    A model that breaks the constraint a little is blended with one that has room to spare. By
+    convexity, the blend is no worse than the same blend of their objectives and excesses.
+    """
+    where = statement.constrained_sites(case)
+    for spread in (0.1, 0.01, 0.001, 0):
+        program = _Program(case, bound, where)
+        if (near := program.best()) is None:
+            return np.inf
+        excess, places = near.excess()
+        if excess < 1e-9 or not (places.size and spread):
+            break
+        low, high = statement.interval(case)
+        places = places[:, None] + spread * (high - low) * np.array([-0.1, -0.03, 0, 0.03, 0.1])
+        where = statement.along(case, np.union1d(where.points[:, 0], places.clip(low, high)))
+    if excess <= 0:
+        return sum(near.objective())
+    for margin in (10 * excess + 1e-8, 1e3 * excess + 1e-4):
+        if (safe := program.best(margin)) and (room := -safe.excess()[0]) > 0:
+            return (room * sum(near.objective()) + excess * sum(safe.objective())) / (room + excess)
+    return np.inf
+
+
+def least_excess(case, bound):
+    """The least by which a model breaks the constraint at its first sites; at least −1."""
+    excess, program = cp.Variable(), _Program(case, bound, statement.constrained_sites(case))
+    return _minimum(excess, [excess >= -1, *(each <= excess for each in program.limits)])

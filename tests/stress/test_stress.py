@@ -1,10 +1,13 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from convexreg.errors import InputError
+from tests.stress import checks, oracle
 from tests.stress.cases import draw
-from tests.stress.judge import check_bounds, judge
+from tests.stress.judge import judge
 
 
 @pytest.mark.parametrize("first", [0, 60])
@@ -15,9 +18,49 @@ def test_random_problems_are_certified_or_explained(first):
     assert verdicts[True, "warned"] <= 1
 
 
+def plain(**changes):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=20), np.arange(20) % 2])
+    data = {"X": X, "y": np.sin(3 * X[:, :1]), "weights": np.ones(20), "targets": 1}
+    names = {"kernel": "curve", "offset": "constant", "constraint": "none", "loss": "absolute"}
+    options = {"solver": "auto", "formulation": None, "class_weight": None}
+    return replace(draw(1), **{"lam": 1e-3, "gamma": 1.0} | data | names | options | changes)
+
+
+def answer_to(case, other):
+    """The solution of the other case, taken as a model of this one."""
+    problem = other.problem()
+    solution = problem.solve()
+    return solution, oracle.model_of(case, problem, solution)
+
+
 def test_the_judge_catches_a_gap_that_is_too_small():
-    plain = {"kernel": "gaussian", "offset": "constant", "constraint": "none", "loss": "absolute"}
-    case = replace(draw(1), lam=1e-3, **plain)
-    wrong = replace(case, lam=2e-3).problem().solve()
+    case = plain()
+    solution, model = answer_to(case, plain(lam=2e-2))
+    best = oracle.upper_bound(case, solution.kernel)
     with pytest.raises(AssertionError, match="understates"):
-        check_bounds(case, wrong, wrong.certificate)
+        checks.check_gap(case, model, solution.certificate, best)
+
+
+@pytest.mark.parametrize("constraint", ["increasing", "concave", "bounded", "at", "parity"])
+def test_the_judge_catches_a_broken_constraint(constraint):
+    shifted = {"y": plain().y + plain().X[:, 1:] - 2, "kernel": "additive"}
+    case = plain(constraint=constraint, **shifted)
+    with pytest.raises(AssertionError, match="broken"):
+        checks.check_feasible(case, answer_to(case, plain(**shifted))[1])
+
+
+def test_the_judge_catches_wrong_predictions():
+    case = plain()
+    with pytest.raises(AssertionError, match="predict is off"):
+        checks.check_predictions(case, plain(lam=1).problem().solve(), answer_to(case, case)[1])
+
+
+def test_the_judge_catches_errors_that_have_no_ground():
+    case = plain(constraint="at")
+    with pytest.raises(AssertionError, match="called infeasible"):
+        checks.check_infeasible(case, case.problem())
+    with pytest.raises(AssertionError, match="does not fall"):
+        checks.check_direction(case, case.problem(), np.ones(1))
+    with pytest.raises(AssertionError, match="refused"):
+        checks.check_refusal(case, InputError("It does not apply."))

@@ -18,8 +18,6 @@ from convexreg.solvers.hull.formulations import Statement
 from convexreg.solvers.hull.newton import HullNewton
 from convexreg.solvers.hull.smoothing import Smoothing, is_kinked
 from convexreg.solvers.hull.trace_norm import TraceNorm
-from convexreg.solvers.native import Native
-from convexreg.solvers.newton import Newton
 from convexreg.solvers.norm_search import NormSearch
 
 
@@ -72,11 +70,11 @@ def named(name: str, fixed: list[Solver]) -> list[Solver]:
     return ours or ([HullConic(name, HullNewton(fixed))] if is_conic(name) else [])
 
 
-def primal(form: Form, settings: Settings) -> Statement:
+def primal(form: Form, settings: Settings, fixed: list[Solver]) -> Statement:
     """The CVXPY statement. A continuum is stated on the atoms that a first solve finds."""
     if not isinstance(form.hull, GaussianHull):
         return statement(form, settings.formulation)
-    solver = next(s for s in automatic([ClosedForm(), Native(), Newton()]) if not s.why_not(form))
+    solver = next(s for s in automatic(fixed) if not s.why_not(form))
     if form.max_norm is not None and not solver.takes_max_norm:
         solver = NormSearch(solver)
     member: Any = best_proposal(solver, form, Settings(settings.tol / 10), None).form.kernel

@@ -1,0 +1,29 @@
+"""A form on some of its rows: a fold, or a pair of classes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg._arrays import Array
+from convexreg.form.gram import Gram
+from convexreg.form.offset_frame import OffsetFrame
+from convexreg.form.standard import Form
+
+
+def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form:
+    """The form without the other rows' terms, and with targets y.
+
+    The weights and lam stay as they are, and so C does too.
+    """
+    if len(rows) == form.rows:
+        return replace(form, y=y, gram=gram or form.gram)
+    frame, weights = form.offset, form.weights.take(rows, axis=0)
+    basis = frame.basis.take(np.append(rows, np.arange(form.rows, form.size)), axis=0)
+    if frame.is_intercept and not form.rules:  # It needs rescaling only, and no factorization.
+        unit = float(weights.sum() * frame.flat[0, 0] ** 2) ** -0.5
+        flat, bump = unit * frame.flat[: len(rows)], frame.bump[: len(rows)]
+        free, level = unit * frame.free, unit * frame.level
+        frame = replace(frame, basis=basis, free=free, flat=flat, bump=bump, level=level)
+    else:
+        frame = OffsetFrame.of(frame.bound, basis, weights[:, 0])
+    return replace(form, y=y, weights=weights, gram=gram or form.gram.on_rows(rows), offset=frame)

@@ -1,0 +1,82 @@
+"""What each kind of answer must satisfy. A check that fails raises ``AssertionError``."""
+
+import numpy as np
+
+from tests.stress import oracle, spaces, statement
+from tests.stress.refusals import expected_refusals
+
+
+def check_refusal(case, error):
+    assert any(part in str(error) for part in expected_refusals(case)), f"refused: {error}"
+
+
+def check_infeasible(case, problem):
+    least = oracle.least_excess(case, problem._form.kernel)
+    assert least > 1e-8, f"called infeasible, but the least excess is {least:g}"
+
+
+def check_direction(case, problem, direction):
+    """Along the direction, the objective keeps falling and no constraint gets tighter."""
+    assert direction is not None, "no direction"
+    d = spaces.in_basis(case, problem, direction)
+
+    def moves(sites):
+        basis = spaces.basis(case, sites)
+        values = basis @ d
+        return np.where(np.abs(values) > 1e-9 * (np.abs(basis) @ np.abs(d)).max(), values, 0)
+
+    u, p = moves(statement.rows(case)), moves(statement.constrained_sites(case))
+    steps = np.append(0, 10.0 ** np.arange(7)) * max(case.y_scale, 1) / (np.abs(u).max() or 1)
+    changes = np.diff([statement.objective(case, np, t * u, 0, t * d) for t in steps])
+    # The logistic loss falls to a limit, which it soon reaches in floating point.
+    falls = changes <= 0 if case.loss == "logistic" else changes < 0
+    assert falls.all(), "the objective does not fall along the direction"
+    assert changes[0] < 0, "the objective does not fall along the direction"
+    start, end = (statement.limits(case, np, t * p, 0) for t in (0, steps[-1]))
+    rounding = 1e-9 * steps[-1] * np.abs(p).max() / statement.unit(case)
+    for before, after in zip(start, end, strict=True):
+        assert np.all(after <= before + rounding), "the direction leaves the constraints"
+
+
+def check_predictions(case, solution, model):
+    rows, sites = case.table[case.weights > 0], statement.rows(case)
+    u = solution.predict(rows)
+    error = np.abs(u.reshape(len(rows), -1) - model.at(sites)).max()
+    assert error <= 1e-9 * model.at(sites, np.abs).max() + 1e-300, f"predict is off by {error:g}"
+    if case.kernel != "precomputed":
+        lower, upper = solution.predict_bounds(rows)
+        assert ((lower <= u) & (u <= upper)).all(), "a prediction is outside its bounds"
+
+
+def check_feasible(case, model):
+    """Shapes must hold to rounding error, and conditions at points to the tolerance."""
+    sites, unit = statement.constrained_sites(case), statement.unit(case)
+    size = max(np.abs(model.at(sites)).max() / unit, 1)
+    allowed = (2e-8 if case.constraint in ("at", "ball", "parity") else 1e-9) * size
+    allowed += 1e-14 * model.at(sites, np.abs).max() / unit
+    excess = model.excess()[0]
+    assert excess <= (1e-12 if case.constraint == "max_norm" else allowed), f"broken by {excess:g}"
+
+
+def check_gap(case, model, certificate, best):
+    """The claimed gap must cover the model's excess over ``best``, which a feasible model reaches.
+
+    Returns whether ``best`` is so near that an excess of 1e-5 of the objective would have shown.
+    """
+    value, error = model.objective()
+    # Offset coefficients are shown in raw units, and that conversion rounds them.
+    rounding = 1e-14 * abs(value) + error + _last_places(case, model)
+    assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
+    assert certificate.dual <= best + rounding, f"the dual is {certificate.dual - best:g} too high"
+    if certificate.optimal:
+        assert value - best <= 1.001 * certificate.tol * abs(value) + rounding, "false optimal"
+    at_zero = statement.losses(case, np, 0 * model.at(statement.rows(case))).max()
+    return best - value <= 1e-5 * abs(value) + 1e-9 * (at_zero or 1)
+
+
+def _last_places(case, model):
+    """The change in the loss when each fitted value moves by a few units in the last place."""
+    u = model.at(statement.rows(case))
+    move = 2e-14 * np.abs(u).max()
+    here, *moved = (statement.losses(case, np, u + m).sum(axis=1) for m in (0, move, -move))
+    return float(np.abs(np.array(moved) - here).max())

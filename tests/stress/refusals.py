@@ -1,0 +1,44 @@
+"""The only reasons for which a case may end in an ``InputError``."""
+
+import numpy as np
+
+
+def expected_refusals(case):
+    """A part of each message that would be right for this case."""
+    kept, order = case.X[case.weights > 0], case.signed[0]
+    ruled = case.constraint not in ("none", "max_norm")
+    penalized = case.offset in ("square", "linear", "seminorm")
+    constant = case.offset in ("none", "constant", "square", "linear")
+    unseen = case.constraint in ("at", "ball") and not np.isin(case.X[-2:, -1], kept[:, -1]).all()
+    unformulated = case.loss == "custom" or case.constraint == "ball"
+    smoothness = {"laplacian": 0, "matern": 0, "spline": 1}.get(case.kernel, 2)
+    reasons = {
+        "does not apply": not _solver_applies(case, ruled),
+        "no solver 'alternating'": case.solver == "alternating" and not case.is_hull,
+        "A TaskHull has no": case.kernel == "tasks" and case.formulation in ("socp", "qcqp"),
+        "The QCQP": case.formulation == "qcqp" and unformulated,
+        "SVDD needs": case.loss == "svdd"
+        and (case.is_hull or case.kernel in ("none", "precomputed")),
+        "max_norm bounds": case.constraint == "max_norm" and (penalized or case.kernel == "none"),
+        "X has no features": case.kernel == "precomputed" and (ruled or not constant),
+        "needs a derivative": order > smoothness,
+        "no known derivatives": order and case.offset == "seminorm",
+        "neither the kernel nor the offset reads": order
+        and case.kernel == "none"
+        and (constant or case.offset == "groups"),
+        "A spline needs two": case.kernel == "spline" and np.ptp(kept[:, 0]) == 0,
+        "Parity compares": case.constraint == "parity" and np.ptp(kept[:, -1]) == 0,
+        "has no intercept": unseen and case.offset == "groups",
+        "had no training row": unseen and case.kernel == "tasks",
+    }
+    return [message for message, applies in reasons.items() if applies]
+
+
+def _solver_applies(case, ruled):
+    logistic, curved = case.loss == "logistic", case.constraint in ("ball", "max_norm")
+    return {
+        "closed_form": case.loss == "square" and not (case.is_hull or ruled),
+        "native": not (case.loss == "custom" or case.constraint == "ball" or (logistic and ruled)),
+        "osqp": not (logistic or curved or case.is_hull),
+        "ecos": case.kernel != "tasks" and case.formulation != "sdp",
+    }.get(case.solver, True)

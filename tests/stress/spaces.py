@@ -1,0 +1,179 @@
+"""The cases' kernels and offsets, written apart from the package, in extended precision.
+
+A kernel is a function of two ``Sites``. ``bound`` is the package's kernel, which is read only for
+its choices: Nyström's centres, a spline's anchors, a hull's member.
+"""
+
+from math import comb, perm
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.hermite import hermval
+
+WIDE = np.longdouble
+
+
+class Sites(NamedTuple):
+    """The derivative of this order in column 0, at each point."""
+
+    points: np.ndarray
+    order: int = 0
+
+    def columns(self, which=slice(None)):
+        return self.points[:, which].astype(WIDE)
+
+
+def _steps(a, b, columns=slice(None)):
+    return a.columns(columns)[:, None] - b.columns(columns)[None]
+
+
+def gaussian(gamma, columns=slice(None)):
+    def kernel(a, b):
+        steps, order, root = _steps(a, b, columns), a.order + b.order, np.sqrt(WIDE(gamma))
+        factor = (-1) ** a.order * root**order * hermval(root * steps[..., 0], [0] * order + [1])
+        return factor * np.exp(-gamma * (steps**2).sum(axis=2))
+
+    return kernel
+
+
+def polynomial(degree, gamma=1.0, constant=0.0):
+    def kernel(a, b):
+        x, z, scale = a.columns([0]), b.columns([0]).T, WIDE(gamma)
+        base = scale * a.columns() @ b.columns().T + constant
+        total = 0 * base
+        for shared in range(min(a.order, b.order) + 1):
+            if (taken := a.order + b.order - shared) <= degree:
+                count = comb(a.order, shared) * perm(b.order, shared) * perm(degree, taken)
+                powers = z ** (a.order - shared) * x ** (b.order - shared)
+                total += count * scale**taken * powers * base ** (degree - taken)
+        return total
+
+    return kernel
+
+
+def _matern(gamma):
+    def kernel(a, b):
+        r = np.sqrt(5 * (_steps(a, b) ** 2).sum(axis=2)) / gamma**-0.5
+        return (1 + r + r**2 / 3) * np.exp(-r)
+
+    return kernel
+
+
+def _spline(anchors):
+    """The functions that vanish at two anchors."""
+    ends, (low, high) = Sites(anchors), anchors[:, 0].astype(WIDE)
+
+    def radial(a, b):
+        step, order = _steps(a, b, 0), a.order + b.order
+        return (-1) ** b.order * perm(3, order) / WIDE(12) * np.abs(step) * step ** (2 - order)
+
+    def lines(a):
+        x = a.columns([0])
+        return (np.hstack([high - x, x - low]) if not a.order else 0 * x + [-1, 1]) / (high - low)
+
+    def less_a_line(a, b):
+        return radial(a, b) - lines(a) @ radial(ends, b)
+
+    return lambda a, b: less_a_line(a, b) - less_a_line(a, ends) @ lines(b).T
+
+
+def _nystrom(full, centres):
+    def features(sites):
+        rest, found = np.hstack([full(centres, centres), full(centres, sites)]), []
+        for j in range(len(rest)):
+            found.append(rest[j] / np.sqrt(rest[j, j]))
+            rest = rest - np.outer(found[-1][: len(rest)], found[-1])
+        return np.array(found)[:, len(rest) :]
+
+    return lambda a, b: features(a).T @ features(b)
+
+
+def _tasks(case, matrix):
+    levels, shared = groups(case), gaussian(case.gamma, slice(-1))
+
+    def kernel(a, b):
+        left, right = (np.searchsorted(levels, each.points[:, -1]) for each in (a, b))
+        return matrix[np.ix_(left, right)] * shared(a, b)
+
+    return kernel
+
+
+def groups(case):
+    return np.unique(case.X[case.weights > 0, -1])
+
+
+def kernel(case, bound):
+    """The case's kernel; under a hull, the member ``bound``, which must lie in it."""
+    gamma = case.gamma
+    full, curve = gaussian(gamma), gaussian(gamma, [0])
+    if case.kernel in ("hull", "widths"):
+        assert bound.weights.min() >= 0, "outside the hull"
+        assert bound.weights.sum() <= 1 + 1e-12, "outside the hull"
+        pairs = list(zip(bound.weights, atoms(case, bound), strict=False))
+        return lambda a, b: sum(weight * atom(a, b) for weight, atom in pairs)
+    if case.kernel == "tasks":
+        sizes = np.linalg.eigvalsh(bound.task_matrix)
+        assert np.abs(sizes).sum() <= 1 + 1e-12, "outside the hull"
+        assert sizes.min() >= -1e-12, "outside the hull"
+        return _tasks(case, bound.task_matrix)
+    if case.kernel == "nystrom":
+        return _nystrom(full, Sites(case.X[case.weights > 0][bound.rows]))
+    if case.kernel == "spline":
+        return _spline(next(part for part in bound._parts() if hasattr(part, "anchors")).anchors)
+
+    def last(a, b):
+        return np.outer(a.columns(-1), b.columns(-1))
+
+    def given(a, b):
+        return full(a, b).astype(float).astype(WIDE)
+
+    return {
+        "gaussian": full,
+        "curve": curve,
+        "linear": polynomial(1),
+        "cubic": polynomial(3, gamma, 1),
+        "laplacian": lambda a, b: np.exp(-(gamma**0.5) * np.abs(_steps(a, b)).sum(axis=2)),
+        "matern": _matern(gamma),
+        "additive": lambda a, b: curve(a, b) + (0 if a.order or b.order else 2 * last(a, b)),
+        "product": lambda a, b: curve(a, b) * (gamma * last(a, b) + 1),
+        "none": lambda a, b: 0 * last(a, b),
+        "precomputed": given,
+        "lookup": given,
+    }[case.kernel]
+
+
+def atoms(case, bound):
+    """Kernels to mix freely: those that make up ``bound`` and then, under a hull, their rivals."""
+    if case.kernel == "hull":
+        return [gaussian(case.gamma), gaussian(4 * case.gamma), polynomial(1)]
+    if case.kernel == "widths":
+        own = [atom.gamma for atom in bound.components]
+        assert all(1 - 1e-12 <= each / case.gamma <= 4 + 1e-11 for each in own), "outside the hull"
+        return [gaussian(gamma) for gamma in [*own, *case.gamma * np.array([1, 2, 4])]]
+    if case.kernel == "tasks":
+        own = np.linalg.eigh(bound.task_matrix)[1].astype(WIDE)
+        turned = [[1, 0, 0.6, 0.6], [0, 1, 0.8, -0.8]] if len(own) == 2 else np.zeros((1, 0))
+        return [_tasks(case, np.outer(v, v) / (v @ v)) for v in np.hstack([own, turned]).T]
+    return [kernel(case, bound)]
+
+
+def basis(case, sites):
+    """The offset's functions. That of no offset is 0."""
+    x, order = sites.columns([0]), sites.order
+    if case.offset == "groups":
+        return (sites.points[:, [-1]] == groups(case)) * WIDE(order == 0)
+    degree = {"line": 1, "seminorm": 1, "kernel": 2}.get(case.offset, 0)
+    powers = [perm(p, order) * x ** max(p - order, 0) for p in range(degree + 1)]
+    return np.hstack(powers) * (case.offset != "none")
+
+
+def in_basis(case, problem, offset_coef):
+    """The package's offset coefficients as those of ``basis``."""
+    if case.offset == "none":
+        return np.zeros((1, case.outputs), WIDE)
+    d = offset_coef.reshape(-1, case.outputs).astype(WIDE)
+    if case.offset != "kernel":
+        return d
+    space = problem._form.offset.bound.space
+    z = case.x_scale**-2 * space.centres[:, 0].astype(WIDE)
+    return np.array([z**0, 2 * z, z**2]) @ (space.mixing @ d)
