@@ -79,7 +79,10 @@ class Schema:
         if _is_frame(X) and self.names is not None:
             missing = [name for name in self.names if name not in X.columns]
             if missing:
-                raise InputError(f"X lacks the training column {missing[0]!r}. Add it.")
+                raise InputError(
+                    f"X lacks the training column {missing[0]!r}; it has {list(X.columns)[:20]}. "
+                    "Add or rename it."
+                )
             X = X[list(self.names)]
         elif not _is_frame(X):
             if self.levels:

@@ -17,6 +17,7 @@ from convexreg.checks.feasibility import contradictory
 from convexreg.checks.optimal_offsets import decidable, settled
 from convexreg.errors import ConvergenceWarning, InfeasibleError, InputError, NoMinimizerError
 from convexreg.form.grading import Graded, grade
+from convexreg.form.projected import on_centres
 from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.base import Zero
 from convexreg.solvers import driver
@@ -78,6 +79,9 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
     graded = outcome.graded
     if not graded.feasible:
         require_feasible(graded.form)
+    if (moved := on_centres(graded.candidate)) is not graded.candidate:
+        regraded = grade(moved, settings.tol)
+        graded = regraded if regraded.certificate.optimal else graded
     if form.kernel == Zero():  # The dual point is no part of the model.
         graded = grade(
             replace(graded.candidate, coef=0 * graded.candidate.coef + 0.0), settings.tol
@@ -104,10 +108,13 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
     if form.hull is not None and (caution := form.hull._caution(form.kernel)):
         warnings.warn(caution, UserWarning, stacklevel=stacklevel + 1)
     if not certificate.optimal:
+        fault = (
+            f"its relative gap is {certificate.relative_gap:.1e}, and tol is {certificate.tol:g}"
+        )
+        if not outcome.graded.feasible:
+            fault = f"it breaks a constraint, by {certificate.constraint_residual:.1e}"
         warnings.warn(
-            f"The solution is not proved optimal: its relative gap is "
-            f"{certificate.relative_gap:.1e}, and tol is {certificate.tol:g}. "
-            f"{_likely_cause(outcome, settings)}",
+            f"The solution is not proved optimal: {fault}. {_likely_cause(outcome, settings)}",
             ConvergenceWarning,
             stacklevel=stacklevel + 1,
         )
@@ -116,19 +123,24 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
 def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     graded, form = outcome.graded, outcome.graded.form
     certificate, largest = graded.certificate, float(form.gram.reach.max()) ** 2
-    smoother = "raise lam" if form.max_norm is None else "lower max_norm"
+    smoother = "raise lam (lower C)" if form.max_norm is None else "lower max_norm"
     if settings.expired:
         return "The time limit ended the solve: raise time_limit."
     if not graded.feasible:
         return (
-            f"A constraint is still broken, by {certificate.constraint_residual:.1e}; the "
-            f"constraints may leave almost no room. Loosen them, or {smoother}."
+            "The constraints may leave almost no room, or the scale may hide it. Loosen them, "
+            f"standardize the data, or {smoother}."
+        )
+    if form.max_norm is not None and 0 < graded.evaluation.norm < 0.99 * form.max_norm:
+        return (
+            f"max_norm does not bind: ‖f‖ is {graded.evaluation.norm:.3g}, so nothing regularizes "
+            "the fit. Lower max_norm, or give lam."
         )
     if graded.rounding_gap > certificate.gap / 100 or EPS * largest / form.lam > certificate.tol:
         return (
             f"The scale is the likely cause: K(x, x) reaches {largest:.1e} and |y| "
             f"{np.abs(form.y).max():.1e} against lam = {form.lam:.1e}, so rounding errors swamp "
-            f"the gap. Standardize the columns and the target, or {smoother}."
+            f"the gap. Standardize the data, or {smoother}."
         )
     if existence(form).exists is None:
         return "There may be no minimizer: see problem.existence()."

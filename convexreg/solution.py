@@ -121,7 +121,8 @@ class Solution:
     @property
     def multipliers(self) -> tuple[Array, ...]:
         """An array for each constraint: the objective's gain for each unit of loosening."""
-        return tuple(_read_only(each.copy()) for each in self._graded.candidate.multipliers)
+        found = self._graded.candidate.multipliers
+        return tuple(_read_only(np.concatenate(found[span])) for span in self._layout.rule_spans)
 
     @property
     def history(self) -> Array:
@@ -132,11 +133,13 @@ class Solution:
     def guarantees(self) -> tuple[Guarantee, ...]:
         """For each constraint, where it holds: on a whole interval, or at stated points."""
         found, decode = [], self._layout.schema.decode
-        for constraint, rule in zip(self._constraints, self._graded.form.rules, strict=True):
+        for constraint, span in zip(self._constraints, self._layout.rule_spans, strict=True):
+            rule, *_ = rules = self._graded.form.rules[span]
             interval, points, places = None, decode(rule.sites.points), None
             if isinstance(rule, ShapeRule):
                 region = rule.shape.region
-                places = decode(region.at(rule.places).points)
+                acting = [r.multiplier_points() for r in rules if isinstance(r, ShapeRule)]
+                places = decode(np.vstack(acting) if len(acting) > 1 else acting[0])
                 if isinstance(region, Interval):
                     interval, points = (region.low, region.high), None
                 elif isinstance(region, Points):

@@ -70,3 +70,11 @@ def test_bound_is_refused_where_lam_is_needed():
         networks.proximal_svm(*ramp(), kernel=GAUSSIAN, max_norm=1)
     with pytest.raises(InputError, match="path varies lam"):
         networks.ls_svm(*ramp(), kernel=GAUSSIAN, max_norm=1).path([1])
+
+
+def test_slack_bound_on_repeated_rows_is_certified():
+    x, y = np.repeat(np.arange(4.0), 2), np.tile([0.0, 1.0], 4) + np.repeat([0, 1, 0, 2], 2)
+    solution = Problem(
+        x, y, loss=losses.Absolute(), kernel=kernels.Gaussian(1), max_norm=50
+    ).solve()
+    assert solution.certificate.optimal and solution.objective == pytest.approx(0.5)

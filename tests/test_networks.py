@@ -7,7 +7,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, QuantileRegressor, Ridge
 from sklearn.svm import SVC, SVR, LinearSVC, OneClassSVM
 
-from convexreg import constraints, kernels, losses, networks, offsets
+from convexreg import constraints, kernels, load, losses, networks, offsets, save
 from convexreg.errors import InputError
 from tests.samples import blobs, gaussian_gram, minimum, sample_for
 
@@ -140,3 +140,18 @@ def test_svdd_refuses_constraints():
     with pytest.raises(InputError, match=r"no constraints.*one_class_svm"):
         networks.svdd(X, kernel=LINEAR, constraints=[constraints.Bounded(lower=0.0)])
     assert networks.svdd(X, kernel=LINEAR, constraints=[]).solve().certificate.optimal
+
+
+def test_svdd_on_a_nystrom_kernel_predicts_its_own_distances(tmp_path):
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    ball = networks.svdd(X, kernel=kernels.Nystrom(kernels.Gaussian(1), 5), nu=0.3).solve()
+    K, centre = ball.kernel.gram(X, X), ball.centre
+    distances = K.diagonal() - 2 * K @ centre + centre @ K @ centre
+    save(ball, tmp_path / "ball")
+    for model in (ball, load(tmp_path / "ball")):
+        np.testing.assert_allclose(4 * model.predict(X), ball.radius**2 - distances, atol=1e-10)
+
+
+def test_svdd_of_one_point_has_radius_zero():
+    ball = networks.svdd([[0.3, 0.7]] * 3, kernel=kernels.Linear(), nu=0.3).solve()
+    assert ball.certificate.optimal and ball.radius < 1e-7

@@ -7,6 +7,7 @@ import numpy as np
 from convexreg._arrays import EPS, Array
 from convexreg._memory import fits
 from convexreg._report import report
+from convexreg.checks.existence import existence
 from convexreg.checks.optimal_offsets import decidable, optimal_offsets
 from convexreg.form.grading import Graded
 from convexreg.form.standard import Form
@@ -57,6 +58,9 @@ def uniqueness(graded: Graded, several: bool) -> Uniqueness:
         function_unique = True
     if function_unique is None:
         reason = "Only the objective is certified: f is unique for a fixed kernel and lam > 0."
+    elif not existence(form).exists:
+        function_unique, reason = None, "There may be no minimizer: see problem.existence()."
+    if function_unique is None:
         ranges = np.full(ranges.shape, np.nan)
     offset_unique = None if np.isnan(ranges).any() else bool((ranges[:, 0] == ranges[:, 1]).all())
     return Uniqueness(

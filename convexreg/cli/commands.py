@@ -28,12 +28,12 @@ def fit(options: Options, output: Path) -> bool:
     data = prepare(options, plan.task)
     estimator = plan.estimator(data)
     say(f"Fitting {plan.method(data)} to {data.X.shape[0]:,} rows of {options.data}")
-    estimator.fit(data.X, data.y)
+    cv_score = plan.fit(estimator, data)
     target = data.target
     if isinstance(target, Quantity):
         target = replace(target, quantiles=plan.quantiles)
     save(TableModel(data.inputs, target, estimator), output)
-    found = reports.of_data(data, options) | reports.of_fit(data, plan, estimator)
+    found = reports.of_data(data, options) | reports.of_fit(data, plan, estimator, cv_score)
     guarantees = () if options.filter else estimator.guarantees_
     found["guarantees"] = [reports.of_guarantee(data, each) for each in guarantees]
     found["model"] = str(output)

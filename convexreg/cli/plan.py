@@ -69,7 +69,7 @@ class Plan:
         names = "lam", "C", "nu", "epsilon", "solver", "tol", "time_limit"
         given = {name: value for name in names if (value := getattr(options, name)) is not None}
         asked = [*given, *["offset"] * bool(options.offset), *["constraints"] * bool(shapes)]
-        accepted = signature(cls).parameters
+        accepted = set(signature(cls).parameters) - ({"lam", "C"} if options.cv else set())
         if unused := [name for name in asked if name not in accepted]:
             flag = unused[0].replace("_", "-").replace("constraints", "increasing or --decreasing")
             method = "--cv" if options.cv else "--filter" if options.filter else self.method(data)
@@ -87,12 +87,27 @@ class Plan:
         }
         return cls(**{name: value for name, value in settings.items() if name in accepted}, **given)
 
+    def fit(self, estimator: Any, data: Training) -> float | None:
+        """Fit the estimator, and give its cross-validated score if ``--cv`` asks for one."""
+        if not (self.options.cv and self.quantiles):
+            return getattr(estimator.fit(data.X, data.y), "best_score_", None)
+        from sklearn.model_selection import GridSearchCV
+
+        assert data.y is not None
+        grid = {"C": np.logspace(-1, 3, 9) * (np.std(data.y) or 1.0), "tol": [1e-3]}
+        folds = _folds(self.options.cv, data)
+        search = GridSearchCV(estimator, grid, cv=folds, refit=False, error_score="raise")
+        best = search.fit(data.X, data.y).best_params_["C"]
+        estimator.set_params(C=float(best)).fit(data.X, data.y)
+        return float(search.best_score_)
+
     def _class(self, data: Training) -> Any:
         from convexreg import estimators
 
         options = self.options
-        if options.cv and (options.filter or self.quantiles or data.y is None):
-            raise InputError(f"--cv does not go with {self.method(data)}. Give --lam or --nu.")
+        if options.cv and (options.filter or data.y is None):
+            way_out = "Leave it out, and GCV chooses lam" if options.filter else "Give --nu"
+            raise InputError(f"--cv does not go with {self.method(data)}. {way_out}.")
         if data.y is None:
             return estimators.KernelOneClass
         if self.quantiles:

@@ -37,7 +37,7 @@ def of_data(data: Training, options: Options) -> dict[str, Any]:
     }
 
 
-def of_fit(data: Training, plan: Plan, estimator: Any) -> dict[str, Any]:
+def of_fit(data: Training, plan: Plan, estimator: Any, cv_score: float | None) -> dict[str, Any]:
     certificate, rows = estimator.certificate_, data.X.shape[0]
     if data.y is None:
         score = {"outlier_share": float(np.mean(estimator.predict(data.X) < 0))}
@@ -54,7 +54,7 @@ def of_fit(data: Training, plan: Plan, estimator: Any) -> dict[str, Any]:
         "quantiles": plan.quantiles,
         "support": len(estimator.support_),
         "training_score": score,
-        "cv_score": getattr(estimator, "best_score_", None),
+        "cv_score": cv_score,
         "certified": None if certificate is None else certificate.optimal,
         "certificate": certificate,
     }

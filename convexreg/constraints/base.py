@@ -40,6 +40,10 @@ class Rule:
     bound: Array
     equal: Array
 
+    def companions(self) -> tuple["Rule", ...]:
+        """Rules that this one's constraint also implies, on sites of another kind."""
+        return ()
+
     def rows(self, values: Array) -> Array:
         return self.matrix @ values.ravel("F")
 
@@ -88,8 +92,8 @@ class ConvexSet(Rule):
         step = cp.Variable(values.shape)
         gain = cp.Maximize(cp.sum(cp.multiply(self.pull(multipliers) / size, step)))
         search = cp.Problem(gain, [*self.fn(values + step), cp.abs(step) <= span])
-        failure = run(search, "CLARABEL", 1e-11)
-        return np.inf if failure else size * abs(float(search.value))
+        failure = run(search, "CLARABEL", accuracy := 1e-11)
+        return np.inf if failure else size * (abs(float(search.value)) + accuracy * span)
 
     def excess(self, values: Array) -> float:
         import cvxpy as cp

@@ -46,6 +46,10 @@ class Region(ABC):
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """For each line, where its breach peaks above ``floor``, and upper bounds on it there."""
 
+    def unreached(self) -> tuple["Region", ...]:
+        """The parts of the region that its own places can only approach."""
+        return ()
+
     def around(self, peaks: Array, active: Array) -> Array:
         """The places that mend these peaks, given those that the model rests on."""
         return peaks

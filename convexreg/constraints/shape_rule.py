@@ -1,4 +1,4 @@
-"""A shape: infinitely many inequalities, of which a solver sees a growing, finite selection."""
+"""A shape: infinitely many inequalities, of which a solver sees a changing, finite selection."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,14 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array
+from convexreg._arrays import Array, Matrix
 from convexreg._expansion import Expansion
 from convexreg.constraints.base import Rule
 from convexreg.constraints.regions import Probe, Region
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 
-_MOST_PEAKS = 128
+# For each line and round. Peaks far below the highest are often its ripples, and go when it does.
+_MOST_PEAKS, _LEAST_SHARE = 48, 0.03
+# A rule of more places than this sheds those that the model does not rest on.
+_MOST_PLACES = 500
+_MOST_PATCHES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,13 @@ class ShapeRule(Rule):
     places: Array
     lines: Array
 
+    def companions(self) -> tuple[Rule, ...]:
+        parts = self.shape.region.unreached()
+        return tuple(replace(self.shape, region=part).first_rule() for part in parts)
+
+    def multiplier_points(self) -> Matrix:
+        return self.shape.region.at(self.places).points
+
     def tightened(self, margin: float, live: Array) -> Rule:
         """A plain rule with room to spare, but for rows whose sites no model can change."""
         changeable = abs(self.matrix) @ np.tile(live, self.shape.mix.shape[1]) > 0
@@ -61,22 +72,30 @@ class ShapeRule(Rule):
         peaks = self.shape.region.peaks(self.shape.probe(function, kernel, norm), 0.0)
         return max(float(heights.max(initial=0.0)) for _, heights in peaks)
 
-    def refined(self, probe: Probe, floor: float, multipliers: Array) -> "ShapeRule":
-        """This rule, extended to the places where the model's breach is above ``floor``."""
-        region, places, lines = self.shape.region, [self.places], [self.lines]
+    def refined(self, probe: Probe, floor: float, multipliers: Array) -> tuple["ShapeRule", Array]:
+        """This rule, extended to where the breach is above ``floor``, and its multipliers."""
+        region = self.shape.region
         active = multipliers > 1e-7 * multipliers.max(initial=0.0)
+        kept = np.ones(len(active), bool)
+        if len(kept) > _MOST_PLACES:
+            kept = (multipliers != 0) | np.isin(self.places, region.first_places())
+        places, lines = [self.places[kept]], [self.lines[kept]]
         for line, (peaks, heights) in enumerate(region.peaks(probe, floor)):
-            own, worst = self.lines == line, peaks[np.argsort(-heights)[:_MOST_PEAKS]]
-            wanted = region.around(worst, self.places[own & active])
-            places.append(np.setdiff1d(wanted, self.places[own]))
+            own, worst = self.lines == line, np.argsort(-heights)[:_MOST_PEAKS]
+            worst = worst[heights[worst] >= _LEAST_SHARE * heights.max(initial=0.0)]
+            wanted = region.around(peaks[worst], self.places[own & active])
+            places.append(np.setdiff1d(wanted, self.places[own & kept]))
             lines.append(np.full(len(places[-1]), line))
-        return self.shape.rule(np.concatenate(places), np.concatenate(lines))
+        rule = self.shape.rule(np.concatenate(places), np.concatenate(lines))
+        return rule, np.pad(multipliers[kept], (0, len(rule.bound) - kept.sum()))
 
     def patches(self, probe: Probe) -> Iterator[tuple[Sites, Array, Array]]:
         """Functions that cover the breaches: their sites, and their coefficients and offsets."""
         region = self.shape.region
         for line, (peaks, heights) in enumerate(region.peaks(probe, 0.0)):
-            if 0 < len(peaks) <= _MOST_PEAKS and (up := region.patch(probe, line, peaks, heights)):
+            if 0 < len(peaks) <= _MOST_PATCHES and (
+                up := region.patch(probe, line, peaks, heights)
+            ):
                 mix, (term,) = self.shape.mix[line], up.terms
                 yield term.sites, term.coef * -mix / (mix @ mix), up.offset * -mix / (mix @ mix)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from convexreg._arrays import Array, dense
 from convexreg._expansion import Expansion, Term
-from convexreg.constraints.regions import Interval, Probe
+from convexreg.constraints.regions import Interval, Points, Probe, Region
 from convexreg.kernels.sites import Sites
 
 
@@ -64,14 +64,18 @@ class SplineSlopes(SplineValues):
     def first_places(self) -> Array:
         return self._stretches(self.knots[:-1], self.knots[1:])
 
+    def unreached(self) -> tuple[Region, ...]:
+        """The ends, where alone a spline can rest on the constraint at a single point."""
+        return (Points(self.at(np.array([self.low, self.high]))),)
+
     def around(self, peaks: Array, active: Array) -> Array:
         """Stretches that end at or near a peak, which is where the flat part's end should be."""
         ends = np.unique(np.concatenate([active.real, active.imag, self.knots]))
         found = [np.zeros(0, complex)]
         for left, right in set(zip(*self._enclosing(peaks), strict=True)):
             old, tops = (x[(left <= x) & (x <= right)] for x in (ends, peaks))
-            reach = np.abs(tops[:, None] - old).min(axis=1) / 3
-            new = np.concatenate([tops, tops - reach, tops + reach])[:, None]
+            to_nearest = old[np.abs(tops[:, None] - old).argmin(axis=1)] - tops
+            new = (tops + np.outer([-0.5, 0.0, 0.8], to_nearest)).reshape(-1, 1)
             others = np.append(old, new)
             found.append(self._stretches(np.minimum(new, others), np.maximum(new, others)))
         return np.concatenate(found)

@@ -11,7 +11,7 @@ from convexreg._arrays import Array
 from convexreg._inputs import Sample, Schema
 from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
-from convexreg.estimators._names import ROLES, declaration
+from convexreg.estimators._names import ROLES, declaration, listed
 from convexreg.estimators._nested import parameters, path_of, with_parameter
 from convexreg.form.weights import sample_weights
 from convexreg.kernels import Gaussian, Polynomial, Precomputed
@@ -112,12 +112,13 @@ class Estimator(BaseEstimator):
 
     def _constraints(self) -> Any:
         declared = self._declared("constraints")
-        named = isinstance(getattr(self, "constraints", None), str)
-        if named and "column" in parameters(declared) and self.n_features_in_ > 1:
-            raise InputError(
-                f"X has {self.n_features_in_} columns, so say which one has the shape, as in "
-                f"constraints=[constraints.{type(declared[0]).__name__}(column)]."
-            )
+        for given in listed(getattr(self, "constraints", ())):
+            shape = declaration("constraints", given)[0] if isinstance(given, str) else None
+            if hasattr(shape, "column") and self.n_features_in_ > 1:
+                raise InputError(
+                    f"X has {self.n_features_in_} columns, so say which one has the shape, as in "
+                    f"constraints=[constraints.{type(shape).__name__}(column)]."
+                )
         return (declared,) if isinstance(declared, Constraint) else declared or ()
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **about_y: Any) -> tuple[Any, ...]:

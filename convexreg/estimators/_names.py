@@ -1,5 +1,6 @@
 """The declarations that estimators also take by name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from convexreg import constraints, kernels, losses, offsets
@@ -35,11 +36,11 @@ _NAMES: dict[str, dict[str, Any]] = {
         "square": offsets.Constant("square"),
     },
     "constraints": {
-        "concave": (constraints.Concave(0),),
-        "convex": (constraints.Convex(0),),
-        "decreasing": (constraints.Decreasing(0),),
-        "increasing": (constraints.Increasing(0),),
-        "non_crossing": (constraints.NonCrossing(),),
+        "concave": constraints.Concave(0),
+        "convex": constraints.Convex(0),
+        "decreasing": constraints.Decreasing(0),
+        "increasing": constraints.Increasing(0),
+        "non_crossing": constraints.NonCrossing(),
     },
 }
 ROLES = (*_NAMES, "filter")
@@ -50,8 +51,16 @@ def declaration(role: str, value: Any) -> Any:
     if role == "kernel" and callable(value):
         plain = not isinstance(value, kernels.Kernel | KernelSet | type)
         return kernels.Custom(value) if plain else value
-    if not isinstance(value, str):
-        return value
+    if role == "constraints" and any(isinstance(each, str) for each in listed(value)):
+        return tuple(_named(role, c) if isinstance(c, str) else c for c in listed(value))
+    return _named(role, value) if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _named(role: str, value: str) -> Any:
     known = _filters() if role == "filter" else _NAMES[role]
     if value not in known:
         raise InputError(

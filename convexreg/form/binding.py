@@ -1,7 +1,8 @@
 """From the user's arrays and declarations to the standard form, and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.nystrom import Nystrom, Projected
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Custom, Logistic, Loss
+from convexreg.losses.contract import require_sound_dual
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.model import Model
 from convexreg.offsets.declarations import Offset, Sum
@@ -53,6 +55,8 @@ class Layout:
     #: Whether the user's arrays have a trailing axis of outputs.
     several: bool
     precomputed: bool
+    #: For each constraint, its span of the form's rules.
+    rule_spans: tuple[slice, ...] = ()
 
     def shown(self, values: Array) -> Array:
         return values if self.several else values[:, 0]
@@ -75,6 +79,10 @@ class Layout:
         self, form: Form, coef: Array, offset: Array, certificate: Certificate | None = None
     ) -> Model:
         function = form.function(coef, offset)
+        if form.diagonal_shift and function.terms[0].kernel is not form.kernel:
+            # The shift takes K(x, x) from the first term, and Nyström's has the full kernel.
+            zero = Term(form.kernel, Sites(function.terms[0].sites.points[:1]), 0 * coef[:1])
+            function = replace(function, terms=(zero, *function.terms))
         if self.precomputed:
             (term,) = function.terms
             terms = (Term(Precomputed(), term.sites, term.coef),)
@@ -95,8 +103,9 @@ def bind(
 ) -> tuple[Form, Layout]:
     """Check a declaration, and fill in all that depends on the data. The form has lam = 1."""
     kernel, offset = Zero() if kernel is None else kernel, Sum() if offset is None else offset
-    require_instance("loss", loss, Loss, "losses.Hinge()")
-    require_instance("kernel", kernel, Kernel | KernelSet, "kernels.Gaussian(), or None")
+    require_instance("loss", loss, Loss, "losses.Hinge() or losses.Custom(function)")
+    examples = "kernels.Gaussian(), kernels.Hull([k1, k2]), kernels.Custom(function) or None"
+    require_instance("kernel", kernel, Kernel | KernelSet, examples)
     require_instance("offset", offset, Offset, "offsets.Constant(), or None")
     for constraint in constraints:
         require_instance("Each constraint", constraint, Constraint, "constraints.Increasing(0)")
@@ -139,11 +148,15 @@ def bind(
     form = Form(loss, targets[kept], weights[kept, None], 1.0, gram, frame, hull=hull, noise=noise)
     if isinstance(loss, Custom):
         loss._require_elementwise(form.y)
+    elif not type(loss).__module__.startswith("convexreg."):
+        require_sound_dual(loss, form.y)
+    setting = Setting(sample, member, bound.space, loss, form.outputs, several)
+    groups = [(rule := each._bind(setting), *rule.companions()) for each in constraints]
     if constraints:
-        setting = Setting(sample, member, bound.space, loss, form.outputs, several)
-        form = form.with_rules(tuple(constraint._bind(setting) for constraint in constraints))
+        form = form.with_rules(tuple(chain(*groups)))
         _ = form.reach  # Refuses, now, a kernel that lacks the derivatives.
-    return form, Layout(schema, sample, kept, rows, several, precomputed)
+    spans = tuple(starmap(slice, pairwise(accumulate(map(len, groups), initial=0))))
+    return form, Layout(schema, sample, kept, rows, several, precomputed, spans)
 
 
 def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
@@ -164,6 +177,10 @@ def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
 def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
     if rows == 0:
         raise InputError("X has no rows. Give at least one.")
+    if loss.targets not in ("real", "labels", "none"):
+        raise InputError(
+            f'{loss!r}: targets must be "real", "labels" or "none", got {loss.targets!r}.'
+        )
     if loss.targets == "none":
         if y is not None:
             raise InputError(f"{loss!r} takes no y. Leave it out.")

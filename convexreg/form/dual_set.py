@@ -57,7 +57,8 @@ class DualSet:
     def _project(self, w: Array) -> Array:
         """clip(w + flat·μ) with the μ that meets the equalities, by Newton's method."""
         point, unclipped = w, w
-        floor = 1e-10 * (self.flat**2).sum(axis=0).max() * np.eye(len(self.level)) / len(w)
+        size = (self.flat**2).sum(axis=0).max() or 1.0
+        floor = 1e-10 * size * np.eye(len(self.level)) / len(w)
         for _ in range(30):
             if not (missing := self.residual(point)).any():
                 break

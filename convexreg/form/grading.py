@@ -167,7 +167,10 @@ def _norm_gap(
     """The kernel's share of the gap, and a ``growth`` with growth·‖f − f*‖² ≤ gap."""
     if form.hull is None and form.max_norm is None:
         return form.lam * distance**2, form.lam
-    square = largest = form.square(dual_coef)
+    square = form.square(dual_coef)
+    if form.max_norm is not None and at.norm < form.max_norm / 1.01:
+        square = min(square, _square_of_merged(form, dual_coef))
+    largest = square
     if form.hull is not None:
         accuracy = tol * abs(at.objective) / (8 * form.lam)
         largest = max(form.hull._largest_square(form.sites, dual_coef, accuracy), square)
@@ -180,6 +183,14 @@ def _norm_gap(
     multiplier = form.lam * math.sqrt(square) / form.max_norm
     binding = form.hull is None and at.norm >= form.max_norm * (1 - 1e-4)
     return gap, multiplier / 4 if binding else 0.0
+
+
+def _square_of_merged(form: Form, coef: Array) -> float:
+    """``form.square`` with equal rows added up first. Under a slack bound they cancel to 0."""
+    merged = coef.copy()
+    merged[: form.rows] = 0.0
+    np.add.at(merged, form.gram.first_equal, coef[: form.rows])
+    return (math.sqrt(form.square(merged)) + EPS * float((form.reach @ np.abs(coef)).sum())) ** 2
 
 
 def _gap_to_zero_dual(form: Form, at: Evaluation) -> float:
@@ -195,14 +206,24 @@ def _gap_to_zero_dual(form: Form, at: Evaluation) -> float:
 
 def _objective_rounding(form: Form, at: Evaluation, offset: Array) -> float:
     """The change in P when each fitted value moves by a few units in the last place."""
-    size = np.abs(at.fitted)
+    size = np.abs(at.fitted) + np.abs(form.shift)
     typical = (form.weights * size).sum(axis=0) / form.weights.sum()
-    # The cap stops a huge offset that the kernel part cancels from excusing a large gap.
-    terms = np.minimum(np.abs(form.offset.basis[: form.rows]) @ np.abs(offset), 64 * typical)
-    move = 4 * EPS * (size + typical + terms)
-    up, down = (np.abs(form.loss.value(form.y, at.fitted + m) - at.losses) for m in (move, -move))
-    change = float((form.weights * np.maximum(up, down)).sum())
-    return change if math.isfinite(change) else 0.0
+
+    def change(terms: Array) -> float:
+        # The cap stops huge terms that cancel each other from excusing a large gap.
+        move = 4 * EPS * (size + typical + np.minimum(terms, 64 * typical))
+        up, down = (
+            np.abs(form.loss.value(form.y, at.fitted + m) - at.losses) for m in (move, -move)
+        )
+        total = float((form.weights * np.maximum(up, down)).sum())
+        return total if math.isfinite(total) else 0.0
+
+    # A perfect fit has no penalty under max_norm, so all that is left of P is f's rounding.
+    if form.max_norm is not None:
+        whole = change(at.rounding[: form.rows] / EPS)
+        if abs(at.objective) <= whole:
+            return whole
+    return change(np.abs(form.offset.basis[: form.rows]) @ np.abs(offset))
 
 
 def _relative(gap: float, primal: float) -> float:

@@ -39,6 +39,15 @@ class Gram:
         return self.kernel.diagonal(self.X)
 
     @cached_property
+    def first_equal(self) -> Array:
+        """For each row, the first that is known to equal it in the kernel's columns."""
+        if not isinstance(self.X, np.ndarray):
+            return np.arange(self.size)
+        read = self.X[:, sorted(self.kernel._columns(self.X.shape[1]))]
+        _, first, group = np.unique(read, axis=0, return_index=True, return_inverse=True)
+        return first[group.ravel()]
+
+    @cached_property
     def reach(self) -> Array:
         """A bound on √K(x, x) for each row."""
         return np.sqrt(np.maximum(self.kernel._envelope(self.X), 0.0))

@@ -1,5 +1,6 @@
 """The Nyström kernel in a form: its Gram matrix, and its models under the full kernel."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,20 @@ class ProjectedGram(Gram):
             'Use solver="auto" with a built-in loss and no constraints, which streams',
         )
         return self.kernel.gram(left, right).astype(dtype, copy=False)
+
+
+def on_centres(candidate: Candidate) -> Candidate:
+    """The candidate with the coefficients that predictions use, if its centres are rows."""
+    form, kernel = candidate.form, candidate.form.kernel
+    if not isinstance(kernel, Projected) or form.rules:
+        return candidate
+    if (kernel._bind_rows(form.gram.X) < 0).any() or not np.delete(
+        candidate.coef, kernel.rows, 0
+    ).any():
+        return candidate
+    coef = np.zeros(candidate.coef.shape)
+    coef[kernel.rows] = candidate.function.terms[0].coef
+    return replace(candidate, coef=coef)
 
 
 def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:

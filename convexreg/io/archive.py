@@ -1,5 +1,6 @@
 """The container of a model file: an uncompressed ZIP of one JSON text and some arrays."""
 
+import errno
 import io
 import json
 import math
@@ -41,6 +42,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with path.open("wb") as file:
             yield file
         return
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "Its folder does not exist", str(path))
     path = path.resolve()
     draft = path.with_name(f".convexreg-{secrets.token_hex(8)}.tmp")
     try:

@@ -38,11 +38,15 @@ def read_csv(
     separator = max(layouts, key=lambda mark: layouts[mark][0])
     skipped = layouts[separator][1]
     rows = list(islice(_rows(lines, source, separator, check_quotes=True), skipped, None))
-    if not rows:
+    if not (rows and any(rows[0].cells)):
         raise InputError(f"{source} is empty. Give a table with a header row.")
     header, *body = rows
     names = _names(header, source, wanted)
-    notes = [f"skipped {skipped} of the lines above the header, row {header.line}"] * bool(skipped)
+    notes = [f"took row {header.line} as the header, and skipped what is above it"] * bool(skipped)
+    if len(names) > 1:
+        body = [row for row in body if any(row.cells)]
+    elif body and any(not line.strip() for line in lines[header.line : body[-1].line]):
+        notes.append('skipped the empty lines; in one column, write a missing value as ""')
     grid = [_fitted(row, names, source) for row in body]
     columns = {}
     for position, name in enumerate(names):
@@ -57,7 +61,7 @@ def read_csv(
 
 
 def _rows(lines: list[str], source: str, separator: str, check_quotes: bool) -> Iterator[_Row]:
-    """The rows that are not empty."""
+    """The rows that are not empty. A lone pair of quotes is a cell with no value."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
     done = 0
     try:
@@ -66,7 +70,7 @@ def _rows(lines: list[str], source: str, separator: str, check_quotes: bool) -> 
             if check_quotes and reader.line_num > done + 1:
                 spanned = lines[done : reader.line_num]
                 list(csv.reader(spanned, reader.dialect, strict=True))
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := [cell.strip() for cell in cells]) or lines[done].strip() == '""':
                 yield _Row(done + 1, cells)
             done = reader.line_num
     except csv.Error as error:

@@ -24,8 +24,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if not kinds.predicts(model):
         raise InputError(
             "save(model, path) takes a solution, a spectral fit, a Model or one of convexreg's "
-            f"own estimators, got {type(model).__name__}. Solve a problem first; of a pipeline or "
-            "a search, save the convexreg estimator inside."
+            f"own estimators, got {type(model).__name__}. Solve a problem first. Of a search, "
+            "save best_estimator_. A pipeline needs its other steps too: use joblib.dump."
         )
     arrays: dict[str, Array] = {}
     try:

@@ -61,6 +61,8 @@ class Table:
             return alike[0]
         close = alike or get_close_matches(name, list(self.columns), n=1)
         hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+        if all(part.strip() in self.columns for part in name.split(",")):
+            hint = " Repeat the option for each column."
         raise InputError(
             f"{self.source} has no {role} {name!r}. Its header names {listed(list(self.columns))}."
             + hint

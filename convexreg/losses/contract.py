@@ -7,6 +7,7 @@ import numpy as np
 from convexreg._arrays import Array, as_floats, require_instance
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss
+from convexreg.losses.custom import far_slopes
 
 
 def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
@@ -43,7 +44,7 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
             )
 
     require(loss.value(y, (u + other) / 2) - (value + elsewhere) / 2, "value is not convex")
-    lowest, highest = loss.slopes(y)
+    lowest, highest = _slopes(loss, y)
     for side, slope in zip((-1, 1), loss.subdifferential(y, u), strict=True):
         secant = side * (loss.value(y, u + side * 1e-6) - value) / 1e-6
         known = np.isfinite(secant)
@@ -55,8 +56,46 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
         require(np.where(known, outside, 0.0), "a subgradient lies outside slopes")
         slack = np.where(known, value + loss.conjugate(y, slope) - slope * u, 0.0)
         require(abs(slack), "conjugate is not a·u − value at a subgradient a")
+    if loss._exact:
+        require_sound_dual(loss, y)
     variable = cp.Variable(u.shape, value=u)
     expression = loss.expression(y, variable)
     if expression.shape != u.shape or not expression.is_convex():
         raise InputError(f"{loss!r}: expression must be elementwise and convex by CVXPY's rules.")
     require(abs(expression.value - value), "expression differs from value")
+
+
+def require_sound_dual(loss: Loss, y: Array) -> None:
+    """Refuse a loss whose conjugate or slopes would prove something false on these targets."""
+    rng = np.random.default_rng(0)
+    y = y[rng.integers(len(y), size=2000)]
+    lowest, highest = _slopes(loss, y)
+    for stated, seen in zip(
+        (lowest, highest), far_slopes(lambda u: loss.value(y, u), y), strict=True
+    ):
+        wrong = np.isfinite(seen) & ~np.isclose(stated, seen, rtol=1e-3, atol=1e-3)
+        if wrong.any():
+            raise InputError(
+                f"{loss!r}: slopes gives {stated[wrong][0]:g} at y = {y[wrong][0]:g}, but the "
+                f"slope of value tends to {seen[wrong][0]:g}. Correct it, or use losses.Custom."
+            )
+    with np.errstate(all="ignore"):
+        steps = rng.normal(size=y.shape) * 10 ** rng.uniform(-2, 2, y.shape)
+        u = y * rng.integers(2, size=y.shape) + steps * np.std(y) ** rng.integers(2, size=y.shape)
+        a = np.clip(loss.subdifferential(y, u)[0], lowest, highest)
+        terms = np.array([loss.value(y, u), loss.conjugate(y, a), -a * u])
+        wrong = terms.sum(axis=0) < -1e-9 * (1 + np.abs(terms).sum(axis=0))
+    if wrong.any():
+        raise InputError(
+            f"{loss!r}: conjugate is below a·u − value at y = {y[wrong][0]:g}, u = {u[wrong][0]:g} "
+            f"and a = {a[wrong][0]:g}. Correct it with losses.check_loss, or use losses.Custom."
+        )
+
+
+def _slopes(loss: Loss, y: Array) -> tuple[Array, Array]:
+    ends = loss.slopes(y)
+    if any(np.shape(end) != y.shape for end in ends):
+        raise InputError(
+            f"{loss!r}: slopes must give two arrays of y's shape, such as np.full(y.shape, -1.0)."
+        )
+    return ends

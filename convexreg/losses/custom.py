@@ -25,6 +25,9 @@ class Custom(Loss):
     fn: Callable[[Any, Any], Any]
     _exact = False
 
+    def __repr__(self) -> str:
+        return f"Custom({getattr(self.fn, '__name__', self.fn)})"
+
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise InputError(f"Custom takes a function (y, u) -> expression, got {self.fn!r}.")
@@ -39,8 +42,9 @@ class Custom(Loss):
             expression = self.fn(y.copy(), u)
         except Exception as error:
             raise InputError(
-                f"The loss raised {type(error).__name__}: {error}\nIts u is a CVXPY expression: "
-                "use CVXPY's functions, such as cp.abs and cp.multiply, and not numpy's."
+                f"The loss raised {type(error).__name__}: {error}\nIt is called as fn(y, u), on "
+                "any of the rows, so give the rows' weights as sample_weight. Its u is a CVXPY "
+                "expression: use CVXPY's functions, such as cp.abs, and not numpy's."
             ) from error
         if not isinstance(expression, cp.Expression) or expression.shape != u.shape:
             raise InputError(
@@ -51,7 +55,8 @@ class Custom(Loss):
         if not expression.is_convex():
             raise InputError(
                 f"The loss is not convex by CVXPY's rules: its curvature is "
-                f"{expression.curvature.lower()}. Build it from convex atoms, as in cp.pos(y - u)."
+                f"{expression.curvature.lower()}. Build it from convex atoms, as in cp.pos(y - u), "
+                "or cp.logistic(u) for ln(1 + exp(u))."
             )
         if {leaf.id for leaf in expression.variables()} != {leaf.id for leaf in u.variables()}:
             raise InputError("The loss must depend on u and on no other CVXPY variable.")
@@ -69,15 +74,7 @@ class Custom(Loss):
             return (here - loss(u - step)) / step, (loss(u + step) - here) / step
 
     def slopes(self, y: Array) -> tuple[Array, Array]:
-        loss, far = self._evaluator(y), 2.0**30 * max(_span(y), 1.0)
-        ends = []
-        for side in (-1.0, 1.0):
-            near, middle, distant = (loss(np.full(y.shape, side * far * k)) for k in (1, 2, 4))
-            with np.errstate(invalid="ignore"):
-                first, second = (middle - near) / far, (distant - middle) / (2 * far)
-                straight = np.abs(second - first) <= 1e-6 * np.abs(first)
-            ends.append(side * np.where(straight, second, np.inf))
-        return ends[0], ends[1]
+        return far_slopes(self._evaluator(y), y)
 
     def conjugate(self, y: Array, a: Array) -> Array:
         y, a = np.broadcast_arrays(y, a)
@@ -149,6 +146,18 @@ class Custom(Loss):
             low, high = np.where(go_right, left, low), np.where(go_right, high, right)
             best = np.maximum(best, np.maximum(at_left, at_right))
         return best
+
+
+def far_slopes(loss: Callable[[Array], Array], y: Array) -> tuple[Array, Array]:
+    """A loss's slopes far to the left and right, by secants; infinite where they still grow."""
+    far, ends = 2.0**30 * max(_span(y), 1.0), []
+    for side in (-1.0, 1.0):
+        with np.errstate(all="ignore"):
+            near, middle, distant = (loss(np.full(y.shape, side * far * k)) for k in (1, 2, 4))
+            first, second = (middle - near) / far, (distant - middle) / (2 * far)
+            settled = (np.abs(second - first) <= 1e-6 * np.abs(first)) | (second <= 0)
+        ends.append(side * np.where(settled & np.isfinite(second), second, np.inf))
+    return ends[0], ends[1]
 
 
 def _span(*arrays: Array) -> float:

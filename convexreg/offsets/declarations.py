@@ -150,8 +150,8 @@ class Basis(Offset):
 class Kernel(Offset):
     """The functions of a kernel's space, unpenalized: ``Kernel(kernels.Linear())``.
 
-    ``rank`` keeps the leading eigenfunctions on the training rows. A kernel of infinite rank
-    needs it, or the offset would interpolate the data.
+    They are those that the sections K(x_i, ·) span. ``rank`` keeps the leading eigenfunctions.
+    A kernel of infinite rank needs it, or the offset would interpolate the data.
     """
 
     kernel: kernels.Kernel

@@ -8,6 +8,7 @@ import numpy as np
 from convexreg._cvxpy import run
 from convexreg.errors import TooLargeError
 from convexreg.form.standard import Candidate, Form
+from convexreg.losses import Custom
 from convexreg.solvers.base import Settings, Solver, SolverFailure
 from convexreg.solvers.native import Native
 from convexreg.solvers.newton import Newton
@@ -34,16 +35,17 @@ class Conic(Solver):
         return "it needs a fixed kernel" if form.hull is not None else self.lacks_cones(form)
 
     def lacks_cones(self, form: Form, *extra: object) -> str | None:
-        """Asks CVXPY about a problem of one row with the same cones, and the ``extra`` ones."""
+        """Asks CVXPY about a small problem with the same cones, and the ``extra`` ones."""
         import cvxpy as cp
 
         if self.name.upper() not in cp.installed_solvers():
             return "it is not installed"
-        u = cp.Variable((1, form.outputs))
+        y = form.y if isinstance(form.loss, Custom) else form.y[:1]
+        u = cp.Variable(y.shape)
         conditions = [cp.norm(cp.Variable(2)) <= 1] if form.max_norm else []
         for rule in form.rules:
             conditions += rule.conditions(cp.Variable((len(rule.sites), form.outputs)))
-        cost = cp.sum(form.loss.expression(form.y[:1], u)) + cp.sum_squares(u)
+        cost = cp.sum(form.loss.expression(y, u)) + cp.sum_squares(u)
         try:
             cp.Problem(cp.Minimize(cost), [*conditions, *extra]).get_problem_data(self.name.upper())
         except cp.SolverError:

@@ -8,13 +8,14 @@ import numpy as np
 from convexreg.constraints.base import Rule
 from convexreg.constraints.regions import Probe
 from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.errors import TooLargeError
 from convexreg.form.grading import Graded
 from convexreg.form.standard import Candidate, Form
 from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
 
-_MOST_ROUNDS = 30
+_MOST_ROUNDS = 50
 # Rounds after the objective has settled: first with new places alone, then with wider margins.
-_PATIENCE, _MOST_STALLS = 4, 8
+_PATIENCE, _MOST_STALLS = 8, 12
 
 
 class Exchange(Solver):
@@ -35,17 +36,18 @@ class Exchange(Solver):
         finer = replace(settings, tol=settings.tol / 4)
         if start is not None:
             form = form.with_rules(start.form.rules)
-        margins, share, stalls, previous = [0.0] * len(form.rules), 0.5, 0, np.inf
+        margins, share, stalls, previous = [0.0] * len(form.rules), 0.2, 0, np.inf
         for round_ in range(_MOST_ROUNDS):
             settings.tell(f"shapes: round {round_}, {form.size - form.rows:,} places")
             try:
                 graded = best_proposal(self.inner, working_form(form, margins), finer, start)
-            except SolverFailure:
+            except (SolverFailure, TooLargeError):
                 if not round_:
                     raise
                 graded = None
             if graded is None or not graded.feasible:
-                if any(margins):  # There may be no room, as when a model must both rise and fall.
+                if any(margins) and not settings.expired:
+                    # There may be no room, as when a model must both rise and fall.
                     margins, share = [0.0] * len(margins), 0.0
                     continue
                 last = graded.candidate if graded else start
@@ -84,11 +86,14 @@ def working_form(form: Form, margins: list[float]) -> Form:
 
 def affordable_margins(graded: Graded, share: float) -> list[float]:
     """For each rule, the margin that costs its part of this share of the objective."""
-    spend = share * abs(graded.certificate.primal) / len(graded.form.rules)
+    certificate = graded.certificate
+    spend = share * min(abs(certificate.primal), abs(certificate.dual)) / len(graded.form.rules)
     margins = []
     for span, multipliers in zip(graded.form.spans[1:], graded.candidate.multipliers, strict=True):
         force, size = np.abs(multipliers).sum(), np.abs(graded.evaluation.values[span]).max()
-        margins.append(float(spend / force if force > 0 else 1e-2 * share * size))
+        # A small force holds only for a small margin: a larger one meets new resistance.
+        margin = min(spend / force, 1e3 * share * size) if force > 0 else 1e-2 * share * size
+        margins.append(float(margin))
     return margins
 
 
@@ -111,17 +116,14 @@ def _probe(rule: ShapeRule, candidate: Candidate, norm: float) -> Probe:
 def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Candidate]:
     """The form with new places wherever a shape fails, and a start for it."""
     solved, norm = graded.candidate, graded.evaluation.norm
-    rules = (
+    pairs = (
         rule.refined(_probe(rule, solved, norm), floor, old)
         if isinstance(rule, ShapeRule)
-        else rule
+        else (rule, old)
         for rule, floor, old in zip(form.rules, floors, solved.multipliers, strict=True)
     )
-    form = form.with_rules(tuple(rules))
-    multipliers = tuple(
-        np.pad(old, (0, len(rule.bound) - len(old)))
-        for rule, old in zip(form.rules, solved.multipliers, strict=True)
-    )
+    rules, multipliers = zip(*pairs, strict=True)
+    form = form.with_rules(rules)
     moved = replace(solved.form, rules=form.rules, offset=form.offset)
     coef = moved.expand(solved.dual, multipliers)
     return form, replace(solved, form=moved, coef=coef, multipliers=multipliers)

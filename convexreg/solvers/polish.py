@@ -54,6 +54,7 @@ def polish_nearby(
     program: DualProgram, w: Array, gradient: Array, beta: Array, settings: Settings
 ) -> Array:
     """Polish the free variables and those nearest to joining them; ``gradient`` may be rough."""
+    _meet_equalities(program, w, gradient, beta)
     free = _count_free(program, w)
     chosen = _nearest(program, w, gradient, beta, free + 64 + min(free, _SPARE + free // 16))
     return _run(program, w, beta, chosen, None, settings)[0]
@@ -110,11 +111,32 @@ def _nearest(
     return np.sort(np.argpartition(urge, -size)[-size:])
 
 
+def _meet_equalities(program: DualProgram, w: Array, gradient: Array, beta: Array) -> bool:
+    """Mend w by freeing as few variables as will do, and say whether it moved.
+
+    Newton steps cannot mend an equality that no free variable takes part in.
+    """
+    if not program.feasible.residual(w).any():
+        return False
+    extra, free = len(beta), _count_free(program, w)
+    while extra < 4 * len(w) and fits(40.0 * min(free + extra + _SPARE, len(w)) ** 2):
+        chosen = _nearest(program, w, gradient, beta, free + extra)
+        chosen = np.arange(len(w)) if chosen is None else chosen
+        if (mended := program.restricted(chosen, w).feasible.repair(w[chosen])) is not None:
+            w[chosen] = mended
+            return True
+        extra *= 4
+    return False
+
+
 def _run_widely(
     form: Form, program: DualProgram, w: Array, beta: Array, settings: Settings
 ) -> tuple[Array, bool, int, bool]:
     """A run on as many variables as is cheap; the last result says whether that was all."""
-    room, gradient = _count_free(program, w) + _SPARE, exact_gradient(form, program, w)
+    gradient = exact_gradient(form, program, w)
+    if _meet_equalities(program, w, gradient, beta):
+        gradient = exact_gradient(form, program, w)
+    room = _count_free(program, w) + _SPARE
     everything = room * len(w) < 2e7 and fits(64.0 * room * len(w))
     chosen = None if everything else _nearest(program, w, gradient, beta, room + room // 2)
     return *_run(program, w, beta, chosen, gradient, settings), chosen is None
@@ -131,15 +153,6 @@ def _run(
     """One run on some variables: β, whether it reached their optimum, and its steps."""
     from convexreg.solvers.active_set import ActiveSet
 
-    if program.feasible.residual(w).any():
-        repaired = program.feasible.repair(w)
-        # With fewer free variables than equalities, Newton steps cannot mend them.
-        spare = _SPARE * (_count_free(program, w) < len(beta))
-        if (
-            repaired is not None
-            and _count_free(program, repaired) <= _count_free(program, w) + spare
-        ):
-            w[:], gradient = repaired, None
     taken = slice(None) if chosen is None else chosen
     if gradient is None:
         support = np.flatnonzero(w)

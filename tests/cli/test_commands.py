@@ -231,3 +231,22 @@ def test_models_saved_from_python_predict_too(run, frame):
         assert header == ["prediction_1", "prediction_2"]
         assert np.array(row, float) == pytest.approx(solution.predict([[3]])[0])
     assert "1 unnamed columns" in run("predict m kind.csv", status=2)
+
+
+def test_cross_validation_of_quantiles_beats_a_flat_fit(run):
+    line = "fit cost.csv --target cost --ignore site --quantiles 0.25,0.75 -o m --json"
+    tuned, flat = (json.loads(run(f"{line} {rest}")) for rest in ("--cv 3", "-C 0.01"))
+    assert tuned["certified"] and tuned["cv_score"] > flat["training_score"]["d2_pinball"]
+    assert "--C does not go with --cv" in run(f"{line} --cv 3 -C 1", 2)
+
+
+def test_a_missing_value_in_a_lone_column_keeps_its_row(run):
+    run("fit cost.csv --target cost --ignore site -o m")
+    pd.DataFrame({"age": [20.0, np.nan, 40.0]}).to_csv("new.csv", index=False)
+    assert "row 3, column 'age'" in run("predict m new.csv", 2)
+    rows = cells(run("predict m new.csv --drop-incomplete"))
+    assert [bool(cell) for (cell,) in rows[1:]] == [True, False, True]
+
+
+def test_columns_in_a_list_get_the_way_out(run):
+    assert "Repeat the option" in run("fit kind.csv --target kind --ignore age,site -o m", 2)

@@ -92,6 +92,35 @@ def test_monotone_smoothing_spline():
     assert worst_breach(solution, np.diff) <= 1e-11
 
 
+def test_spline_that_rests_on_the_shape_at_an_end_is_certified():
+    y = np.where(X[:, 0] > 0.97, -1.0, RISING)
+    spline = {"kernel": kernels.Spline(), "offset": offsets.Polynomial(1)}
+    solution = fit(constraints.Increasing(0), y=y, lam=1e-3, **spline)
+    assert solution.certificate.optimal and worst_breach(solution, np.diff) <= 1e-11
+    (multipliers,), (guarantee,) = solution.multipliers, solution.guarantees
+    assert len(multipliers) == len(guarantee.multiplier_points)
+    assert multipliers[guarantee.multiplier_points[:, 0] == 1].sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("kernel", "lam"),
+    [(kernels.Gaussian(), 1), (kernels.Gaussian(), 0.01), (kernels.Spline(), 1e3)],
+)
+def test_monotone_quantiles_in_raw_units_with_outlying_rows(kernel, lam):
+    rng = np.random.default_rng(0)
+    income = np.append(rng.lognormal(6.7, 0.4, 150), [2800, 5000])
+    spending = np.minimum(income, 2500) * rng.uniform(0.4, 0.8, 152)
+    spending[-1] = 900
+    options = {"kernel": kernel, "lam": lam, "loss": losses.Pinball([0.1, 0.5, 0.9])}
+    if kernel == kernels.Spline():
+        options["offset"] = offsets.Polynomial(1)
+    shapes = constraints.Increasing(0), constraints.NonCrossing()
+    solution = fit(*shapes, X=income, y=spending, **options)
+    u = solution.predict(np.linspace(income.min(), 5000, 5001))
+    assert solution.certificate.optimal
+    assert np.diff(u, axis=0).min() > -1e-8 and np.diff(u, axis=1).min() > -1e-8
+
+
 def test_shape_that_does_not_bind_changes_nothing():
     solution = fit(constraints.Bounded(-10, 10))
     np.testing.assert_allclose(solution.predict(X), fit().predict(X), atol=1e-7)

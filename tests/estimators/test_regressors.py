@@ -113,3 +113,14 @@ def test_estimators_say_where_a_shape_holds():
         (guarantee,) = estimator.fit(x, target).guarantees_
         assert (guarantee.constraint, guarantee.interval, guarantee.holds) == (rising, (0, 1), True)
         assert estimator.set_params(constraints=()).fit(x, target).guarantees_ == ()
+
+
+def test_constraints_by_name_go_in_a_list():
+    x = np.linspace(0, 1, 30)[:, None]
+    y = x[:, 0] + 0.3 * np.sin(20 * x[:, 0])
+    names = ["increasing", "non_crossing"]
+    model = KernelQuantileRegressor(quantile=[0.4, 0.6], gamma=50, C=10, constraints=names)
+    u = model.fit(x, y).predict(np.linspace(0, 1, 500)[:, None])
+    assert np.diff(u, axis=0).min() > -1e-12 and np.diff(u, axis=1).min() > -1e-12
+    with pytest.raises(ValueError, match="say which one"):
+        model.fit(np.hstack([x, x]), y)

@@ -112,3 +112,26 @@ def test_own_loss_goes_with_a_hull():
         for loss in (losses.Custom(FORMULAS[huber]), huber)
     )
     assert own.objective == pytest.approx(built_in.objective, rel=2e-6)
+
+
+def test_loss_that_falls_ever_more_slowly_has_no_minimizer():
+    loss = losses.Custom(lambda y, u: -cp.log(u))
+    problem = Problem([0.0, 1.0], [1.0, 2.0], loss=loss, kernel=kernels.Linear(), lam=1)
+    assert problem.existence().exists is not True
+
+
+def test_uniqueness_is_undecided_where_there_may_be_no_minimizer():
+    loss = losses.Custom(lambda y, u: cp.exp(-u))
+    problem = Problem([0.0, 1.0], [1.0, 1.0], loss=loss, kernel=kernels.Linear(), lam=1)
+    with pytest.warns(UserWarning, match="not proved"):
+        verdict = problem.solve().uniqueness()
+    assert verdict.unique is verdict.function_unique is None
+
+
+def test_loss_may_hold_a_number_for_each_row():
+    x, factors = np.arange(6.0), np.arange(1.0, 7)
+    own = losses.Custom(lambda y, u: cp.multiply(factors / factors.mean(), cp.square(u - y)))
+    shared = {"kernel": kernels.Gaussian(1), "lam": 0.1}
+    weighted = Problem(x, x**2, loss=losses.Square(), sample_weight=factors, **shared)
+    found = Problem(x, x**2, loss=own, **shared).solve()
+    assert found.objective == pytest.approx(weighted.solve().objective, rel=1e-8)

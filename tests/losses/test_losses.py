@@ -4,6 +4,7 @@ import pytest
 
 from convexreg import Problem, kernels, losses
 from convexreg.errors import InputError
+from convexreg.losses.contract import require_sound_dual
 from tests.samples import FORMULAS, LOSSES, name_of, sample_for
 
 
@@ -80,6 +81,29 @@ def test_sound_loss_meets_the_contract(loss):
 def test_broken_loss_is_caught(base, method, wrong, words):
     with pytest.raises(InputError, match=words):
         losses.check_loss(type("Broken", (base,), {method: wrong})())
+
+
+@pytest.mark.parametrize(
+    ("base", "method", "wrong", "words"),
+    [
+        (Quartic, "conjugate", lambda self, y, a: a * y, "conjugate is below"),
+        (Quartic, "slopes", lambda self, y: (-np.inf, np.inf), "two arrays"),
+        (losses.Hinge, "slopes", lambda self, y: (-np.abs(y), np.abs(y)), "tends to"),
+        (Quartic, "targets", "classes", "targets must be"),
+    ],
+)
+def test_loss_that_would_prove_too_much_is_refused_when_declared(base, method, wrong, words):
+    loss = type("Broken", (base,), {method: wrong, "__module__": __name__})()
+    with pytest.raises(InputError, match=words):
+        Problem(*sample_for(base()), loss=loss, kernel=kernels.Linear(), lam=1)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+@pytest.mark.parametrize("loss", [*LOSSES, Quartic()], ids=name_of)
+def test_sound_loss_is_never_refused(loss, unit):
+    y = np.random.default_rng(0).normal(size=(30, 1))
+    y = unit * y if loss.targets == "real" else np.sign(y)
+    assert require_sound_dual(loss, y) is None
 
 
 def test_subclass_earns_a_rigorous_certificate():

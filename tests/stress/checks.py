@@ -65,18 +65,19 @@ def check_gap(case, model, certificate, best):
     """
     value, error = model.objective()
     # Offset coefficients are shown in raw units, and that conversion rounds them.
-    rounding = 1e-14 * abs(value) + error + _last_places(case, model)
+    u, terms = model.at(statement.rows(case)), model.at(statement.rows(case), np.abs)
+    rounding = 1e-14 * abs(value) + error + _change(case, u, 2e-14 * np.abs(u).max())
     assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
-    assert certificate.dual <= best + rounding, f"the dual is {certificate.dual - best:g} too high"
+    off = abs(certificate.primal - value)
+    in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * terms)
+    assert off <= rounding + in_float64, f"the objective is off by {off:g}"
     if certificate.optimal:
         assert value - best <= 1.001 * certificate.tol * abs(value) + rounding, "false optimal"
-    at_zero = statement.losses(case, np, 0 * model.at(statement.rows(case))).max()
+    at_zero = statement.losses(case, np, 0 * u).max()
     return best - value <= 1e-5 * abs(value) + 1e-9 * (at_zero or 1)
 
 
-def _last_places(case, model):
-    """The change in the loss when each fitted value moves by a few units in the last place."""
-    u = model.at(statement.rows(case))
-    move = 2e-14 * np.abs(u).max()
+def _change(case, u, move):
+    """The largest change in a row's loss when its fitted values move so far."""
     here, *moved = (statement.losses(case, np, u + m).sum(axis=1) for m in (0, move, -move))
     return float(np.abs(np.array(moved) - here).max())

@@ -7,7 +7,13 @@ from time import monotonic
 
 import numpy as np
 
-from convexreg.errors import ConvergenceWarning, InfeasibleError, InputError, NoMinimizerError
+from convexreg.errors import (
+    ConvergenceWarning,
+    InfeasibleError,
+    InputError,
+    NoMinimizerError,
+    TooLargeError,
+)
 from tests.stress import checks, oracle
 from tests.stress.cases import draw
 
@@ -30,6 +36,10 @@ def judge(case, time_limit=None, notes=None):
         except InputError as error:
             checks.check_refusal(case, error)
             return "InputError"
+        except TooLargeError as error:
+            is_sdp = case.formulation == "sdp" or case.kernel == "tasks"
+            assert is_sdp and "The SDP takes" in str(error), f"refused: {error}"
+            return "TooLargeError"
         except NoMinimizerError:
             checks.check_direction(case, problem, problem.existence().direction)
             return "NoMinimizerError"

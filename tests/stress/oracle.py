@@ -11,6 +11,8 @@ from tests.stress import spaces, statement
 from tests.stress.spaces import WIDE, Sites
 
 _NOISE = 8 * np.finfo(WIDE).eps
+#: How much larger the rounding errors of float64 are than the oracle's.
+COARSER = float(np.finfo(float).eps / np.finfo(WIDE).eps)
 
 
 def _gram(kernel, left, right):
@@ -104,6 +106,9 @@ class _Program:
         basis = np.vstack([spaces.basis(case, each) for each in self.sites]).astype(float)
         units = np.abs(basis).max(axis=0)
         self.d = np.diag(1 / np.where(units > 0, units, 1)) @ self._variable(len(units))
+        centres = np.unique(rows.points[:, 0]) / case.x_scale**2
+        if case.offset == "kernel" and len(centres) < 3:  # Their sections span a smaller space.
+            self.d = np.array([centres**0, 2 * centres, centres**2]) @ self._variable(len(centres))
         values, self.parts = basis @ self.d, []
         for kernel in self.kernels:
             K = _gram(kernel, self.sites, self.sites)

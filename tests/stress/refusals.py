@@ -27,6 +27,7 @@ def expected_refusals(case):
         and case.kernel == "none"
         and (constant or case.offset == "groups"),
         "A spline needs two": case.kernel == "spline" and np.ptp(kept[:, 0]) == 0,
+        "A spline does not": case.kernel == "spline" and case.loss == "svdd",
         "Parity compares": case.constraint == "parity" and np.ptp(kept[:, -1]) == 0,
         "has no intercept": unseen and case.offset == "groups",
         "had no training row": unseen and case.kernel == "tasks",
