@@ -78,7 +78,7 @@ class ShapeRule(Rule):
         active = multipliers > 1e-7 * multipliers.max(initial=0.0)
         kept = np.ones(len(active), bool)
         if len(kept) > _MOST_PLACES:
-            kept = (multipliers != 0) | np.isin(self.places, region.first_places())
+            kept = active | np.isin(self.places, region.first_places())
         places, lines = [self.places[kept]], [self.lines[kept]]
         for line, (peaks, heights) in enumerate(region.peaks(probe, floor)):
             own, worst = self.lines == line, np.argsort(-heights)[:_MOST_PEAKS]

@@ -74,7 +74,11 @@ class SplineSlopes(SplineValues):
         found = [np.zeros(0, complex)]
         for left, right in set(zip(*self._enclosing(peaks), strict=True)):
             old, tops = (x[(left <= x) & (x <= right)] for x in (ends, peaks))
-            to_nearest = old[np.abs(tops[:, None] - old).argmin(axis=1)] - tops
+            apart = np.abs(tops[:, None] - old)
+            # A peak can sit on a knot, which then says nothing about how far the dip reaches.
+            to_nearest = (
+                old[np.where(apart > 1e-9 * (right - left), apart, np.inf).argmin(1)] - tops
+            )
             new = (tops + np.outer([-0.5, 0.0, 0.8], to_nearest)).reshape(-1, 1)
             others = np.append(old, new)
             found.append(self._stretches(np.minimum(new, others), np.maximum(new, others)))
