@@ -38,6 +38,15 @@ def pivoted_cholesky(
     return rows[: len(pivots)].T, np.array(pivots, dtype=np.intp)
 
 
+def pivoted_cholesky_of(K: Array, noise: float) -> tuple[Array, Array]:
+    """``pivoted_cholesky`` of a matrix that is at hand, at the speed of LAPACK's blocks."""
+    root = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), 1.0))
+    lower, order, rank, _ = linalg.lapack.dpstrf(K / root / root[:, None], 16 * noise, True)
+    above_noise = lower.diagonal()[:rank] ** 2 > noise * (16 + np.arange(rank))
+    rank, order = int(np.cumprod(above_noise).sum()), order.astype(np.intp) - 1
+    return np.tril(lower[:, :rank])[np.argsort(order)] * root[:, None], order[:rank]
+
+
 def shifted_cholesky(make: Callable[[], Array], share: float) -> tuple[Array, float]:
     """The lower factor of a matrix with its diagonal raised by a ``share``, and that share.
 

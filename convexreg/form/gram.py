@@ -136,10 +136,10 @@ class GaussianGram(Gram):
         return bool(self.X.shape[1] <= 32)
 
     def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
-        return self._tiles(rows, columns, dtype).matrix().astype(dtype, copy=False)
+        return self.tiles(rows, columns, dtype).matrix().astype(dtype, copy=False)
 
     def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
-        return self._tiles(rows, columns, dtype).product(coef)
+        return self.tiles(rows, columns, dtype).product(coef)
 
     def on_rows(self, rows: Array) -> "Gram":
         part = GaussianGram(self.kernel, self.X.take(rows, axis=0))
@@ -153,7 +153,7 @@ class GaussianGram(Gram):
             self._lifted[dtype] = Lifted.of(self._gamma, self.X, self.X.mean(axis=0), dtype)
         return self._lifted[dtype]
 
-    def _tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
+    def tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
         from convexreg.kernels.gaussian_tiles import Tiles
 
         lifted, (known, right) = self.lifted(dtype), self._recent

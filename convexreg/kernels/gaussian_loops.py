@@ -9,6 +9,8 @@ from convexreg._arrays import Array
 from convexreg._compile import compiled, prefer_wide_vectors
 
 _TILE_ROWS = 128
+# A strip holds some rows of every panel at once.
+_STRIP_BYTES = 2**19
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 # Taylor coefficients of 2^r on |r| ≤ 1/2, highest degree first, for each precision.
 _DOUBLE = tuple(_LN_2**k / math.factorial(k) for k in range(12, -1, -1))
@@ -49,12 +51,9 @@ def exponentiate(values: Array) -> None:
 def _tile(
     left: Any, right: Any, gamma: float, far: float, top: int, panel: int, buffer: Array
 ) -> Array:
-    """The tile of the rows from ``top`` and one panel of columns, held in ``buffer``."""
-    rows, columns, start = (
-        left[0][top : top + _TILE_ROWS],
-        right[0][panel],
-        panel * right[0].shape[2],
-    )
+    """The tile of one panel of columns, and as many rows from ``top`` as fill ``buffer``."""
+    columns, width = right[0][panel], right[0].shape[2]
+    rows, start = left[0][top : top + len(buffer) // width], panel * width
     flat = buffer[: len(rows) * columns.shape[1]]
     tile = flat.reshape((len(rows), columns.shape[1]))
     np.dot(rows, columns, tile)
@@ -100,3 +99,34 @@ def fill(
                     for j in range(len(weights)):
                         total += row[j] * weights[j]
                     product[top + i, output] += total
+
+
+@compiled
+def there_and_back(
+    left: Any, right: Any, gamma: float, far: float, coef: Array, weights: Array, values: Array
+) -> Array:
+    """Add K·coef to ``values``, and give K'·(weights·values), computing K only once.
+
+    ``coef`` and the result have a row for each panel.
+    """
+    prefer_wide_vectors()
+    panels, width = coef.shape
+    height = max(_STRIP_BYTES // coef.nbytes // 16, 1) * 16
+    strip, total = np.empty((panels, height * width), coef.dtype), np.zeros(coef.shape)
+    pulls, sums = np.empty(height, coef.dtype), np.empty(width, coef.dtype)
+    for top in range(0, len(values), height):
+        count = min(height, len(values) - top)
+        for panel in range(panels):
+            tile, own = _tile(left, right, gamma, far, top, panel, strip[panel]), coef[panel]
+            for i in range(count):
+                row, value = tile[i], own[0] - own[0]  # A zero of the tile's precision.
+                for j in range(width):
+                    value += row[j] * own[j]
+                values[top + i] += value
+        for i in range(count):
+            pulls[i] = weights[top + i] * values[top + i]
+        for panel in range(panels):
+            np.dot(pulls[:count], strip[panel, : count * width].reshape((count, width)), sums)
+            for j in range(width):
+                total[panel, j] += sums[j]
+    return total

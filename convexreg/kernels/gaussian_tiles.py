@@ -8,7 +8,7 @@ import numpy as np
 
 from convexreg._arrays import Array, blocks
 from convexreg._threads import out_of_turn, parallel_map
-from convexreg.kernels.gaussian_loops import fill
+from convexreg.kernels.gaussian_loops import fill, there_and_back
 from convexreg.kernels.geometry import FAR
 
 # Entries for one thread's task: enough to hide its start, few enough for Ctrl-C to get through.
@@ -66,6 +66,21 @@ class Tiles:
     def between(cls, gamma: float, X: Array, Z: Array) -> "Tiles":
         centre = Z.mean(axis=0)
         return cls(gamma, Lifted.of(gamma, X, centre), Lifted.of(gamma, Z, centre))
+
+    def __len__(self) -> int:
+        return len(self.left.rows)
+
+    def there_and_back(self, coef: Array, weights: Array, start: Array) -> tuple[Array, Array]:
+        """v = start + K·coef and K'·(weights·v), for vectors, on one thread."""
+        left, right, values = self.left, self.right, np.array(start)
+        padded = np.zeros(right.panels.shape[::2], left.rows.dtype)
+        padded.flat[: len(coef)] = coef
+        own, other = (
+            (left.rows, left.points, left.numbers),
+            (right.panels, right.points, right.numbers),
+        )
+        total = there_and_back(own, other, self.gamma, FAR, padded, weights, values)
+        return values, total.ravel()[: len(coef)]
 
     def matrix(self) -> Array:
         shape, dtype = (len(self.left.rows), len(self.right.rows)), self.left.rows.dtype

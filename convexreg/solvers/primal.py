@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from convexreg._arrays import Array
-from convexreg._linalg import pivoted_cholesky
+from convexreg._linalg import pivoted_cholesky, pivoted_cholesky_of
+from convexreg._memory import fits
 from convexreg.form.standard import Candidate, Form
 
 # What CVXPY and its solvers spend on each entry of the factor, in bytes.
@@ -107,6 +108,10 @@ class Primal:
 
 def factor_gram(form: Form) -> tuple[Array, Array]:
     """F over all the sites, and its pivots."""
+    entry_bytes = _ENTRY_BYTES * form.outputs
+    full = not form.rules and 200 < form.rows <= min(form.gram.rank, 2000)
+    if full and fits(float(entry_bytes) * form.rows**2):
+        return pivoted_cholesky_of(form.gram.block(None, None), form.noise)
     kernel, starts = form.kernel, [span.start for span in form.spans]
 
     def column(j: int) -> Array:
@@ -115,7 +120,7 @@ def factor_gram(form: Form) -> tuple[Array, Array]:
         return np.concatenate([site.gram(kernel, sites)[0] for sites in form.sites])
 
     diagonal = np.concatenate([sites.diagonal(kernel) for sites in form.sites])
-    return pivoted_cholesky(column, diagonal, form.noise, _ENTRY_BYTES * form.outputs)
+    return pivoted_cholesky(column, diagonal, form.noise, entry_bytes)
 
 
 def within_norm(candidate: Candidate) -> Candidate:

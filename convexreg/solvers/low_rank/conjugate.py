@@ -13,8 +13,8 @@ _MOST_STEPS = 200
 
 
 def sample_size(design: Design) -> float:
-    """Rows for a Hessian. With 16 for each feature, a step cuts the residual about fourfold."""
-    return max(16.0 * design.size, 2e10 / design.size**2 * (0.5 if design.holds else 1.0))
+    """Rows for a Hessian. With 12 for each feature, a step cuts the residual about threefold."""
+    return max(12.0 * design.size, 2e10 / design.size**2 * (0.5 if design.holds else 1.0))
 
 
 def lots(rows: int) -> Array:

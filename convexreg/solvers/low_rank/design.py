@@ -17,13 +17,13 @@ from convexreg._arrays import Array, Matrix, blocks
 from convexreg._blocks import Partitioned, Window, stack
 from convexreg._linalg import shifted_cholesky
 from convexreg._memory import fits, require_memory
-from convexreg.form.gram import Gram
+from convexreg.form.gram import GaussianGram, Gram
 from convexreg.form.standard import Form
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.nystrom import Projected
 
 # Entries of S at a time: few enough to stay in cache, and enough for an efficient Hessian update.
-_TILE, _PANEL = 2**19, 2**21
+_TILE, _PANEL = 2**19, 2**22
 _LIFTED_ROWS = 8192
 
 
@@ -37,8 +37,8 @@ class Features:
     #: L⁻¹.
     whitener: Array | None = None
 
-    def sections(self, X: Matrix, step: int, dtype: Any) -> Iterator[Array]:
-        """S, ``step`` rows at a time."""
+    def sections(self, X: Matrix, step: int, dtype: Any, lazy: bool) -> Iterator[Any]:
+        """S, ``step`` rows at a time; or if ``lazy``, as ``Tiles`` where the kernel has them."""
         parts = blocks(X.shape[0], step)
         if self.centres is None:
             yield from (self.kernel._features(X[part]) for part in parts)
@@ -46,6 +46,9 @@ class Features:
             yield from (self.kernel.gram(X[part], self.centres) for part in parts)
         else:
             gram, centres = Gram.of(self.kernel, stack([self.centres, X])), np.arange(self.rank)
+            if lazy and isinstance(gram, GaussianGram):
+                yield gram.tiles(np.arange(self.rank, gram.size), centres, dtype)
+                return
             for part in parts:
                 yield gram.block(self.rank + np.arange(part.start, part.stop), centres, dtype)
 
@@ -110,8 +113,13 @@ class Block:
         # Single precision has a narrow range, so each factor is brought near 1.
         unit = np.where(unit > 0, unit, 1.0)
         coef, heaviest = raw[:rank] / unit, weights.max(initial=0.0) or 1.0
-        for part, sections in self._tiles(rows, _TILE, dtype):
+        for part, sections in self._tiles(rows, _TILE, dtype, lazy=raw.shape[1] == 1):
             index = part if rows is None else rows[part]
+            if not isinstance(sections, np.ndarray):
+                own = coef[:, 0], weights[index] / heaviest, values[index, 0] / unit
+                there, back = sections.there_and_back(*own)
+                values[index, 0], total[:, 0] = unit * there, total[:, 0] + back
+                continue
             values[index] += unit * (sections @ coef.astype(sections.dtype, copy=False))
             scaled = weights[index, None] / heaviest * values[index] / unit
             total += (scaled.T.astype(sections.dtype, copy=False) @ sections).T
@@ -136,7 +144,9 @@ class Block:
         rows = np.flatnonzero(values)
         return None if len(rows) > len(values) * (0.9 if self.held is None else 0.3) else rows
 
-    def _tiles(self, rows: Array | None, entries: int, dtype: Any) -> Iterator[tuple[slice, Array]]:
+    def _tiles(
+        self, rows: Array | None, entries: int, dtype: Any, lazy: bool = False
+    ) -> Iterator[tuple[slice, Any]]:
         """Parts of ``rows`` (None is all), each with its rows of S."""
         count = len(self.X if rows is None else rows)
         step = min(max(entries // max(self.features.rank, 1), 128), _LIFTED_ROWS)
@@ -146,7 +156,7 @@ class Block:
             return
         for chunk in blocks(count, _LIFTED_ROWS // step * step):
             X, start = self.X[chunk if rows is None else rows[chunk]], chunk.start
-            for sections in self.features.sections(X, step, dtype):
+            for sections in self.features.sections(X, step, dtype, lazy):
                 yield slice(start, start := start + len(sections)), sections
 
 
