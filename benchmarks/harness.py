@@ -26,7 +26,7 @@ def _cell(value):
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def timed(work, *, repeats=3, seconds=2.0):
+def timed(work, *, repeats=10, seconds=2.0):
     """The best time of up to ``repeats`` runs, stopping once ``seconds`` are spent; the result."""
     times = []
     while len(times) < repeats and sum(times) < seconds:

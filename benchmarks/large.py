@@ -50,7 +50,7 @@ def alone(work, *arguments):
 def measured(fit, X, y, rank, **options):
     """Seconds, the process's peak resident GB (as Linux reports it), and the model."""
     with memory_budget(0.02):  # Loads the compiled loops of both precisions.
-        fit(np.array(X[:20_000]), y[:20_000], 100, lam=1e-3, **options)
+        fit(np.array(X[:50_000]), y[:50_000], 400, lam=1e-3, **options)
     started = time.perf_counter()
     model = fit(X, y, rank, **options)
     seconds = time.perf_counter() - started

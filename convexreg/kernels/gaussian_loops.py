@@ -10,7 +10,7 @@ from convexreg._compile import compiled, prefer_wide_vectors
 
 _TILE_ROWS = 128
 # A strip holds some rows of every panel at once.
-_STRIP_BYTES = 2**19
+_STRIP_BYTES = 2**20
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 # Taylor coefficients of 2^r on |r| ≤ 1/2, highest degree first, for each precision.
 _DOUBLE = tuple(_LN_2**k / math.factorial(k) for k in range(12, -1, -1))

@@ -25,6 +25,8 @@ from convexreg.kernels.nystrom import Projected
 # Entries of S at a time: few enough to stay in cache, and enough for an efficient Hessian update.
 _TILE, _PANEL = 2**19, 2**22
 _LIFTED_ROWS = 8192
+# Fewer entries than this do not repay the setting up of a Gram operator.
+_FEW = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Features:
         parts = blocks(X.shape[0], step)
         if self.centres is None:
             yield from (self.kernel._features(X[part]) for part in parts)
-        elif X.shape[0] * self.rank < _TILE:
+        elif X.shape[0] * self.rank < _FEW:
             yield from (self.kernel.gram(X[part], self.centres) for part in parts)
         else:
             gram, centres = Gram.of(self.kernel, stack([self.centres, X])), np.arange(self.rank)
