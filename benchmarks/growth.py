@@ -8,17 +8,16 @@ import tempfile
 from benchmarks.harness import Table
 
 FIT = """
-import resource, sys, time
+import time
 from pathlib import Path
+from benchmarks.harness import peak_gigabytes
 from benchmarks.svm import binary, gap, svm, synthetic
 X, y = {data}
 {prepare}
 started = time.perf_counter()
 solution = svm(X, y, 1)
 seconds = time.perf_counter() - started
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-peak *= 1 if sys.platform == "darwin" else 1024
-print(seconds, peak / 1e9, len(solution.support), gap(solution))
+print(seconds, peak_gigabytes(), len(solution.support), gap(solution))
 """
 IMPORT = """
 import time

@@ -1,7 +1,9 @@
 """What the benchmarks share: timing, data and tables."""
 
+import re
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -35,6 +37,11 @@ def timed(work, *, repeats=10, seconds=2.0):
         result = work()
         times.append(time.perf_counter() - started)
     return min(times), result
+
+
+def peak_gigabytes():
+    """This process's peak resident memory, on Linux. ``getrusage`` would include its parent's."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
 
 
 def ratio(peer_seconds, our_seconds):

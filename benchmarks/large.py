@@ -1,6 +1,5 @@
 """Nyström fits: against scikit-learn, from memory maps, and on real data."""
 
-import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.harness import Table, ratio, read_table, standardized, timed
+from benchmarks.harness import Table, peak_gigabytes, ratio, read_table, standardized, timed
 from convexreg import Problem, kernels, losses, memory_budget
 
 COLUMNS, GAMMA, LAM = 20, 1 / 20, 1e-6
@@ -48,14 +47,12 @@ def alone(work, *arguments):
 
 
 def measured(fit, X, y, rank, **options):
-    """Seconds, the process's peak resident GB (as Linux reports it), and the model."""
+    """Seconds, the process's peak resident GB, and the model."""
     with memory_budget(0.02):  # Loads the compiled loops of both precisions.
         fit(np.array(X[:50_000]), y[:50_000], 400, lam=1e-3, **options)
     started = time.perf_counter()
     model = fit(X, y, rank, **options)
-    seconds = time.perf_counter() - started
-    peak = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]
-    return seconds, int(peak) * 1024 / 1e9, model
+    return time.perf_counter() - started, peak_gigabytes(), model
 
 
 def in_memory(fit, rows, rank):
