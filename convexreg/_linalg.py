@@ -55,7 +55,10 @@ def shifted_cholesky(make: Callable[[], Array], share: float) -> tuple[Array, fl
     """
     while True:
         matrix = make()
-        matrix[np.diag_indices(len(matrix))] *= 1 + share
+        diagonal = matrix.diagonal()
+        # A row that should be 0 may hold larger rows' rounding errors, so its share has a floor.
+        raised = share * np.maximum(diagonal, share * diagonal.max(initial=0.0))
+        matrix[np.diag_indices(len(matrix))] += raised
         cholesky = linalg.get_lapack_funcs("potrf", (matrix,))
         factor, failed = cholesky(matrix.T, lower=True, overwrite_a=True, clean=False)
         if not failed:

@@ -131,10 +131,16 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
             "The constraints may leave almost no room, or the scale may hide it. Loosen them, "
             f"standardize the data, or {smoother}."
         )
-    if form.max_norm is not None and 0 < graded.evaluation.norm < 0.99 * form.max_norm:
+    # Under max_norm, lam is the bound's multiplier, which is all but 0 if the bound is idle.
+    if form.max_norm and (0 < graded.evaluation.norm < 0.99 * form.max_norm or form.lam < 1e-50):
         return (
             f"max_norm does not bind: ‖f‖ is {graded.evaluation.norm:.3g}, so nothing regularizes "
             "the fit. Lower max_norm, or give lam."
+        )
+    if form.loss.targets == "none" and abs(certificate.primal) + certificate.gap < 1e-12 * largest:
+        return (
+            "The optimum is 0 to rounding, with f = 0, so no gap is small relative to it. Read "
+            f"certificate.gap, which is {certificate.gap:.1e}."
         )
     if graded.rounding_gap > certificate.gap / 100 or EPS * largest / form.lam > certificate.tol:
         return (

@@ -128,6 +128,10 @@ class Kernel(ABC):
         """Σ coef_i K(points_i, ·) in the form that a model keeps."""
         return self, points, coef
 
+    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
+        """If Σ coef_i K(X_i, ·) is evaluated through other terms, their size for rounding."""
+        return 0.0
+
     def _columns(self, width: int) -> set[int]:
         """The columns that the kernel reads."""
         return set().union(*(child._columns(width) for child in self._children())) or set(
@@ -181,6 +185,9 @@ class Sum(Kernel):
 
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return sum((term._apply(X, Z, coef) for term in self.terms), np.zeros(()))
+
+    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
+        return sum(term._hidden_size(X, coef) for term in self.terms)
 
     def _rank(self, width: int) -> float:
         return sum(term._rank(width) for term in self.terms)
@@ -271,6 +278,9 @@ class Scaled(Kernel):
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.factor * self.kernel._apply(X, Z, coef)
 
+    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
+        return math.sqrt(self.factor) * self.kernel._hidden_size(X, coef)
+
     def _rank(self, width: int) -> float:
         return self.kernel._rank(width)
 
@@ -312,6 +322,9 @@ class OnColumns(Kernel):
 
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.kernel._apply(self._select(X), self._select(Z), coef)
+
+    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
+        return self.kernel._hidden_size(self._select(X), coef)
 
     def _rank(self, width: int) -> float:
         return self.kernel._rank(len(self.columns))

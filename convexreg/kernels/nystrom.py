@@ -122,6 +122,20 @@ class Projected(Kernel):
         weights = self._weights(points, coef)
         return self.kernel, self.centres, linalg.solve_triangular(self.factor, weights, 1, True)
 
+    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
+        """The centres' weights, and the rounding errors of finding them from ``coef``.
+
+        Both grow where the centres are nearly dependent. The second is estimated on a sample.
+        """
+        if np.isin(np.flatnonzero(coef.any(axis=1)), self.rows).all():
+            return 0.0
+        norms, sample = np.linalg.norm(self.factor, axis=1), X[:: 1 + X.shape[0] // 256]
+        shares = linalg.solve_triangular(self.factor, self._features(sample).T, 1, True)
+        reach = np.sqrt(self._envelope(sample)) + 1e-300
+        gain = (np.linalg.norm(norms[:, None] * shares, axis=0) / reach).max()
+        own = np.sqrt(self._envelope(X)) @ np.abs(coef)
+        return norms @ np.abs(self._expansion(X, coef)[2]) + gain * own
+
     def _weights(self, X: Matrix, coef: Array) -> Array:
         X = Partitioned.of(X)
         values = X.windows.sum(_at_centres, self.kernel, self.centres, each=X.split(coef))

@@ -10,6 +10,13 @@ def check_refusal(case, error):
     assert any(part in str(error) for part in expected_refusals(case)), f"refused: {error}"
 
 
+def check_too_large(case, error):
+    is_sdp = case.formulation == "sdp" or case.kernel == "tasks"
+    widths = np.ptp(case.X[:, 0]) * case.gamma**0.5
+    limits = {"The SDP takes": is_sdp, "Checking a shape": widths > 1e4}
+    assert any(part in str(error) for part in limits if limits[part]), f"refused: {error}"
+
+
 def check_infeasible(case, problem):
     least = oracle.least_excess(case, problem._form.kernel)
     assert least > 1e-8, f"called infeasible, but the least excess is {least:g}"
@@ -69,7 +76,7 @@ def check_gap(case, model, certificate, best):
     rounding = 1e-14 * abs(value) + error + _change(case, u, 2e-14 * np.abs(u).max())
     assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
     off = abs(certificate.primal - value)
-    in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * terms)
+    in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * model.gain * terms)
     assert off <= rounding + in_float64, f"the objective is off by {off:g}"
     if certificate.optimal:
         assert value - best <= 1.001 * certificate.tol * abs(value) + rounding, "false optimal"
@@ -79,5 +86,6 @@ def check_gap(case, model, certificate, best):
 
 def _change(case, u, move):
     """The largest change in a row's loss when its fitted values move so far."""
-    here, *moved = (statement.losses(case, np, u + m).sum(axis=1) for m in (0, move, -move))
-    return float(np.abs(np.array(moved) - here).max())
+    here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
+    # Each output is rounded on its own, so their changes must not cancel.
+    return float(np.abs(np.array(moved) - here).max(axis=0).sum(axis=1).max())

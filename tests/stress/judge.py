@@ -37,8 +37,7 @@ def judge(case, time_limit=None, notes=None):
             checks.check_refusal(case, error)
             return "InputError"
         except TooLargeError as error:
-            is_sdp = case.formulation == "sdp" or case.kernel == "tasks"
-            assert is_sdp and "The SDP takes" in str(error), f"refused: {error}"
+            checks.check_too_large(case, error)
             return "TooLargeError"
         except NoMinimizerError:
             checks.check_direction(case, problem, problem.existence().direction)

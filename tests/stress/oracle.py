@@ -28,6 +28,8 @@ class Model:
     kernels: list
     coefs: list
     d: np.ndarray
+    #: How much a Nyström kernel's solves with its centres can amplify a rounding error.
+    gain: float = 1.0
 
     def at(self, sites, size=lambda values: values):
         """Its values or, with ``size=np.abs``, the sum of the sizes of their terms."""
@@ -64,13 +66,16 @@ class Model:
             found = self._limits(statement.constrained_sites(self.case))
             return max((float(np.max(each)) for each in found), default=-np.inf), np.zeros(0)
         places, step = np.linspace(*ends, 500, retstep=True)
+        # Each limit's peaks are found apart: one that is flat would hide another's.
         heights = self._heights(places)
-        padded = np.pad(heights, 1, constant_values=-np.inf)
-        tops = np.flatnonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
-        places = places[tops[np.argsort(-heights[tops])[:24]]]
+        padded = np.pad(heights, ((1, 1), (0, 0)), constant_values=-np.inf)
+        peaks = np.where((heights >= padded[:-2]) & (heights >= padded[2:]), heights, -np.inf)
+        tops = np.argsort(-peaks, axis=0)[:24]
+        rank, limit = np.nonzero(np.take_along_axis(peaks, tops, 0) > -np.inf)
+        places = places[tops[rank, limit]]
         for zoom in 4.0 ** -np.arange(7):
             near = (places[:, None] + zoom * step * np.linspace(-1, 1, 9)).clip(*ends)
-            heights = self._heights(near)
+            heights = self._heights(near)[np.arange(len(near)), :, limit]
             places = near[np.arange(len(near)), heights.argmax(axis=1)]
         return float(heights.max()), places[heights.max(axis=1) > 0]
 
@@ -79,7 +84,7 @@ class Model:
 
     def _heights(self, places):
         found = self._limits(statement.along(self.case, places))
-        return np.hstack(found).max(axis=1).reshape(places.shape)
+        return np.hstack(found).reshape(*places.shape, -1)
 
 
 def model_of(case, problem, solution):
@@ -94,7 +99,8 @@ def model_of(case, problem, solution):
     kept[: len(case.X)] = case.weights > 0
     assert not coef[~kept].any(), "a row of no weight has a coefficient"
     d = spaces.in_basis(case, problem, solution.offset_coef)
-    return Model(case, sites, [spaces.kernel(case, solution.kernel)], [coef[kept]], d)
+    gain = np.linalg.cond(solution.kernel.factor) if case.kernel == "nystrom" else 1.0
+    return Model(case, sites, [spaces.kernel(case, solution.kernel)], [coef[kept]], d, gain)
 
 
 class _Program:

@@ -16,6 +16,7 @@ def expected_refusals(case):
         "does not apply": not _solver_applies(case, ruled),
         "no solver 'alternating'": case.solver == "alternating" and not case.is_hull,
         "A TaskHull has no": case.kernel == "tasks" and case.formulation in ("socp", "qcqp"),
+        "no semidefinite cone": case.solver == "ecos" and case.formulation == "sdp",
         "The QCQP": case.formulation == "qcqp" and unformulated,
         "SVDD needs": case.loss == "svdd"
         and (case.is_hull or case.kernel in ("none", "precomputed")),

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convexreg.errors import InputError
+from convexreg.errors import ConvergenceWarning, InputError
 from tests.stress import checks, oracle
 from tests.stress.cases import draw
 from tests.stress.judge import judge
@@ -16,6 +16,22 @@ def test_random_problems_are_certified_or_explained(first):
     verdicts = Counter((case.well_scaled, judge(case)) for case in cases)
     assert verdicts[True, "certified"] > 25
     assert verdicts[True, "warned"] <= 1
+
+
+@pytest.mark.parametrize("seed", [20552, 20903])
+def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed):
+    assert draw(seed).kernel == "nystrom"
+    assert judge(draw(seed)) == "certified"
+
+
+def test_a_spline_whose_anchor_rounds_below_zero_is_not_called_indefinite():
+    assert draw(20850).kernel == "spline"
+    assert judge(draw(20850)) in ("certified", "warned")
+
+
+def test_a_one_class_optimum_of_zero_is_named_as_the_cause():
+    with pytest.warns(ConvergenceWarning, match="optimum is 0 to rounding"):
+        draw(20512).problem().solve()
 
 
 def plain(**changes):
@@ -64,3 +80,5 @@ def test_the_judge_catches_errors_that_have_no_ground():
         checks.check_direction(case, case.problem(), np.ones(1))
     with pytest.raises(AssertionError, match="refused"):
         checks.check_refusal(case, InputError("It does not apply."))
+    with pytest.raises(AssertionError, match="refused"):
+        checks.check_too_large(case, InputError("Checking a shape needs too many cells."))
