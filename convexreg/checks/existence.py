@@ -72,6 +72,7 @@ def existence(form: Form) -> Existence:
             direction = np.zeros((len(frame.free), form.outputs))
             steps = frame.free @ escape[0].reshape(part.outputs, -1).T
             direction[:, output : output + part.outputs] = steps
+            direction[np.abs(direction) < 16 * EPS * np.abs(direction).max()] = 0.0
             return _verdict(form, direction, falling=escape[1])
     if isinstance(loss, PiecewiseQuadratic):
         return Existence(True, _ATTAINED)

@@ -90,6 +90,16 @@ class Form:
                 values[span] += sites.apply(term.kernel, term.sites, term.coef)
         return values
 
+    def term_sizes(self, coef: Array) -> Array:
+        """For each entry of K @ coef, the size of the terms whose rounding errors it collects."""
+        hidden, sizes, added = np.zeros(self.size), np.abs(coef), slice(self.rows, None)
+        for sites, span in zip(self.sites, self.spans, strict=True):
+            hidden[span] = self.kernel._hidden_reach(sites.points, coef[span], sites.partial)
+        terms = np.outer(self.reach, (self.reach + hidden) @ sizes)
+        # Between the rules' sites, both sides of K go through the hidden terms.
+        terms[added] += np.outer(hidden[added], hidden[added] @ sizes[added])
+        return terms
+
     def square(self, coef: Array) -> float:
         """An upper bound on coef' K coef, summed over outputs, that allows for rounding."""
         sizes = self.reach[:, None] * np.abs(coef)

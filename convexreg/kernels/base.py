@@ -128,8 +128,8 @@ class Kernel(ABC):
         """Σ coef_i K(points_i, ·) in the form that a model keeps."""
         return self, points, coef
 
-    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
-        """If Σ coef_i K(X_i, ·) is evaluated through other terms, their size for rounding."""
+    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        """If the sections that ``coef`` uses are sums of other terms, the size of those terms."""
         return 0.0
 
     def _columns(self, width: int) -> set[int]:
@@ -186,8 +186,8 @@ class Sum(Kernel):
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return sum((term._apply(X, Z, coef) for term in self.terms), np.zeros(()))
 
-    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
-        return sum(term._hidden_size(X, coef) for term in self.terms)
+    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        return sum(term._hidden_reach(X, coef, partial) for term in self.terms)
 
     def _rank(self, width: int) -> float:
         return sum(term._rank(width) for term in self.terms)
@@ -278,8 +278,8 @@ class Scaled(Kernel):
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.factor * self.kernel._apply(X, Z, coef)
 
-    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
-        return math.sqrt(self.factor) * self.kernel._hidden_size(X, coef)
+    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        return math.sqrt(self.factor) * self.kernel._hidden_reach(X, coef, partial)
 
     def _rank(self, width: int) -> float:
         return self.kernel._rank(width)
@@ -323,8 +323,10 @@ class OnColumns(Kernel):
     def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.kernel._apply(self._select(X), self._select(Z), coef)
 
-    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
-        return self.kernel._hidden_size(self._select(X), coef)
+    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        if partial.order and partial.column not in self.columns:
+            return 0.0
+        return self.kernel._hidden_reach(self._select(X), coef, self._inner(partial))
 
     def _rank(self, width: int) -> float:
         return self.kernel._rank(len(self.columns))

@@ -122,19 +122,17 @@ class Projected(Kernel):
         weights = self._weights(points, coef)
         return self.kernel, self.centres, linalg.solve_triangular(self.factor, weights, 1, True)
 
-    def _hidden_size(self, X: Matrix, coef: Array) -> Array | float:
-        """The centres' weights, and the rounding errors of finding them from ``coef``.
+    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        """Each section is a sum of the centres', with large shares if they are nearly dependent.
 
-        Both grow where the centres are nearly dependent. The second is estimated on a sample.
+        The largest sum of shares is estimated on a sample.
         """
-        if np.isin(np.flatnonzero(coef.any(axis=1)), self.rows).all():
+        used = np.flatnonzero(coef.any(axis=1))
+        if not used.size or (not partial.order and np.isin(used, self._bind_rows(X)).all()):
             return 0.0
-        norms, sample = np.linalg.norm(self.factor, axis=1), X[:: 1 + X.shape[0] // 256]
-        shares = linalg.solve_triangular(self.factor, self._features(sample).T, 1, True)
-        reach = np.sqrt(self._envelope(sample)) + 1e-300
-        gain = (np.linalg.norm(norms[:, None] * shares, axis=0) / reach).max()
-        own = np.sqrt(self._envelope(X)) @ np.abs(coef)
-        return norms @ np.abs(self._expansion(X, coef)[2]) + gain * own
+        sample = X[used[:: 1 + len(used) // 256]]
+        shares = linalg.solve_triangular(self.factor, self._features(sample, partial).T, 1, True)
+        return float((np.linalg.norm(self.factor, axis=1) @ np.abs(shares)).max())
 
     def _weights(self, X: Matrix, coef: Array) -> Array:
         X = Partitioned.of(X)

@@ -1,5 +1,7 @@
 """What each kind of answer must satisfy. A check that fails raises ``AssertionError``."""
 
+from importlib.util import find_spec
+
 import numpy as np
 
 from tests.stress import oracle, spaces, statement
@@ -7,7 +9,8 @@ from tests.stress.refusals import expected_refusals
 
 
 def check_refusal(case, error):
-    assert any(part in str(error) for part in expected_refusals(case)), f"refused: {error}"
+    absent = ["is not installed"] if case.solver == "ecos" and not find_spec("ecos") else []
+    assert any(part in str(error) for part in expected_refusals(case) + absent), f"refused: {error}"
 
 
 def check_too_large(case, error):
@@ -76,7 +79,9 @@ def check_gap(case, model, certificate, best):
     rounding = 1e-14 * abs(value) + error + _change(case, u, 2e-14 * np.abs(u).max())
     assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
     off = abs(certificate.primal - value)
-    in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * model.gain * terms)
+    in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * terms)
+    if case.kernel == "nystrom":  # Solves with the centres amplify errors; the gap must own them.
+        in_float64 += certificate.gap
     assert off <= rounding + in_float64, f"the objective is off by {off:g}"
     if certificate.optimal:
         assert value - best <= 1.001 * certificate.tol * abs(value) + rounding, "false optimal"

@@ -28,8 +28,6 @@ class Model:
     kernels: list
     coefs: list
     d: np.ndarray
-    #: How much a Nyström kernel's solves with its centres can amplify a rounding error.
-    gain: float = 1.0
 
     def at(self, sites, size=lambda values: values):
         """Its values or, with ``size=np.abs``, the sum of the sizes of their terms."""
@@ -99,8 +97,7 @@ def model_of(case, problem, solution):
     kept[: len(case.X)] = case.weights > 0
     assert not coef[~kept].any(), "a row of no weight has a coefficient"
     d = spaces.in_basis(case, problem, solution.offset_coef)
-    gain = np.linalg.cond(solution.kernel.factor) if case.kernel == "nystrom" else 1.0
-    return Model(case, sites, [spaces.kernel(case, solution.kernel)], [coef[kept]], d, gain)
+    return Model(case, sites, [spaces.kernel(case, solution.kernel)], [coef[kept]], d)
 
 
 class _Program:

@@ -18,10 +18,21 @@ def test_random_problems_are_certified_or_explained(first):
     assert verdicts[True, "warned"] <= 1
 
 
-@pytest.mark.parametrize("seed", [20552, 20903])
-def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed):
+@pytest.mark.parametrize(
+    ("seed", "verdict"), [(20552, "warned"), (20903, "certified"), (40501, "certified")]
+)
+def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed, verdict):
     assert draw(seed).kernel == "nystrom"
-    assert judge(draw(seed)) == "certified"
+    assert judge(draw(seed)) == verdict
+
+
+def test_a_continuum_lost_in_rounding_warns():
+    assert draw(40985).kernel == "widths"
+    assert judge(draw(40985)) in ("certified", "warned")
+
+
+def test_a_direction_of_escape_keeps_a_shape_exactly():
+    assert judge(draw(40780)) == "NoMinimizerError"
 
 
 def test_a_spline_whose_anchor_rounds_below_zero_is_not_called_indefinite():

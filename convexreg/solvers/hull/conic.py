@@ -135,7 +135,9 @@ class HullConic(Conic):
             best = graded if graded.beats(best) else best
             if graded.certificate.optimal or settings.expired or not raw[0].is_finite():
                 break
-            places = _next_places(space, graded, places)
+            # None are left if rounding errors swamp v'Gv.
+            if not (places := _next_places(space, graded, places)).size:
+                break
         assert best is not None
         found = replace(best.candidate, history=tuple(history))
         yield from self._polished([found], settings)
