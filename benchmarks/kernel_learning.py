@@ -66,7 +66,7 @@ def against_plain_fits(rows=2000):
 def against_the_socp(rows=200):
     lines = []
     for loss in LOSSES:
-        ours, solution = timed(lambda: solve(rows, loss, WIDTHS), repeats=10)  # noqa: B023
+        ours, solution = timed(lambda: solve(rows, loss, WIDTHS))  # noqa: B023
         lines.append([loss, "Newton", f"{solution.certificate.relative_gap:.0e}", ours, ""])
         for solver in ("Clarabel", "SCS"):
             options = {"solver": solver, "polish": False, "time_limit": 8}

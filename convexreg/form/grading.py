@@ -38,7 +38,7 @@ class Evaluation:
     def of(cls, form: Form, coef: Array, offset: Array) -> "Evaluation":
         kernel_values, basis = form.apply(coef), form.offset.basis
         values = kernel_values + basis @ offset
-        terms = form.term_sizes(coef) + np.abs(basis) @ np.abs(offset)
+        terms = form.rounding_scale(coef) + np.abs(basis) @ np.abs(offset)
         fitted = values[: form.rows] + form.shift
         losses = form.loss.value(form.y, fitted)
         square = max(float((coef * kernel_values).sum()), 0.0)

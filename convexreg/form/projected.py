@@ -35,13 +35,10 @@ def on_centres(candidate: Candidate) -> Candidate:
     form, kernel = candidate.form, candidate.form.kernel
     if not isinstance(kernel, Projected) or form.rules:
         return candidate
-    if (kernel._bind_rows(form.gram.X) < 0).any() or not np.delete(
-        candidate.coef, kernel.rows, 0
-    ).any():
+    already = np.isin(np.flatnonzero(candidate.coef.any(axis=1)), kernel.rows).all()
+    if already or (kernel._bind_rows(form.gram.X) < 0).any():
         return candidate
-    coef = np.zeros(candidate.coef.shape)
-    coef[kernel.rows] = candidate.function.terms[0].coef
-    return replace(candidate, coef=coef)
+    return replace(candidate, coef=_centres_coef(candidate, kernel))
 
 
 def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:
@@ -62,6 +59,12 @@ def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:
         raise InputError(
             "This solution's centres are not rows of this problem. Declare it on the same X."
         )
-    coef = np.zeros(form.y.shape)
-    coef[kernel.rows] = theirs.function.terms[0].coef
-    return Candidate(form, coef, theirs.offset, theirs.dual * (theirs.form.lam / form.lam))
+    dual = theirs.dual * (theirs.form.lam / form.lam)
+    return Candidate(form, _centres_coef(theirs, kernel), theirs.offset, dual)
+
+
+def _centres_coef(candidate: Candidate, kernel: Projected) -> Array:
+    """A coefficient for each row: the model's own on the centres, and 0 on the others."""
+    coef = np.zeros(candidate.coef.shape)
+    coef[kernel.rows] = candidate.function.terms[0].coef
+    return coef

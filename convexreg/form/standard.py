@@ -90,7 +90,7 @@ class Form:
                 values[span] += sites.apply(term.kernel, term.sites, term.coef)
         return values
 
-    def term_sizes(self, coef: Array) -> Array:
+    def rounding_scale(self, coef: Array) -> Array:
         """For each entry of K @ coef, the size of the terms whose rounding errors it collects."""
         hidden, sizes, added = np.zeros(self.size), np.abs(coef), slice(self.rows, None)
         for sites, span in zip(self.sites, self.spans, strict=True):

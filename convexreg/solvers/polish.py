@@ -46,8 +46,9 @@ class Polish(ByOutput):
             yield from finish(form, program, w, beta, settings)
 
 
-def can_polish(program: DualProgram, w: Array) -> bool:
-    return fits(40.0 * min(_count_free(program, w) + _SPARE, len(w)) ** 2)
+def can_polish(program: DualProgram, w: Array, extra: int = 0) -> bool:
+    """Whether there is memory for the free variables, and for ``extra`` more."""
+    return fits(40.0 * min(_count_free(program, w) + extra + _SPARE, len(w)) ** 2)
 
 
 def polish_nearby(
@@ -119,7 +120,7 @@ def _meet_equalities(program: DualProgram, w: Array, gradient: Array, beta: Arra
     if not program.feasible.residual(w).any():
         return False
     extra, free = len(beta), _count_free(program, w)
-    while extra < 4 * len(w) and fits(40.0 * min(free + extra + _SPARE, len(w)) ** 2):
+    while extra < 4 * len(w) and can_polish(program, w, extra):
         chosen = _nearest(program, w, gradient, beta, free + extra)
         chosen = np.arange(len(w)) if chosen is None else chosen
         if (mended := program.restricted(chosen, w).feasible.repair(w[chosen])) is not None:
