@@ -9,8 +9,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from benchmarks.harness import Table, ratio, standardized, timed
 from benchmarks.svm import gap, synthetic
 from convexreg import kernels, networks
-from convexreg._arrays import blocks
-from convexreg._threads import parallel_map
+from convexreg._runtime.arrays import blocks
+from convexreg._runtime.threads import parallel_map
 
 GAUSSIAN = kernels.Gaussian(1 / 20)
 

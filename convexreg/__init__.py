@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from convexreg._memory import memory_budget as memory_budget
-    from convexreg._two_stage import two_stage as two_stage
+    from convexreg._fitting.two_stage import two_stage as two_stage
+    from convexreg._io.models import load as load
+    from convexreg._io.models import save as save
+    from convexreg._runtime.memory import memory_budget as memory_budget
     from convexreg.certificate import Certificate as Certificate
-    from convexreg.io import load as load
-    from convexreg.io import save as save
     from convexreg.model import Model as Model
     from convexreg.problem import Problem as Problem
     from convexreg.solution import Solution as Solution
@@ -24,10 +24,10 @@ _HOMES = {
     "Model": "model",
     "Problem": "problem",
     "Solution": "solution",
-    "load": "io",
-    "memory_budget": "_memory",
-    "save": "io",
-    "two_stage": "_two_stage",
+    "load": "_io.models",
+    "memory_budget": "_runtime.memory",
+    "save": "_io.models",
+    "two_stage": "_fitting.two_stage",
 }
 _MODULES = (
     "bounds",

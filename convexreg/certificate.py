@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from convexreg._report import report
+from convexreg._runtime.report import report
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,22 +14,22 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from convexreg import _solving
-from convexreg._arrays import EPS, Array, Matrix, require_instance
-from convexreg._cvxpy import run
-from convexreg._memory import require_memory
-from convexreg._report import report
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Form
+from convexreg._core.offset_frame import OffsetFrame
+from convexreg._fitting import solving
+from convexreg._runtime.arrays import EPS, Array, Matrix, require_instance
+from convexreg._runtime.cvxpy_call import run
+from convexreg._runtime.memory import require_memory
+from convexreg._runtime.report import report
+from convexreg._solvers.base import Settings
+from convexreg._solvers.conic.primal import factor_gram, value, variable
 from convexreg.errors import ConvexRegError, InputError
-from convexreg.form.grading import Graded
-from convexreg.form.offset_frame import OffsetFrame
-from convexreg.form.standard import Form
 from convexreg.kernels import Custom
 from convexreg.kernels.sites import Sites
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.offsets.spaces import BoundOffset, Span
 from convexreg.problem import Problem
-from convexreg.solvers.base import Settings
-from convexreg.solvers.primal import factor_gram, value, variable
 
 __all__ = ["Equivalence", "absorbed_offset", "enlarged_kernel", "seminorm_form", "slack_form"]
 
@@ -239,9 +239,9 @@ def _enlarged(form: Form, mixing: Array) -> Form:
 
 
 def _solved(form: Form) -> Graded:
-    settings = Settings(_solving.tolerance(form, None))
-    outcome = _solving.solve(form, "auto", settings)
-    _solving.warn_if_doubtful(outcome, settings, stacklevel=3)
+    settings = Settings(solving.tolerance(form, None))
+    outcome = solving.solve(form, "auto", settings)
+    solving.warn_if_doubtful(outcome, settings, stacklevel=3)
     return outcome.graded
 
 

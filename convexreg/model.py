@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._expansion import Expansion
-from convexreg._inputs import Schema, is_dask, is_mapped, mapped_rows
-from convexreg._report import report
+from convexreg._data.schema import Schema, is_dask, is_mapped, mapped_rows
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.kernels.sites import Sites
+from convexreg.offsets.expansion import Expansion
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +37,7 @@ class Model:
         A memory map is read in blocks, and Dask input gives a lazy Dask array.
         """
         if is_dask(X):
-            from convexreg._dask import map_rows
+            from convexreg._runtime.dask_blocks import map_rows
 
             # Wrong columns are refused now, and not when the result is computed.
             self._schema.encode(X._meta if hasattr(X, "columns") else np.empty((0, *X.shape[1:])))

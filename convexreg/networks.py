@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from convexreg import losses
-from convexreg._arrays import require_number
+from convexreg._core.weights import lam_from, sample_weights
+from convexreg._runtime.arrays import require_number
 from convexreg.errors import InputError
-from convexreg.form.weights import lam_from, sample_weights
 from convexreg.kernels import Precomputed
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets import Constant

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convexreg import spectral
-from convexreg._arrays import as_floats, dense, require_instance, require_number
+from convexreg._runtime.arrays import as_floats, dense, require_instance, require_number
 from convexreg.errors import InputError
 from convexreg.kernels.mixture import Mixture, as_gaussian
 from convexreg.model import Model

@@ -7,27 +7,27 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from convexreg import _solving
-from convexreg._arrays import as_floats, require_number
-from convexreg._formula import formula
+from convexreg._analysis.existence import Existence, existence
+from convexreg._analysis.feasibility import contradictory
+from convexreg._certify.judge import Evaluation, Graded, grade
+from convexreg._core.binding import bind
+from convexreg._core.form import Candidate, Form
+from convexreg._core.formula import formula
+from convexreg._core.nystrom import under_full_kernel
+from convexreg._fitting import solving
+from convexreg._fitting.comparison import Comparison, compare
+from convexreg._fitting.cvxpy_problem import CvxpyProblem
+from convexreg._runtime.arrays import as_floats, require_number
+from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
-from convexreg.checks.existence import Existence, existence
-from convexreg.checks.feasibility import contradictory
-from convexreg.comparison import Comparison, compare
 from convexreg.constraints.base import Constraint
-from convexreg.cvxpy_problem import CvxpyProblem
 from convexreg.errors import ConvexRegError, InputError
-from convexreg.form.binding import bind
-from convexreg.form.grading import Evaluation, Graded, grade
-from convexreg.form.projected import under_full_kernel
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels import Kernel
 from convexreg.kernels.hull import KernelSet
 from convexreg.losses import Loss
 from convexreg.offsets import Constant
 from convexreg.offsets.declarations import Offset
 from convexreg.solution import Solution
-from convexreg.solvers.base import Settings
 
 _CONSTANT = Constant()
 
@@ -115,7 +115,7 @@ class Problem:
         returns its best point and warns.
         """
         options = tol, time_limit, polish, formulation, progress
-        with _solving.settings_for(self._form, *options) as settings:
+        with solving.settings_for(self._form, *options) as settings:
             return self._solve(self._form, solver, settings, None)
 
     def path(
@@ -136,7 +136,7 @@ class Problem:
         if len(forms) > 2 and self._form.gram.rank > 32 and not self._form.gram.cheap:
             self._form.gram.hold_if_room(0.25)
         solutions, start = {}, None
-        with _solving.settings_for(self._form, tol, progress=progress) as settings:
+        with solving.settings_for(self._form, tol, progress=progress) as settings:
             for index in np.argsort(-values, kind="stable"):
                 solutions[index] = self._solve(forms[index], solver, settings, start)
                 start = solutions[index]._graded.candidate
@@ -170,7 +170,7 @@ class Problem:
         >>> coef[svc.support_] = svc.dual_coef_[0]
         >>> problem.certify(coef, svc.intercept_).relative_gap
         """
-        tol = _solving.tolerance(self._form, tol)
+        tol = solving.tolerance(self._form, tol)
         if isinstance(coef, Solution):
             if dual is None and (full := under_full_kernel(coef._graded.candidate, self._form)):
                 return grade(full, tol).certificate
@@ -185,7 +185,7 @@ class Problem:
         if own.certificate.optimal:
             return own.certificate
         try:
-            best = _solving.solve(self._form, "auto", Settings(tol / 8)).graded.candidate
+            best = solving.solve(self._form, "auto", Settings(tol / 8)).graded.candidate
         except ConvexRegError:
             return own.certificate
         helped = grade(candidate.with_dual_of(best), tol)
@@ -242,8 +242,8 @@ class Problem:
     def _solve(
         self, form: Form, solver: str, settings: Settings, start: Candidate | None
     ) -> Solution:
-        outcome = _solving.solve(form, solver, settings, start)
-        _solving.warn_if_doubtful(outcome, settings, stacklevel=3)
+        outcome = solving.solve(form, solver, settings, start)
+        solving.warn_if_doubtful(outcome, settings, stacklevel=3)
         return self._solution(outcome.graded, outcome.solver)
 
     def _solution(self, graded: Graded, solver: str) -> Solution:

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._report import report
-from convexreg._solving import exact
+from convexreg._analysis.enclosure import prediction_errors
+from convexreg._analysis.uniqueness import Uniqueness, offset_ranges, uniqueness
+from convexreg._certify.judge import Graded
+from convexreg._core.binding import Layout
+from convexreg._fitting.solving import exact
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
-from convexreg.checks.enclosure import prediction_errors
-from convexreg.checks.uniqueness import Uniqueness, offset_ranges, uniqueness
 from convexreg.constraints.base import Constraint
 from convexreg.constraints.regions import Interval, Points
 from convexreg.constraints.shape_rule import ShapeRule
-from convexreg.form.binding import Layout
-from convexreg.form.grading import Graded
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.kernels.base import Zero
 from convexreg.model import Model

@@ -55,7 +55,7 @@ def upward(graph):
 def test_imports_point_down_and_solvers_and_checks_stay_apart():
     assert upward(GRAPH) == set()
     assert upward({"form.gram": imports("def f():\n from convexreg import problem")})
-    assert upward({"checks.existence": imports("from convexreg.solvers.base import Solver")})
+    assert upward({"checks.existence": imports("from convexreg._solvers.base import Solver")})
 
 
 def test_imports_form_no_cycle():

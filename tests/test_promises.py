@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from convexreg import Problem, constraints, kernels, losses, memory_budget, networks, offsets
+from convexreg._solvers.base import Settings, SolverFailure
+from convexreg._solvers.dual.native import Native
 from convexreg.errors import ConvergenceWarning, TooLargeError
-from convexreg.solvers.base import Settings, SolverFailure
-from convexreg.solvers.native import Native
 from tests.samples import LOSSES, blobs, name_of, ramp, sample_for
 
 GAUSSIAN = kernels.Gaussian(0.5)

@@ -15,13 +15,13 @@ import typer
 
 import convexreg
 from convexreg import estimators, kernels, networks
-from convexreg._two_stage import TwoStage
-from convexreg.checks.existence import Existence
-from convexreg.checks.uniqueness import Uniqueness
+from convexreg._analysis.existence import Existence
+from convexreg._analysis.uniqueness import Uniqueness
+from convexreg._fitting.comparison import Comparison, Row
+from convexreg._fitting.cvxpy_problem import CvxpyProblem
+from convexreg._fitting.two_stage import TwoStage
+from convexreg._io.tables.table_model import TableModel
 from convexreg.cli.app import app
-from convexreg.comparison import Comparison, Row
-from convexreg.cvxpy_problem import CvxpyProblem
-from convexreg.io.table_model import TableModel
 from convexreg.solution import Ball, Guarantee
 
 HERE = Path(__file__).parent

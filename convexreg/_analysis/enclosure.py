@@ -7,10 +7,10 @@ That confines each fitted value to an interval, and so the offset to a polyhedro
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array, Matrix
-from convexreg.checks.polyhedron import Polyhedron
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Form
+from convexreg._analysis.polyhedron import Polyhedron
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS, Array, Matrix
 from convexreg.kernels.sites import Sites
 
 

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import EPS, Array
-from convexreg._report import report
+from convexreg._core.dual_set import DualSet
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.report import report
 from convexreg.constraints.base import ConvexSet
 from convexreg.constraints.shape_rule import ShapeRule
-from convexreg.form.dual_set import DualSet
-from convexreg.form.standard import Form
 from convexreg.losses import Logistic
 from convexreg.losses.piecewise import PiecewiseQuadratic
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._cvxpy import run
-from convexreg._linalg import pivoted_cholesky
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._linalg.cholesky import pivoted_cholesky
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.cvxpy_call import run
 
 
 def contradictory(form: Form) -> bool:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import Array
-from convexreg.checks.polyhedron import Polyhedron
+from convexreg._analysis.polyhedron import Polyhedron
+from convexreg._certify.judge import Graded, grade
+from convexreg._core.dual_set import lift
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
 from convexreg.constraints.base import Rule
-from convexreg.form.dual_set import lift
-from convexreg.form.grading import Graded, grade
-from convexreg.form.standard import Form
 from convexreg.losses.piecewise import PiecewiseQuadratic
 
 # A subgradient this close to the end of its interval, relative to the largest, is at that end.

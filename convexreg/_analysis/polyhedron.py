@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

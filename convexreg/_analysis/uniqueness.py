@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
-from convexreg._memory import fits
-from convexreg._report import report
-from convexreg.checks.existence import existence
-from convexreg.checks.optimal_offsets import decidable, optimal_offsets
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Form
+from convexreg._analysis.existence import existence
+from convexreg._analysis.optimal_offsets import decidable, optimal_offsets
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.memory import fits
+from convexreg._runtime.report import report
 from convexreg.losses import Hinge
 
 # The rank of a larger Gram matrix is not computed.

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
+from convexreg._core.dual_set import feasible_dual
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import EPS, Array
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import ConvexSet
 from convexreg.constraints.shape_rule import ShapeRule
-from convexreg.form.dual_set import feasible_dual
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.nystrom import Projected
 
 

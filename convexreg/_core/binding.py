@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import (
+from convexreg._core.form import Form
+from convexreg._core.gram import Gram
+from convexreg._core.nystrom import ProjectedGram
+from convexreg._core.offset_frame import OffsetFrame
+from convexreg._core.weights import class_weights, sample_weights
+from convexreg._data.schema import Column, Sample, Schema
+from convexreg._linalg.cholesky import semidefinite_noise
+from convexreg._runtime.arrays import (
     EPS,
     LARGEST,
     Array,
@@ -15,19 +22,11 @@ from convexreg._arrays import (
     dense,
     require_instance,
 )
-from convexreg._blocks import Partitioned
-from convexreg._expansion import Expansion, Term
-from convexreg._inputs import Column, Sample, Schema
-from convexreg._linalg import semidefinite_noise
-from convexreg._memory import require_memory
+from convexreg._runtime.blocks import Partitioned
+from convexreg._runtime.memory import require_memory
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Constraint, Setting
 from convexreg.errors import InputError
-from convexreg.form.gram import Gram
-from convexreg.form.offset_frame import OffsetFrame
-from convexreg.form.projected import ProjectedGram
-from convexreg.form.standard import Form
-from convexreg.form.weights import class_weights, sample_weights
 from convexreg.kernels.base import Kernel, OnColumns, Zero
 from convexreg.kernels.given import Lookup, Precomputed
 from convexreg.kernels.hull import KernelSet
@@ -38,6 +37,7 @@ from convexreg.losses.contract import require_sound_dual
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.model import Model
 from convexreg.offsets.declarations import Offset, Sum
+from convexreg.offsets.expansion import Expansion, Term
 
 # A larger matrix is tested on a random part, and its certificates are not rigorous.
 _MOST_ROWS_TESTED = 4000

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS, Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,15 +7,15 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
-from convexreg._expansion import Expansion, Term
+from convexreg._core.gram import Gram
+from convexreg._core.offset_frame import OffsetFrame
+from convexreg._runtime.arrays import EPS, Array
 from convexreg.constraints.base import Rule
-from convexreg.form.gram import Gram
-from convexreg.form.offset_frame import OffsetFrame
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.sites import Sites
 from convexreg.losses.base import Loss
+from convexreg.offsets.expansion import Expansion, Term
 
 
 @dataclass(frozen=True, eq=False)

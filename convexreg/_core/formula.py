@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._report import report
-from convexreg.form.binding import Layout
-from convexreg.form.standard import Form
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._runtime.report import report
 from convexreg.offsets import Constant
 
 

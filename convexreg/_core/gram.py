@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix, blocks
-from convexreg._memory import fits, require_memory
-from convexreg._threads import parallel_map
+from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.memory import fits, require_memory
+from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.gaussian import Gaussian
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._memory import require_memory
+from convexreg._core.form import Candidate, Form
+from convexreg._core.gram import Gram
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.form.gram import Gram
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.nystrom import Projected
 
 

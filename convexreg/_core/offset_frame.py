@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
+from convexreg._runtime.arrays import EPS, Array
 from convexreg.offsets.spaces import BoundOffset
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg.form.gram import Gram
-from convexreg.form.offset_frame import OffsetFrame
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._core.gram import Gram
+from convexreg._core.offset_frame import OffsetFrame
+from convexreg._runtime.arrays import Array
 
 
 def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form:

@@ -8,8 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import LARGEST, Array, Matrix, as_floats, dense, not_finite, require_finite
-from convexreg._blocks import Partitioned, Window
+from convexreg._runtime.arrays import (
+    LARGEST,
+    Array,
+    Matrix,
+    as_floats,
+    dense,
+    not_finite,
+    require_finite,
+)
+from convexreg._runtime.blocks import Partitioned, Window
 from convexreg.errors import InputError
 
 Column: TypeAlias = int | str
@@ -49,7 +57,7 @@ class Schema:
         if is_dask(X):
             if not in_place:
                 raise InputError(_NEEDS_NYSTROM)
-            from convexreg._dask import partition
+            from convexreg._runtime.dask_blocks import partition
 
             schema = cls._of_frame(X) if _is_frame(X) else cls(_width(X))
             return schema, partition(X, schema.encode, schema.width)

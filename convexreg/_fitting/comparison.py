@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexreg import _solving
-from convexreg._report import table
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Form
+from convexreg._fitting import solving
+from convexreg._runtime.report import table
+from convexreg._solvers import driver, registry
+from convexreg._solvers.conic.solver import CONIC_NAMES
 from convexreg.errors import InputError, TooLargeError
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Form
-from convexreg.solvers import driver, registry
-from convexreg.solvers.conic import CONIC_NAMES
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class Comparison:
 
 
 def compare(form: Form, time_limit: float | None) -> Comparison:
-    _solving.require_minimizer(form)
-    _solving.require_feasible(form)
+    solving.require_minimizer(form)
+    solving.require_feasible(form)
     ours = [solver.name for solver in registry.automatic(form) if solver.name not in CONIC_NAMES]
     for_hulls = [] if form.hull is None else ["alternating"]
     names = dict.fromkeys(["closed_form", "native", *ours, *for_hulls, *CONIC_NAMES])
@@ -58,7 +58,7 @@ def compare(form: Form, time_limit: float | None) -> Comparison:
         if all(reasons):
             rows[name] = Row(name, reason="; ".join(filter(None, reasons)))
             continue
-        with _solving.settings_for(form, None, time_limit, name not in CONIC_NAMES) as settings:
+        with solving.settings_for(form, None, time_limit, name not in CONIC_NAMES) as settings:
             started = time.perf_counter()
             try:
                 outcome = driver.solve(form, name, settings)

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from convexreg import _solving
-from convexreg._arrays import Array
-from convexreg._memory import fits
-from convexreg._threads import parallel_map
-from convexreg.form.binding import Layout
-from convexreg.form.gram import Gram
-from convexreg.form.standard import Candidate, Form
-from convexreg.form.subset import on_rows
+from convexreg._core.binding import Layout
+from convexreg._core.form import Candidate, Form
+from convexreg._core.gram import Gram
+from convexreg._core.subset import on_rows
+from convexreg._fitting import solving
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import fits
+from convexreg._runtime.threads import parallel_map
+from convexreg._solvers.base import Settings
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
-from convexreg.solvers.base import Settings
 from convexreg.spectral.criteria import fill_left_out
 from convexreg.spectral.spectrum import decompose, decomposition_bytes
 from convexreg.spectral.system import System
@@ -97,7 +97,7 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
     """
     path: list[Candidate] = []
     if solver == "auto" and form.rows > _SMALL and not isinstance(form.loss, Square):
-        from convexreg.solvers.rough_path import is_one_working_set, rough_path
+        from convexreg._solvers.dual.rough_path import is_one_working_set, rough_path
 
         for candidate in rough_path(form, lams) if is_one_working_set(form) else ():
             path.append(candidate)
@@ -108,7 +108,7 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
         if settings.expired:
             break
         start = path[-1] if path else None
-        outcome = _solving.solve(replace(form, lam=float(lam)), solver, quiet, start)
+        outcome = solving.solve(replace(form, lam=float(lam)), solver, quiet, start)
         if outcome.graded.certificate.optimal or not settings.expired:
             path.append(outcome.graded.candidate)
     return path

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from convexreg import _solving
-from convexreg._report import report
-from convexreg.checks.optimal_offsets import settled
+from convexreg._analysis.optimal_offsets import settled
+from convexreg._certify.judge import Graded
+from convexreg._core.binding import Layout
+from convexreg._core.form import Candidate, Form
+from convexreg._fitting import solving
+from convexreg._runtime.report import report
+from convexreg._solvers import registry
+from convexreg._solvers.base import Settings, best_graded
+from convexreg._solvers.conic.solver import polished
+from convexreg._solvers.driver import Outcome
+from convexreg._solvers.wrappers.exchange import affordable_margins, working_form
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import InfeasibleError, InputError, NoMinimizerError
-from convexreg.form.binding import Layout
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Candidate, Form
 from convexreg.solution import Solution
-from convexreg.solvers import registry
-from convexreg.solvers.base import Settings, best_graded
-from convexreg.solvers.conic import polished
-from convexreg.solvers.driver import Outcome
-from convexreg.solvers.exchange import affordable_margins, working_form
 
 
 class CvxpyProblem:
@@ -42,11 +42,11 @@ class CvxpyProblem:
         formulation: str | None,
         finish: Callable[[Graded, str], Solution],
     ) -> None:
-        _solving.require_formulation(form, formulation)
-        self._settings = Settings(_solving.tolerance(form, None), formulation=formulation)
+        solving.require_formulation(form, formulation)
+        self._settings = Settings(solving.tolerance(form, None), formulation=formulation)
         self._rules, self._finish = form.rules, finish
         if any(isinstance(rule, ShapeRule) for rule in form.rules):
-            graded = _solving.solve(form, "auto", self._settings).graded
+            graded = solving.solve(form, "auto", self._settings).graded
             self._rules = graded.form.rules
             margins = affordable_margins(graded, self._settings.tol / 2)
             form = working_form(form.with_rules(self._rules), margins)
@@ -65,7 +65,7 @@ class CvxpyProblem:
         outcome = Outcome(
             settled(graded) if polish else graded, self.problem.solver_stats.solver_name.lower()
         )
-        _solving.warn_if_doubtful(outcome, replace(self._settings, polish=polish), stacklevel=2)
+        solving.warn_if_doubtful(outcome, replace(self._settings, polish=polish), stacklevel=2)
         return self._finish(outcome.graded, outcome.solver)
 
     def __repr__(self) -> str:

@@ -11,23 +11,23 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from convexreg import _solving
-from convexreg._arrays import Array
-from convexreg._expansion import SharedExpansion, Term
-from convexreg._threads import in_turn, out_of_turn, parallel_map
+from convexreg._certify.judge import grade
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._core.gram import GaussianGram
+from convexreg._core.subset import on_rows
+from convexreg._fitting import solving
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.threads import in_turn, out_of_turn, parallel_map
+from convexreg._solvers.base import Settings
+from convexreg._solvers.driver import Outcome
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
-from convexreg.form.binding import Layout
-from convexreg.form.grading import grade
-from convexreg.form.gram import GaussianGram
-from convexreg.form.standard import Form
-from convexreg.form.subset import on_rows
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
 from convexreg.model import Model
-from convexreg.solvers.base import Settings
-from convexreg.solvers.driver import Outcome
+from convexreg.offsets.expansion import SharedExpansion, Term
 
 
 def class_code(classes: int, scheme: str) -> Array:
@@ -107,7 +107,7 @@ def solve_classes(
     problems = binary_problems(form, code)
     certificates, kernels, own_terms = zip(*parallel_map(solve, problems), strict=True)
     for outcome in doubtful:
-        _solving.warn_if_doubtful(outcome, settings, stacklevel=4)
+        solving.warn_if_doubtful(outcome, settings, stacklevel=4)
     # A learned kernel is one problem's own, and a Nyström model leaves the training rows.
     on_support = form.hull is None and own_terms[0][0].kernel is form.kernel
     pieces = _by_class(form, layout, labels, code, coef) if on_support else []
@@ -128,7 +128,7 @@ def _solve(form: Form, solver: str, settings: Settings) -> Outcome:
     """The one-shot answer if it is certified; else the general solvers go on from it."""
     start = None
     if solver == "auto" and isinstance(form.gram, GaussianGram) and not settings.expired:
-        from convexreg.solvers.one_shot import one_shot
+        from convexreg._solvers.dual.one_shot import one_shot
 
         start = one_shot(form)
     if start is not None and (graded := grade(start, settings.tol)).certificate.optimal:
@@ -137,7 +137,7 @@ def _solve(form: Form, solver: str, settings: Settings) -> Outcome:
         if ((shares > 1e-6) & (shares < 1 - 1e-6)).any():
             return Outcome(graded, "native")
     with out_of_turn():
-        return _solving.solve(form, solver, settings, start)
+        return solving.solve(form, solver, settings, start)
 
 
 def _doubt(certificate: Certificate) -> tuple[bool, float]:

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import EPS, require_number
-from convexreg._progress import progress_line
-from convexreg.checks.existence import existence
-from convexreg.checks.feasibility import contradictory
-from convexreg.checks.optimal_offsets import decidable, settled
+from convexreg._analysis.existence import existence
+from convexreg._analysis.feasibility import contradictory
+from convexreg._analysis.optimal_offsets import decidable, settled
+from convexreg._certify.judge import Graded, grade
+from convexreg._core.form import Candidate, Form
+from convexreg._core.nystrom import on_centres
+from convexreg._runtime.arrays import EPS, require_number
+from convexreg._runtime.progress import progress_line
+from convexreg._solvers import driver
+from convexreg._solvers.base import Settings
+from convexreg._solvers.driver import Outcome
 from convexreg.errors import ConvergenceWarning, InfeasibleError, InputError, NoMinimizerError
-from convexreg.form.grading import Graded, grade
-from convexreg.form.projected import on_centres
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.base import Zero
-from convexreg.solvers import driver
-from convexreg.solvers.base import Settings
-from convexreg.solvers.driver import Outcome
 
 
 def tolerance(form: Form, tol: float | None) -> float:

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from convexreg import _solving
-from convexreg._arrays import Array, require_instance, require_number
-from convexreg._report import report
-from convexreg.form.binding import bind
-from convexreg.form.grading import Graded
+from convexreg._certify.judge import Graded
+from convexreg._core.binding import bind
+from convexreg._fitting import solving
+from convexreg._runtime.arrays import Array, require_instance, require_number
+from convexreg._runtime.report import report
+from convexreg._solvers import registry
+from convexreg._solvers.base import Settings
+from convexreg._solvers.hull.curvature import whitened
+from convexreg._solvers.hull.search import Search
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.mixture import Mixture
 from convexreg.losses import Square
 from convexreg.model import Model
 from convexreg.offsets import Constant
 from convexreg.offsets.declarations import Offset
-from convexreg.solvers import registry
-from convexreg.solvers.base import Settings
-from convexreg.solvers.hull.curvature import whitened
-from convexreg.solvers.hull.search import Search
 
 _CONSTANT = Constant()
 
@@ -83,8 +83,8 @@ def two_stage(
     )
     form, hull = replace(form, lam=lam), form.hull
     assert isinstance(hull, Hull)
-    outcome = _solving.solve(form, "auto", settings)
-    _solving.warn_if_doubtful(outcome, settings, stacklevel=2)
+    outcome = solving.solve(form, "auto", settings)
+    solving.warn_if_doubtful(outcome, settings, stacklevel=2)
     convex: Any = outcome.graded.form.kernel
     search, best = Search(form, settings, registry.FIXED, "two-stage"), outcome.graded
     unit = _error(best) or 1.0

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array
-from convexreg._memory import require_memory
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix, blocks
-from convexreg._memory import require_memory
-from convexreg._threads import parallel_map, serial_blas
+from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.memory import require_memory
+from convexreg._runtime.threads import parallel_map, serial_blas
 
 Work = Callable[..., Any]
 

@@ -8,8 +8,8 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from convexreg._arrays import Array, Matrix, blocks
-from convexreg._blocks import Blocks, Partitioned, Window, Work
+from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.blocks import Blocks, Partitioned, Window, Work
 from convexreg.errors import InputError
 
 _FAN_IN = 8

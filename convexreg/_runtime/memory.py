@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from convexreg._arrays import require_number
+from convexreg._runtime.arrays import require_number
 from convexreg.errors import InputError, TooLargeError
 
 NYSTROM_ADVICE = "Use kernel=kernels.Nystrom(kernel, rank=1000), which streams over the rows"

@@ -10,9 +10,9 @@ from itertools import islice
 
 import numpy as np
 
+from convexreg._certify.judge import Graded, grade
+from convexreg._core.form import Candidate, Form
 from convexreg.errors import ConvexRegError
-from convexreg.form.grading import Graded, grade
-from convexreg.form.standard import Candidate, Form
 
 
 class SolverFailure(ConvexRegError):

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from convexreg._certify.judge import Graded, grade
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers import registry
+from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
+from convexreg._solvers.conic.solver import CONIC_NAMES
+from convexreg._solvers.wrappers.exchange import Exchange
+from convexreg._solvers.wrappers.norm_search import NormSearch
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import InputError, TooLargeError
-from convexreg.form.grading import Graded, grade
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers import registry
-from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
-from convexreg.solvers.conic import CONIC_NAMES
-from convexreg.solvers.exchange import Exchange
-from convexreg.solvers.norm_search import NormSearch
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from convexreg.form.standard import Form
-from convexreg.solvers import hull, low_rank
-from convexreg.solvers.base import Settings, Solver
-from convexreg.solvers.closed_form import ClosedForm
-from convexreg.solvers.conic import Conic, is_conic
-from convexreg.solvers.native import Native
-from convexreg.solvers.newton import Newton
-from convexreg.solvers.primal import Primal
+from convexreg._core.form import Form
+from convexreg._solvers import hull, low_rank
+from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.conic.primal import Primal
+from convexreg._solvers.conic.solver import Conic, is_conic
+from convexreg._solvers.dual.native import Native
+from convexreg._solvers.smooth.closed_form import ClosedForm
+from convexreg._solvers.smooth.newton import Newton
 
 #: The solvers for a fixed kernel. A new one is a subclass of ``Solver``, listed here.
 FIXED: list[Solver] = [ClosedForm(), Native(), Newton(), Conic("clarabel"), Conic("scs")]

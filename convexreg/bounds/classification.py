@@ -4,7 +4,7 @@ import math
 
 from scipy import optimize, special
 
-from convexreg._arrays import require_number
+from convexreg._runtime.arrays import require_number
 from convexreg.bounds.results import Bound
 from convexreg.errors import InputError
 from convexreg.losses import Absolute, Hinge, Logistic, Loss, Square, SquaredHinge

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import require_number
+from convexreg._runtime.arrays import require_number
 from convexreg.bounds.classification import LABELS, read_margin
 from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
 from convexreg.errors import InputError

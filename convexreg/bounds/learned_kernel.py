@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import require_count, require_instance, require_number
+from convexreg._core.binding import bind
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import require_count, require_instance, require_number
 from convexreg.bounds.networks import loss_limits
 from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
 from convexreg.errors import InputError
-from convexreg.form.binding import bind
-from convexreg.form.standard import Form
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.sites import Sites

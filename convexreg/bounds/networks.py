@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convexreg._arrays import require_instance
+from convexreg._runtime.arrays import require_instance
 from convexreg.bounds.results import SAMPLING, Bound, check, limits
 from convexreg.errors import InputError
 from convexreg.losses import Loss

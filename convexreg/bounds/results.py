@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from convexreg._arrays import require_count, require_number
-from convexreg._report import report
+from convexreg._runtime.arrays import require_count, require_number
+from convexreg._runtime.report import report
 from convexreg.errors import InputError
 
 SAMPLING = "i.i.d. unweighted rows, no offset, and a kernel and lam fixed before seeing them"

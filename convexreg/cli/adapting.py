@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, Matrix
-from convexreg._inputs import Schema
+from convexreg._data.schema import Schema
+from convexreg._io.tables.encoding import Category, IndexedColumns, NamedColumns, Number
+from convexreg._io.tables.table import Table
+from convexreg._io.tables.table_model import Classes, Quantity, TableModel
+from convexreg._runtime.arrays import Array, Matrix
 from convexreg.errors import InputError
-from convexreg.io.encoding import Category, IndexedColumns, NamedColumns, Number
-from convexreg.io.table import Table
-from convexreg.io.table_model import Classes, Quantity, TableModel
 
 
 def column_names(model: Any) -> list[str]:

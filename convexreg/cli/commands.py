@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._inputs import Sample
+from convexreg._core.weights import lam_from
+from convexreg._data.schema import Sample
+from convexreg._io.models import save
+from convexreg._io.tables.table_model import Classes, Quantity, TableModel
 from convexreg.cli import reports
 from convexreg.cli.data import Training, prepare, require_output
 from convexreg.cli.options import Options, say
 from convexreg.cli.plan import Plan
-from convexreg.form.weights import lam_from
-from convexreg.io import save
-from convexreg.io.table_model import Classes, Quantity, TableModel
 from convexreg.losses import Pinball
 from convexreg.networks import one_class_svm
 from convexreg.problem import Problem

@@ -7,11 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from convexreg._arrays import Array, Matrix
-from convexreg.cli.options import Options
-from convexreg.errors import InputError
-from convexreg.io import libsvm, numbers
-from convexreg.io.encoding import (
+from convexreg._io.models import libsvm, numbers
+from convexreg._io.tables.encoding import (
     Category,
     IndexedColumns,
     NamedColumns,
@@ -19,9 +16,12 @@ from convexreg.io.encoding import (
     complete_rows,
     respellings,
 )
-from convexreg.io.reading import read_table
-from convexreg.io.table import Table, listed
-from convexreg.io.table_model import Classes, Quantity
+from convexreg._io.tables.reading import read_table
+from convexreg._io.tables.table import Table, listed
+from convexreg._io.tables.table_model import Classes, Quantity
+from convexreg._runtime.arrays import Array, Matrix
+from convexreg.cli.options import Options
+from convexreg.errors import InputError
 
 _MOST_NUMBERED_CLASSES = 10
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from convexreg import constraints, kernels, offsets
+from convexreg._io.tables.table import folded, listed
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
 from convexreg.errors import InputError
-from convexreg.io.table import folded, listed
 
 # Each network's loss, the penalty on its intercept, and its task if it has only one.
 _NETWORKS: dict[str, tuple[str | None, str, str | None]] = {

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
+from convexreg._io.models import load, numbers
+from convexreg._io.models.archive import replacing
+from convexreg._io.tables.table import listed
+from convexreg._io.tables.table_model import Classes, Quantity
+from convexreg._runtime.arrays import Array
 from convexreg.cli.adapting import column_names, for_table
 from convexreg.cli.data import read, require_output
 from convexreg.cli.options import Options, say
-from convexreg.io import load, numbers
-from convexreg.io.archive import replacing
-from convexreg.io.table import listed
-from convexreg.io.table_model import Classes, Quantity
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?")
 _PLAIN_TEXT = re.compile(r"(?!(inf|infinity|true|false)$)[^\W\d][^\",;\t\r\n]*", re.IGNORECASE)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._report import report
+from convexreg._io.tables.encoding import Category, NamedColumns
+from convexreg._io.tables.table import listed
+from convexreg._io.tables.table_model import Classes
+from convexreg._runtime.report import report
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
 from convexreg.cli.plan import Plan
-from convexreg.io.encoding import Category, NamedColumns
-from convexreg.io.table import listed
-from convexreg.io.table_model import Classes
 from convexreg.solution import Guarantee
 
 _SCORES = {"classification": "accuracy", "regression": "r2"}

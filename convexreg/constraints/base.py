@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._cvxpy import run
-from convexreg._inputs import Column, Sample
+from convexreg._data.schema import Column, Sample
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.cvxpy_call import run
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 from convexreg.losses.base import Loss

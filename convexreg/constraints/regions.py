@@ -10,11 +10,11 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import sparse
 
-from convexreg._arrays import EPS, Array
-from convexreg._expansion import Expansion
+from convexreg._runtime.arrays import EPS, Array
 from convexreg.errors import TooLargeError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites
+from convexreg.offsets.expansion import Expansion
 from convexreg.offsets.spaces import Space
 
 _MOST_CELLS = 100_000

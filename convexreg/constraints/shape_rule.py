@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix
-from convexreg._expansion import Expansion
+from convexreg._runtime.arrays import Array, Matrix
 from convexreg.constraints.base import Rule
 from convexreg.constraints.regions import Probe, Region
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
+from convexreg.offsets.expansion import Expansion
 
 # For each line and round. Peaks far below the highest are often its ripples, and go when it does.
 _MOST_PEAKS, _LEAST_SHARE = 48, 0.03

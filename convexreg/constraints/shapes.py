@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from convexreg._arrays import Array, as_floats, dense
-from convexreg._inputs import Column, as_columns
+from convexreg._data.schema import Column, as_columns
+from convexreg._runtime.arrays import Array, as_floats, dense
 from convexreg.constraints.base import Constraint, Rule, Setting
 from convexreg.constraints.regions import Interval, Points, Region
 from convexreg.constraints.shape_rule import Shape

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, dense
-from convexreg._expansion import Expansion, Term
+from convexreg._runtime.arrays import Array, dense
 from convexreg.constraints.regions import Interval, Points, Probe, Region
 from convexreg.kernels.sites import Sites
+from convexreg.offsets.expansion import Expansion, Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import require_number
-from convexreg._inputs import Column, as_columns
+from convexreg._data.schema import Column, as_columns
+from convexreg._runtime.arrays import require_number
 from convexreg.constraints.base import Constraint, ConvexSet, Rule, Setting
 from convexreg.errors import InputError
 from convexreg.kernels.sites import Sites

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexreg._arrays import Array
-from convexreg._inputs import Sample, Schema
+from convexreg._core.weights import sample_weights
+from convexreg._data.schema import Sample, Schema
+from convexreg._runtime.arrays import Array
 from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
 from convexreg.estimators._names import ROLES, declaration, listed
 from convexreg.estimators._nested import parameters, path_of, with_parameter
-from convexreg.form.weights import sample_weights
 from convexreg.kernels import Gaussian, Polynomial, Precomputed
 from convexreg.kernels.geometry import scale_gamma
 from convexreg.model import Model

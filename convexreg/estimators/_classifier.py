@@ -8,15 +8,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from convexreg._arrays import Array
-from convexreg._multiclass import class_code, class_scores, solve_classes
-from convexreg._solving import settings_for
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._core.subset import on_rows
+from convexreg._core.weights import class_weights, lam_from
+from convexreg._fitting.multiclass import class_code, class_scores, solve_classes
+from convexreg._fitting.solving import settings_for
+from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
-from convexreg.form.binding import Layout
-from convexreg.form.standard import Form
-from convexreg.form.subset import on_rows
-from convexreg.form.weights import class_weights, lam_from
 from convexreg.kernels import Precomputed
 from convexreg.losses import Logistic
 from convexreg.solution import Solution

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
 from convexreg.estimators._base import Network
 from convexreg.networks import one_class_svm
 from convexreg.solution import Solution

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
 
-from convexreg._arrays import Array
+from convexreg._core.weights import lam_from
+from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
-from convexreg.form.weights import lam_from
 from convexreg.losses import Pinball
 
 

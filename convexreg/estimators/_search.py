@@ -14,15 +14,20 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
 
-from convexreg._arrays import Array, as_floats, require_count
-from convexreg._cross_validation import Task, exact_loo_predictions, fold_predictions, has_exact_loo
-from convexreg._solving import settings_for
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._core.weights import lam_from
+from convexreg._fitting.cross_validation import (
+    Task,
+    exact_loo_predictions,
+    fold_predictions,
+    has_exact_loo,
+)
+from convexreg._fitting.solving import settings_for
+from convexreg._runtime.arrays import Array, as_floats, require_count
 from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators._base import Network
 from convexreg.estimators._nested import parameters
-from convexreg.form.binding import Layout
-from convexreg.form.standard import Form
-from convexreg.form.weights import lam_from
 
 _FOLD_TOLERANCE = 1e-4
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from convexreg import spectral
-from convexreg._arrays import Array
-from convexreg._multiclass import class_code
+from convexreg._fitting.multiclass import class_code
+from convexreg._runtime.arrays import Array
 from convexreg.estimators._base import Estimator
 from convexreg.estimators._classifier import Classifier, Labels
 from convexreg.estimators._regressor import Regressor

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from convexreg._arrays import Array, as_floats
-from convexreg._cross_validation import Task
-from convexreg._multiclass import binary_problems
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._fitting.cross_validation import Task
+from convexreg._fitting.multiclass import binary_problems
+from convexreg._runtime.arrays import Array, as_floats
 from convexreg.estimators._classifier import NetworkClassifier
 from convexreg.estimators._regressor import Regressor
 from convexreg.estimators._search import Search
-from convexreg.form.binding import Layout
-from convexreg.form.standard import Form
 from convexreg.losses import Absolute, EpsilonInsensitive, Pinball
 
 

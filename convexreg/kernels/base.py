@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexreg._arrays import Array, Matrix, blocks, require_number
-from convexreg._inputs import Column, Sample, as_columns
-from convexreg._memory import require_memory
-from convexreg._threads import parallel_map
+from convexreg._data.schema import Column, Sample, as_columns
+from convexreg._runtime.arrays import Array, Matrix, blocks, require_number
+from convexreg._runtime.memory import require_memory
+from convexreg._runtime.threads import parallel_map
 from convexreg.errors import InputError
 
 # Entries in a block of a Gram matrix that is used once and dropped.

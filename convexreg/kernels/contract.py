@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, require_finite, require_instance
-from convexreg._inputs import Sample
-from convexreg._linalg import semidefinite_noise
+from convexreg._data.schema import Sample
+from convexreg._linalg.cholesky import semidefinite_noise
+from convexreg._runtime.arrays import Array, require_finite, require_instance
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from convexreg._arrays import Array, Matrix, dense, require_count, require_number
+from convexreg._runtime.arrays import Array, Matrix, dense, require_count, require_number
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import inner_products, squared_norms
 

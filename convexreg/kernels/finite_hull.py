@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import EPS, LARGEST, Array, blocks, require_instance
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import EPS, LARGEST, Array, blocks, require_instance
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import (

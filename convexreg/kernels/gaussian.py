@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial.hermite import hermval
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix, dense, require_number
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix, dense, require_number
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import FAR, distances, inner_products, scale_gamma, squared_norms

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from convexreg._arrays import (
+from convexreg._data.schema import Column, Sample, as_columns
+from convexreg._runtime.arrays import (
     LARGEST,
     Array,
     Matrix,
@@ -16,7 +17,6 @@ from convexreg._arrays import (
     require_instance,
     require_number,
 )
-from convexreg._inputs import Column, Sample, as_columns
 from convexreg.errors import InputError
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel, OnColumns
 from convexreg.kernels.finite_hull import Hull

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._compile import compiled, prefer_wide_vectors
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.compilation import compiled, prefer_wide_vectors
 
 _TILE_ROWS = 128
 # A strip holds some rows of every panel at once.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, blocks
-from convexreg._threads import out_of_turn, parallel_map
+from convexreg._runtime.arrays import Array, blocks
+from convexreg._runtime.threads import out_of_turn, parallel_map
 from convexreg.kernels.gaussian_loops import fill, there_and_back
 from convexreg.kernels.geometry import FAR
 

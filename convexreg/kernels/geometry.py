@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix, blocks, dense
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 
 # Between two rows with gamma·‖x‖² above this, ‖x‖² + ‖z‖² − 2x·z cancels too many digits.
 FAR = 16.0

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, Matrix, as_floats, dense
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix, as_floats, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import EPS, Array
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix
 from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.sites import Sites

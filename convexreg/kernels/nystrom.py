@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array, Matrix, blocks, require_count, require_instance
-from convexreg._blocks import Partitioned, Window
-from convexreg._inputs import Sample
-from convexreg._linalg import semidefinite_noise
-from convexreg._memory import require_memory
+from convexreg._data.schema import Sample
+from convexreg._linalg.cholesky import semidefinite_noise
+from convexreg._runtime.arrays import EPS, Array, Matrix, blocks, require_count, require_instance
+from convexreg._runtime.blocks import Partitioned, Window
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.kernels.base import VALUE, Kernel, Partial
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from convexreg._arrays import Array, Matrix, require_number
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix, require_number
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.geometry import distances
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import Array, Matrix, blocks
+from convexreg._runtime.arrays import Array, Matrix, blocks
 from convexreg.kernels.base import BLOCK_ENTRIES, VALUE, Kernel, Partial
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from convexreg._arrays import Array, Matrix, dense
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import VALUE, Kernel, Partial
 from convexreg.kernels.geometry import distances

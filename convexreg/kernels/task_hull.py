@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import EPS, Array, Matrix, blocks, dense, require_instance
-from convexreg._inputs import Column, Sample, as_columns
-from convexreg._memory import require_memory
+from convexreg._data.schema import Column, Sample, as_columns
+from convexreg._runtime.arrays import EPS, Array, Matrix, blocks, dense, require_instance
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, OnColumns, Partial
 from convexreg.kernels.hull import (

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import fft
 
-from convexreg._arrays import EPS, Array
+from convexreg._runtime.arrays import EPS, Array
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import square_rounding, term_sizes
 from convexreg.kernels.mixture import products

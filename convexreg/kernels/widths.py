@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix, blocks
-from convexreg._threads import parallel_map
+from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.geometry import distances, inner_products, squared_norms
 
 _TILE = 224

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Literal
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
 
 
 class Loss(ABC):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, as_floats, require_instance
+from convexreg._runtime.arrays import Array, as_floats, require_instance
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss
 from convexreg.losses.custom import far_slopes

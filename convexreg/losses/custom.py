@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss
 

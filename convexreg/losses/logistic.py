@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, xlog1py, xlogy
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
 from convexreg.losses.base import Loss
 
 

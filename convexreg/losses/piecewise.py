@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexreg._arrays import Array, as_floats, require_number
+from convexreg._runtime.arrays import Array, as_floats, require_number
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss
 

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import linalg
 
 from convexreg import kernels
-from convexreg._arrays import EPS, Array, as_floats, dense, require_count, require_instance
-from convexreg._inputs import Column, Sample, as_columns
-from convexreg._linalg import pivoted_cholesky, semidefinite_noise
-from convexreg._memory import require_memory
+from convexreg._data.schema import Column, Sample, as_columns
+from convexreg._linalg.cholesky import pivoted_cholesky, semidefinite_noise
+from convexreg._runtime.arrays import EPS, Array, as_floats, dense, require_count, require_instance
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.offsets.spaces import (
     BoundOffset,

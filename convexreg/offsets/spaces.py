@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from convexreg._arrays import Array, Matrix, as_floats, dense
-from convexreg._inputs import Schema
+from convexreg._data.schema import Schema
+from convexreg._runtime.arrays import Array, Matrix, as_floats, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites

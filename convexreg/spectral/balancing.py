@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from convexreg._arrays import Array, require_number
+from convexreg._runtime.arrays import Array, require_number
 from convexreg.spectral.filters import Filter, Tikhonov
 from convexreg.spectral.iterative import Landweber
 from convexreg.spectral.spectrum import Spectrum

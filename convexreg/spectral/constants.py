@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._report import report
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.report import report
 from convexreg.errors import InputError
 
 # Below this, 1 − z·g(z) is mostly rounding error.

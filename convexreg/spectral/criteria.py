@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array, blocks, require_count, require_number
-from convexreg._memory import budget_bytes
+from convexreg._runtime.arrays import EPS, Array, blocks, require_count, require_number
+from convexreg._runtime.memory import budget_bytes
 from convexreg.errors import InputError
 from convexreg.kernels.sites import Sites
 from convexreg.spectral.filters import Filter

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import (
+from convexreg._runtime.arrays import (
     EPS,
     Array,
     as_floats,

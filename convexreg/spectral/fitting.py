@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array, require_count, require_number
-from convexreg._memory import fits
-from convexreg._report import report
+from convexreg._runtime.arrays import EPS, Array, require_count, require_number
+from convexreg._runtime.memory import fits
+from convexreg._runtime.report import report
 from convexreg.errors import InputError
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.model import Model

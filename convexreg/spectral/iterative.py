@@ -8,7 +8,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from convexreg._arrays import Array, require_number
+from convexreg._runtime.arrays import Array, require_number
 from convexreg.errors import InputError, TooLargeError
 from convexreg.spectral.filters import Filter
 

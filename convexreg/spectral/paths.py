@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, as_floats, require_number
-from convexreg._memory import require_memory
-from convexreg._report import report
+from convexreg._runtime.arrays import Array, as_floats, require_number
+from convexreg._runtime.memory import require_memory
+from convexreg._runtime.report import report
 from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.kernels import Kernel
 from convexreg.offsets.declarations import Offset

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
-from convexreg._progress import progress_line
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.progress import progress_line
+from convexreg._solvers.base import Settings
+from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
 from convexreg.errors import ConvergenceWarning
-from convexreg.solvers.base import Settings
-from convexreg.solvers.ridge_system import RidgeSystem, require_streamable
 from convexreg.spectral.iterative import Iterative
 from convexreg.spectral.system import System
 

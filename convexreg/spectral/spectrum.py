@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array, blocks
-from convexreg._memory import NYSTROM_ADVICE, budget_bytes, require_memory
+from convexreg._runtime.arrays import EPS, Array, blocks
+from convexreg._runtime.memory import NYSTROM_ADVICE, budget_bytes, require_memory
 from convexreg.errors import ConvergenceWarning
 from convexreg.spectral.filters import Filter
 from convexreg.spectral.system import System

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, as_floats
+from convexreg._core.binding import Layout, bind
+from convexreg._core.form import Form
+from convexreg._core.gram import Gram
+from convexreg._core.offset_frame import OffsetFrame
+from convexreg._runtime.arrays import Array, as_floats
 from convexreg.errors import InputError
-from convexreg.form.binding import Layout, bind
-from convexreg.form.gram import Gram
-from convexreg.form.offset_frame import OffsetFrame
-from convexreg.form.standard import Form
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
 from convexreg.losses import Square

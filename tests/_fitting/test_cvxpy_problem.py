@@ -8,7 +8,8 @@ import cvxpy as cp
 import pytest
 from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
-from convexreg import _cvxpy, kernels, networks
+from convexreg import kernels, networks
+from convexreg._runtime import cvxpy_call
 from convexreg.errors import ConvergenceWarning
 from tests.samples import CONIC, blobs
 
@@ -29,7 +30,7 @@ def test_solve_in_one_thread_hides_no_warning_of_another(monkeypatch):
     monkeypatch.setattr(SolvingChain, "solve_via_data", paused)
     problem = svm().to_cvxpy().problem
     with pytest.warns(ConvergenceWarning, match="heard"), ThreadPoolExecutor(1) as pool:
-        failure = pool.submit(_cvxpy.run, problem, "CLARABEL", 1e-8)
+        failure = pool.submit(cvxpy_call.run, problem, "CLARABEL", 1e-8)
         assert inside.wait(60)
         warnings.warn("heard", ConvergenceWarning, stacklevel=1)
         warned.set()
@@ -38,9 +39,9 @@ def test_solve_in_one_thread_hides_no_warning_of_another(monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 def test_inaccurate_answer_is_kept_without_a_warning(monkeypatch):
-    monkeypatch.setitem(_cvxpy._OPTIONS, "CLARABEL", ((), 0.0, None, {"max_iter": 2}))
+    monkeypatch.setitem(cvxpy_call._OPTIONS, "CLARABEL", ((), 0.0, None, {"max_iter": 2}))
     problem = svm().to_cvxpy().problem
-    assert _cvxpy.run(problem, "CLARABEL", 1e-8) is None
+    assert cvxpy_call.run(problem, "CLARABEL", 1e-8) is None
     assert problem.status in cp.settings.INACCURATE
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from convexreg._arrays import EPS
-from convexreg._linalg import pivoted_cholesky, pivoted_cholesky_of
+from convexreg._linalg.cholesky import pivoted_cholesky, pivoted_cholesky_of
+from convexreg._runtime.arrays import EPS
 
 
 @pytest.mark.parametrize("rank", [0, 3, 40])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-from convexreg._compile import compiled
+from convexreg._runtime.compilation import compiled
 
 def double(x):
     return 2 * x
@@ -28,6 +28,6 @@ def test_compilation_of_our_loops_is_announced_once_and_a_cached_run_is_silent(t
         assert done.stdout == "2 3.0\n"
         return done.stderr
 
-    assert errors("convexreg._compile").count("compiling its loops") == 1
-    assert errors("convexreg._compile") == ""
+    assert errors("convexreg._runtime.compilation").count("compiling its loops") == 1
+    assert errors("convexreg._runtime.compilation") == ""
     assert errors("__main__") == ""

@@ -9,8 +9,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from convexreg import Problem, kernels, losses, offsets
-from convexreg._blocks import Partitioned
-from convexreg._dask import DaskBlocks
+from convexreg._runtime.blocks import Partitioned
+from convexreg._runtime.dask_blocks import DaskBlocks
 from convexreg.errors import InputError
 
 rng = np.random.default_rng(0)

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from convexreg._threads import in_turn, out_of_turn
+from convexreg._runtime.threads import in_turn, out_of_turn
 
 
 def test_a_turn_is_given_up_for_compiled_work_and_taken_again():

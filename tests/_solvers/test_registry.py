@@ -5,8 +5,8 @@ from pathlib import Path
 import cvxpy as cp
 
 from convexreg import Problem, constraints, kernels, losses
-from convexreg.solvers import registry
-from convexreg.solvers.closed_form import ClosedForm
+from convexreg._solvers import registry
+from convexreg._solvers.smooth.closed_form import ClosedForm
 from tests.samples import blobs
 
 PAGE = Path(__file__).parents[2] / "docs" / "solvers.md"

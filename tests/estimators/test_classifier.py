@@ -13,7 +13,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 from convexreg import Problem, constraints, kernels, losses, offsets
-from convexreg._multiclass import class_code, class_scores
+from convexreg._fitting.multiclass import class_code, class_scores
 from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators import KernelClassifier
 from tests.samples import blobs

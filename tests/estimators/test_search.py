@@ -6,7 +6,10 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 from sklearn.svm import SVC, SVR
 
-from convexreg import Problem, _cross_validation, kernels, losses, offsets
+from convexreg import Problem, kernels, losses, offsets
+from convexreg._fitting import cross_validation
+from convexreg._solvers.base import Settings
+from convexreg._solvers.dual.rough_path import rough_path
 from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators import (
     KernelClassifier,
@@ -14,8 +17,6 @@ from convexreg.estimators import (
     KernelRegressor,
     KernelRegressorCV,
 )
-from convexreg.solvers.base import Settings
-from convexreg.solvers.rough_path import rough_path
 from tests.samples import blobs, ramp
 
 X, Y = make_friedman1(150, 5, noise=1, random_state=0)
@@ -150,7 +151,7 @@ def test_search_with_no_time_takes_the_middle_of_the_grid(loss):
 def test_search_that_runs_out_of_time_takes_the_best_that_it_scored(monkeypatch):
     options = {"Cs": CS, "gammas": GAMMAS, "cv": 2, "scoring": "r2"}
     full = KernelRegressorCV(**options).fit(X, Y).cv_results_["mean_test_score"]
-    deadlines, path = [], _cross_validation._path
+    deadlines, path = [], cross_validation._path
 
     def counted(form, lams, solver, settings):
         found = path(form, lams, solver, settings)
@@ -160,8 +161,8 @@ def test_search_that_runs_out_of_time_takes_the_best_that_it_scored(monkeypatch)
     def expired(settings):  # The search's time is up after the two folds of the first gamma.
         return deadlines.count(settings.deadline) >= 2
 
-    monkeypatch.setattr(_cross_validation, "parallel_map", lambda f, jobs: list(map(f, jobs)))
-    monkeypatch.setattr(_cross_validation, "_path", counted)
+    monkeypatch.setattr(cross_validation, "parallel_map", lambda f, jobs: list(map(f, jobs)))
+    monkeypatch.setattr(cross_validation, "_path", counted)
     monkeypatch.setattr(Settings, "expired", property(expired))
     with pytest.warns(ConvergenceWarning, match="3 of 6 settings"):
         cut = KernelRegressorCV(**options, time_limit=1e3).fit(X, Y)

@@ -12,7 +12,7 @@ from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import cdist
 
 from convexreg import Problem, constraints, kernels, losses, offsets
-from convexreg._inputs import Sample
+from convexreg._data.schema import Sample
 from convexreg.errors import InputError
 from convexreg.kernels import Gaussian, GaussianHull, Hull, Linear, TaskHull
 from convexreg.kernels.base import Partial

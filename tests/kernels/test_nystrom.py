@@ -7,7 +7,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 
 from convexreg import Problem, kernels, load, losses, networks, offsets, save, spectral
-from convexreg._blocks import Partitioned
+from convexreg._runtime.blocks import Partitioned
 from convexreg.errors import InputError, TooLargeError
 
 rng = np.random.default_rng(0)

@@ -1,5 +1,5 @@
 """Model files, and the tables that the command line reads."""
 
-from convexreg.io.files import load, save
+from convexreg._io.models.files import load, save
 
 __all__ = ["load", "save"]

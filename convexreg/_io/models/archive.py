@@ -16,8 +16,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from convexreg._arrays import Array
-from convexreg._memory import require_memory
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 
 FORMAT, VERSION = "convexreg model", 1

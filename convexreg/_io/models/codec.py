@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array
-from convexreg._memory import require_memory
-from convexreg.io import kinds
-from convexreg.io.archive import Damaged, require
-from convexreg.io.fields import LABEL, Unsaved, counts, floats, pair, several, whole
+from convexreg._io.models import kinds
+from convexreg._io.models.archive import Damaged, require
+from convexreg._io.models.fields import LABEL, Unsaved, counts, floats, pair, several, whole
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
 
 
 class Unsavable(Exception):

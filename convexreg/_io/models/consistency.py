@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from convexreg._expansion import Expansion, Term
-from convexreg._inputs import Schema
-from convexreg._memory import require_memory
-from convexreg.io.archive import require
-from convexreg.io.encoding import IndexedColumns
-from convexreg.io.table_model import Classes, TableModel
+from convexreg._data.schema import Schema
+from convexreg._io.models.archive import require
+from convexreg._io.tables.encoding import IndexedColumns
+from convexreg._io.tables.table_model import Classes, TableModel
+from convexreg._runtime.memory import require_memory
 from convexreg.kernels import Nystrom, Precomputed, Spline
 from convexreg.kernels.base import Kernel, OnColumns
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.task_hull import TaskKernel
 from convexreg.model import Model
+from convexreg.offsets.expansion import Expansion, Term
 from convexreg.offsets.spaces import Eigenfunctions, Monomials, Space, Span
 
 MOST_DEGREE = 1000

@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from convexreg import estimators
-from convexreg.certificate import Certificate
-from convexreg.errors import InputError
-from convexreg.io.archive import require
-from convexreg.io.fields import (
+from convexreg._io.models.archive import require
+from convexreg._io.models.fields import (
     ANYTHING,
     NONE,
     NUMBER,
@@ -20,6 +18,8 @@ from convexreg.io.fields import (
     instance,
     whole,
 )
+from convexreg.certificate import Certificate
+from convexreg.errors import InputError
 from convexreg.model import Model
 
 _LABELS = Field("a list of labels", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from convexreg._arrays import Array
+from convexreg._io.models import archive, codec, kinds
+from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError, TooLargeError
-from convexreg.io import archive, codec, kinds
 from convexreg.model import Model
 
 

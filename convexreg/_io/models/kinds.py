@@ -8,12 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from convexreg import constraints, kernels, losses, offsets, spectral
-from convexreg._expansion import Expansion, SharedExpansion, Term
-from convexreg._inputs import Schema
-from convexreg.certificate import Certificate
-from convexreg.io import consistency as check
-from convexreg.io import encoding, table_model
-from convexreg.io.fields import (
+from convexreg._data.schema import Schema
+from convexreg._io.models import consistency as check
+from convexreg._io.models.fields import (
     ANYTHING,
     COLUMN,
     FLAG,
@@ -35,6 +32,8 @@ from convexreg.io.fields import (
     several,
     whole,
 )
+from convexreg._io.tables import encoding, table_model
+from convexreg.certificate import Certificate
 from convexreg.kernels import base
 from convexreg.kernels.gaussian_hull import Width
 from convexreg.kernels.mixture import Mixture
@@ -44,6 +43,7 @@ from convexreg.kernels.spline import AnchoredSpline
 from convexreg.kernels.task_hull import TaskKernel
 from convexreg.model import Model
 from convexreg.offsets import declarations, spaces
+from convexreg.offsets.expansion import Expansion, SharedExpansion, Term
 
 KERNEL = instance(kernels.Kernel, "a kernel")
 SPACE = instance(spaces.Space, "a space of offsets")
@@ -197,4 +197,4 @@ def refusal(value: Any) -> str:
 
 def _estimators() -> list[Kind]:
     """Imported late, since scikit-learn is slow to import and a plain model does not need it."""
-    return import_module("convexreg.io.estimator_kinds").KINDS
+    return import_module("convexreg._io.models.estimator_kinds").KINDS

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convexreg._io.models import numbers
+from convexreg._io.tables.table import Table, folded
 from convexreg.errors import InputError
-from convexreg.io import numbers
-from convexreg.io.table import Table, folded
 
 # In a tie the comma loses, since it is also a decimal mark.
 _SEPARATORS = "\t;|,"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array, Matrix
-from convexreg._memory import require_memory
+from convexreg._io.models import numbers
+from convexreg._io.tables.table import Table, folded, listed
+from convexreg._runtime.arrays import Array, Matrix
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.io import numbers
-from convexreg.io.table import Table, folded, listed
 
 # A LIBSVM file with more features than this stays sparse, and so cannot be centred.
 _MOST_DENSE_FEATURES = 1000

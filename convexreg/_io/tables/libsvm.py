@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import LARGEST
-from convexreg._memory import require_memory
+from convexreg._io.tables.table import Table
+from convexreg._runtime.arrays import LARGEST
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.io.table import Table
 
 #: The name of the column of labels.
 LABEL = "label"

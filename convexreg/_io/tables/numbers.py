@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
 
 #: In a column of numbers these cells are missing values. In a column of text they are text.
 NO_NUMBER = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."])

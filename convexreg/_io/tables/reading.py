@@ -10,11 +10,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import IO
 
-from convexreg._memory import require_memory
+from convexreg._io.tables.delimited import read_csv
+from convexreg._io.tables.libsvm import is_libsvm, read_libsvm
+from convexreg._io.tables.table import Table
+from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.io.delimited import read_csv
-from convexreg.io.libsvm import is_libsvm, read_libsvm
-from convexreg.io.table import Table
 
 # Cells, as Python's strings, take about this many times the room of their text.
 _GROWTH = 15

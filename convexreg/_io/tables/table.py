@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import LARGEST, Array, Matrix
+from convexreg._io.models import numbers
+from convexreg._runtime.arrays import LARGEST, Array, Matrix
 from convexreg.errors import InputError
-from convexreg.io import numbers
 
 
 def folded(name: str) -> str:

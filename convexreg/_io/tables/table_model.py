@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array
-from convexreg._inputs import Schema
-from convexreg._report import report
+from convexreg._data.schema import Schema
+from convexreg._io.tables.encoding import IndexedColumns, NamedColumns
+from convexreg._io.tables.table import Table, listed
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
-from convexreg.io.encoding import IndexedColumns, NamedColumns
-from convexreg.io.table import Table, listed
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from convexreg._arrays import Array
-from convexreg._linalg import pivoted_cholesky, pivoted_cholesky_of
-from convexreg._memory import fits
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._linalg.cholesky import pivoted_cholesky, pivoted_cholesky_of
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import fits
 
 # What CVXPY and its solvers spend on each entry of the factor, in bytes.
 _ENTRY_BYTES = 120

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._cvxpy import run
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.cvxpy_call import run
+from convexreg._solvers.base import Settings, Solver, SolverFailure
+from convexreg._solvers.conic.primal import Primal
+from convexreg._solvers.dual.native import Native
+from convexreg._solvers.dual.polish import Polish
+from convexreg._solvers.smooth.newton import Newton
+from convexreg._solvers.wrappers.norm_search import NormSearch
 from convexreg.errors import TooLargeError
-from convexreg.form.standard import Candidate, Form
 from convexreg.losses import Custom
-from convexreg.solvers.base import Settings, Solver, SolverFailure
-from convexreg.solvers.native import Native
-from convexreg.solvers.newton import Newton
-from convexreg.solvers.norm_search import NormSearch
-from convexreg.solvers.polish import Polish
-from convexreg.solvers.primal import Primal
 
 CONIC_NAMES = ("clarabel", "osqp", "ecos", "scs")
 

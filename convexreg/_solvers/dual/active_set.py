@@ -7,11 +7,11 @@ variables whose slope points inward are freed. One Cholesky factor is updated th
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from convexreg._arrays import EPS, Array
-from convexreg._linalg import shifted_cholesky
-from convexreg.solvers.base import Settings, SolverFailure
-from convexreg.solvers.dual_program import DualProgram
-from convexreg.solvers.loops import remove_from_factor
+from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._solvers.base import Settings, SolverFailure
+from convexreg._solvers.dual.loops import remove_from_factor
+from convexreg._solvers.dual.program import DualProgram
 
 
 def spare_room(free: int) -> int:

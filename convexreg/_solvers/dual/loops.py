@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._compile import compiled, prefer_wide_vectors
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.compilation import compiled, prefer_wide_vectors
 
 # A score and its index share one int32, so that an argmax is a max, which vectorizes.
 INDEX_MASK = 2**13 - 1

@@ -5,14 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._threads import serial_blas
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings
-from convexreg.solvers.by_output import ByOutput
-from convexreg.solvers.dual_program import DualProgram, from_candidate, to_candidate, why_no_program
-from convexreg.solvers.polish import can_polish, exact_gradient, finish, polish_nearby
-from convexreg.solvers.ridge_system import require_streamable
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.threads import serial_blas
+from convexreg._solvers.base import Settings
+from convexreg._solvers.dual.polish import can_polish, exact_gradient, finish, polish_nearby
+from convexreg._solvers.dual.program import (
+    DualProgram,
+    from_candidate,
+    to_candidate,
+    why_no_program,
+)
+from convexreg._solvers.smooth.ridge_system import require_streamable
+from convexreg._solvers.wrappers.by_output import ByOutput
 
 _ATTEMPTS = 10
 # Up to this many rows, the Gram matrix is held and the polish sees them all.
@@ -35,8 +40,8 @@ class Native(ByOutput):
     def propose_part(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        from convexreg.solvers.row_cache import RowCache
-        from convexreg.solvers.smo import Allowance, descend
+        from convexreg._solvers.dual.row_cache import RowCache
+        from convexreg._solvers.dual.smo import Allowance, descend
 
         gram = form.gram
         if form.rows <= (_SMALL if gram.cheap else 2000) or (form.rules and gram.rank > 32):

@@ -7,15 +7,15 @@ arithmetic. Here SMO runs until the free variables are known, and one Newton ste
 import numpy as np
 from scipy.linalg import lapack
 
-from convexreg._arrays import Array
-from convexreg._compile import compiled, prefer_wide_vectors
-from convexreg._threads import out_of_turn
-from convexreg.form.gram import GaussianGram
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._core.gram import GaussianGram
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.compilation import compiled, prefer_wide_vectors
+from convexreg._runtime.threads import out_of_turn
+from convexreg._solvers.dual.loops import combine_rows, gather, pair_steps
+from convexreg._solvers.dual.program import DualProgram, to_candidate
+from convexreg._solvers.dual.rough_path import is_one_working_set
 from convexreg.kernels.gaussian_loops import exponentiate
-from convexreg.solvers.dual_program import DualProgram, to_candidate
-from convexreg.solvers.loops import combine_rows, gather, pair_steps
-from convexreg.solvers.rough_path import is_one_working_set
 
 _TOLERANCE = 2e-5
 _ROUNDS = 200

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, blocks
-from convexreg._memory import require_memory
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array, blocks
+from convexreg._runtime.memory import require_memory
 from convexreg.constraints.base import Rule
-from convexreg.form.standard import Form
 from convexreg.kernels.base import BLOCK_ENTRIES
 from convexreg.kernels.sites import Sites
 

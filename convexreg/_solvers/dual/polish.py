@@ -6,13 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._memory import fits
-from convexreg._threads import serial_blas
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings
-from convexreg.solvers.by_output import ByOutput
-from convexreg.solvers.dual_program import DualProgram, from_candidate, to_candidate, why_no_program
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import fits
+from convexreg._runtime.threads import serial_blas
+from convexreg._solvers.base import Settings
+from convexreg._solvers.dual.program import (
+    DualProgram,
+    from_candidate,
+    to_candidate,
+    why_no_program,
+)
+from convexreg._solvers.wrappers.by_output import ByOutput
 
 # Variables to allow for beyond the free ones.
 _SPARE = 256
@@ -152,7 +157,7 @@ def _run(
     settings: Settings,
 ) -> tuple[Array, bool, int]:
     """One run on some variables: β, whether it reached their optimum, and its steps."""
-    from convexreg.solvers.active_set import ActiveSet
+    from convexreg._solvers.dual.active_set import ActiveSet
 
     taken = slice(None) if chosen is None else chosen
     if gradient is None:

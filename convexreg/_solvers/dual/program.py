@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
+from convexreg._core.dual_set import DualSet, lift, pack, unpack
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._solvers.dual.packed_gram import PackedGram
 from convexreg.constraints.base import ConvexSet
-from convexreg.form.dual_set import DualSet, lift, pack, unpack
-from convexreg.form.standard import Candidate, Form
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.packed_gram import PackedGram
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._memory import fits
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import fits
+from convexreg._solvers.dual.loops import dense_descent
+from convexreg._solvers.dual.program import DualProgram, to_candidate
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.dual_program import DualProgram, to_candidate
-from convexreg.solvers.loops import dense_descent
 
 # LIBSVM's stopping rule, as a share of the spread of the targets.
 _TOLERANCE = 1e-3

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array, blocks
-from convexreg._memory import budget_bytes
-from convexreg.form.gram import Gram
-from convexreg.solvers.loops import combine_rows, gather
+from convexreg._core.gram import Gram
+from convexreg._runtime.arrays import Array, blocks
+from convexreg._runtime.memory import budget_bytes
+from convexreg._solvers.dual.loops import combine_rows, gather
 
 
 class RowCache:

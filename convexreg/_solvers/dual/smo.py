@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._memory import budget_bytes
-from convexreg.form.dual_set import DualSet
-from convexreg.solvers.base import Settings
-from convexreg.solvers.dual_program import DualProgram
-from convexreg.solvers.loops import INDEX_MASK, dense_descent
+from convexreg._core.dual_set import DualSet
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import budget_bytes
+from convexreg._solvers.base import Settings
+from convexreg._solvers.dual.loops import INDEX_MASK, dense_descent
+from convexreg._solvers.dual.program import DualProgram
 
 
 @dataclass

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
+from convexreg._solvers.conic.solver import is_conic
+from convexreg._solvers.hull.alternating import Alternating
+from convexreg._solvers.hull.conic import HullConic, statement
+from convexreg._solvers.hull.formulations import Statement
+from convexreg._solvers.hull.newton import HullNewton
+from convexreg._solvers.hull.smoothing import Smoothing, is_kinked
+from convexreg._solvers.hull.trace_norm import TraceNorm
+from convexreg._solvers.smooth.closed_form import ClosedForm
+from convexreg._solvers.wrappers.norm_search import NormSearch
 from convexreg.errors import InputError
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.gaussian_hull import GaussianHull
 from convexreg.kernels.task_hull import TaskHull
-from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
-from convexreg.solvers.closed_form import ClosedForm
-from convexreg.solvers.conic import is_conic
-from convexreg.solvers.hull.alternating import Alternating
-from convexreg.solvers.hull.conic import HullConic, statement
-from convexreg.solvers.hull.formulations import Statement
-from convexreg.solvers.hull.newton import HullNewton
-from convexreg.solvers.hull.smoothing import Smoothing, is_kinked
-from convexreg.solvers.hull.trace_norm import TraceNorm
-from convexreg.solvers.norm_search import NormSearch
 
 
 class _Direct(HullNewton):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings, Solver
-from convexreg.solvers.hull.search import Search
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.hull.search import Search
 
 _MOST_ROUNDS = 1000
 

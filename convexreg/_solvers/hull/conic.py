@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._cvxpy import run
+from convexreg._certify.judge import Graded, grade
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.cvxpy_call import run
+from convexreg._solvers.base import Settings, Solver, SolverFailure
+from convexreg._solvers.conic.solver import Conic
+from convexreg._solvers.hull.continuum import Continuum
+from convexreg._solvers.hull.formulations import Qcqp, Sdp, Socp, Statement, TaskSdp, with_values
+from convexreg._solvers.hull.search import space_of
 from convexreg.constraints.base import ConvexSet
 from convexreg.errors import InputError, TooLargeError
-from convexreg.form.grading import Graded, grade
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian_hull import GaussianHull
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.task_hull import TaskHull
 from convexreg.losses import Logistic
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.base import Settings, Solver, SolverFailure
-from convexreg.solvers.conic import Conic
-from convexreg.solvers.hull.continuum import Continuum
-from convexreg.solvers.hull.formulations import Qcqp, Sdp, Socp, Statement, TaskSdp, with_values
-from convexreg.solvers.hull.search import space_of
 
 _FORMULATIONS: dict[str | None, Any] = {None: Socp, "socp": Socp, "qcqp": Qcqp, "sdp": Sdp}
 _MOST_ROUNDS = 16

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.hull.simplex import simplex_minimum
+from convexreg._solvers.hull.space import Slope, Space
+from convexreg._solvers.hull.weights import reweight
 from convexreg.kernels.gaussian_hull import GaussianHull
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.width_profile import WidthProfile
-from convexreg.solvers.hull.simplex import simplex_minimum
-from convexreg.solvers.hull.space import Slope, Space
-from convexreg.solvers.hull.weights import reweight
 
 _FIRST_SPACING = 0.1
 

@@ -9,14 +9,14 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array
-from convexreg._linalg import shifted_cholesky
-from convexreg._memory import require_memory
-from convexreg.form.dual_set import pack
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Form
+from convexreg._certify.judge import Graded
+from convexreg._core.dual_set import pack
+from convexreg._core.form import Form
+from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.memory import require_memory
+from convexreg._solvers.dual.program import DualProgram
 from convexreg.losses import Logistic
-from convexreg.solvers.dual_program import DualProgram
 
 _WAY_OUT = "Use a Hull of kernels.Nystrom kernels, or fewer rows"
 

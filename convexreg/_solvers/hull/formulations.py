@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from convexreg._arrays import Array
-from convexreg._memory import require_memory
+from convexreg._core.dual_set import DualSet, unpack
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
+from convexreg._solvers.conic.primal import Skeleton, factor_gram, within_norm
 from convexreg.errors import TooLargeError
-from convexreg.form.dual_set import DualSet, unpack
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.task_hull import TaskHull
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.primal import Skeleton, factor_gram, within_norm
 
 #: The SDP's work grows with the sixth power of this.
 MOST_SDP_ROWS = 100

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Candidate, Form
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.conic.solver import Conic
+from convexreg._solvers.hull.curvature import whitened
+from convexreg._solvers.hull.search import Point, Search
 from convexreg.losses import Logistic
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.base import Settings, Solver
-from convexreg.solvers.conic import Conic
-from convexreg.solvers.hull.curvature import whitened
-from convexreg.solvers.hull.search import Point, Search
 
 _MOST_STEPS = 150
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._memory import fits
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.memory import fits
+from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
+from convexreg._solvers.hull.continuum import Continuum
+from convexreg._solvers.hull.space import Slope, Space
+from convexreg._solvers.hull.tasks import Tasks
+from convexreg._solvers.hull.weights import Weights
 from convexreg.errors import TooLargeError
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Candidate, Form
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian_hull import GaussianHull
-from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
-from convexreg.solvers.hull.continuum import Continuum
-from convexreg.solvers.hull.space import Slope, Space
-from convexreg.solvers.hull.tasks import Tasks
-from convexreg.solvers.hull.weights import Weights
 
 
 def space_of(form: Form, tol: float) -> Space:

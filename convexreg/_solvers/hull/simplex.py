@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array
+from convexreg._runtime.arrays import EPS, Array
 
 
 def simplex_minimum(root: Array, target: Array, gain: Array, start: Array | None = None) -> Array:

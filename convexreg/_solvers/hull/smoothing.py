@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg.form.grading import grade
-from convexreg.form.standard import Candidate, Form
+from convexreg._certify.judge import grade
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.base import Settings, Solver, best_proposal
 from convexreg.losses.base import Loss
 from convexreg.losses.piecewise import Pieces, PiecewiseQuadratic
-from convexreg.solvers.base import Settings, Solver, best_proposal
 
 _MOST_STAGES = 14
 

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any
 
-from convexreg._arrays import Array
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
 
 
 class Slope(ABC):

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import Array
-from convexreg._memory import require_memory
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
+from convexreg._solvers.hull.simplex import Triangle, spectraplex_minimum
+from convexreg._solvers.hull.space import Slope, Space
 from convexreg.kernels.task_hull import TaskHull, TaskKernel
-from convexreg.solvers.hull.simplex import Triangle, spectraplex_minimum
-from convexreg.solvers.hull.space import Slope, Space
 
 #: Newton's model covers every task matrix up to this order, and beyond it those on a subspace.
 FULL_ORDER = 32

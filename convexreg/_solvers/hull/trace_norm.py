@@ -9,16 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from convexreg._arrays import Array
-from convexreg._memory import require_memory
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
+from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.conic.solver import Conic
+from convexreg._solvers.hull.search import Search
+from convexreg._solvers.hull.tasks import FULL_ORDER
 from convexreg.kernels.task_hull import TaskHull
 from convexreg.losses import Logistic
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.base import Settings, Solver
-from convexreg.solvers.conic import Conic
-from convexreg.solvers.hull.search import Search
-from convexreg.solvers.hull.tasks import FULL_ORDER
 
 _MOST_STEPS = 20_000
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg._memory import fits
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import fits
+from convexreg._solvers.hull.simplex import simplex_minimum
+from convexreg._solvers.hull.space import Slope, Space
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.mixture import Mixture, products, shares_distances
-from convexreg.solvers.hull.simplex import simplex_minimum
-from convexreg.solvers.hull.space import Slope, Space
 
 
 class Weights(Space):

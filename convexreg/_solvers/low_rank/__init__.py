@@ -7,17 +7,17 @@ from itertools import zip_longest
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import Array
-from convexreg._blocks import Partitioned
-from convexreg._memory import fits
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.blocks import Partitioned
+from convexreg._runtime.memory import fits
+from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.low_rank.design import Design
+from convexreg._solvers.low_rank.newton import Search
+from convexreg._solvers.low_rank.squares import least_squares
 from convexreg.kernels.nystrom import Projected
 from convexreg.losses import Logistic, Square
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.base import Settings, Solver
-from convexreg.solvers.low_rank.design import Design
-from convexreg.solvers.low_rank.newton import Search
-from convexreg.solvers.low_rank.squares import least_squares
 
 # Up to this many entries in the design matrix, going on to rounding error costs next to nothing.
 _CHEAP = 10**5

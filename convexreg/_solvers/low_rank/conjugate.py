@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import Array
-from convexreg.solvers.base import Settings
-from convexreg.solvers.low_rank.design import Design
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.base import Settings
+from convexreg._solvers.low_rank.design import Design
 
 _MOST_STEPS = 200
 

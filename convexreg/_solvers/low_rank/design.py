@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import Array, Matrix, blocks
-from convexreg._blocks import Partitioned, Window, stack
-from convexreg._linalg import shifted_cholesky
-from convexreg._memory import fits, require_memory
-from convexreg.form.gram import GaussianGram, Gram
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._core.gram import GaussianGram, Gram
+from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.blocks import Partitioned, Window, stack
+from convexreg._runtime.memory import fits, require_memory
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.nystrom import Projected
 

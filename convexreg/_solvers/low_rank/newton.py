@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
-from convexreg._blocks import Blocks
-from convexreg.form.standard import Form
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.blocks import Blocks
+from convexreg._solvers.base import Settings
+from convexreg._solvers.low_rank.conjugate import conjugate_gradients, inverse, lots, sample_size
+from convexreg._solvers.low_rank.design import Design
+from convexreg._solvers.low_rank.rows import DISTANCES, Rows
 from convexreg.losses.piecewise import PiecewiseQuadratic
-from convexreg.solvers.base import Settings
-from convexreg.solvers.low_rank.conjugate import conjugate_gradients, inverse, lots, sample_size
-from convexreg.solvers.low_rank.design import Design
-from convexreg.solvers.low_rank.rows import DISTANCES, Rows
 
 _MOST_ROUNDS, _MOST_STEPS, _MOST_NEARBY_STEPS = 60, 100, 30
 _SHARPENING = 5.0

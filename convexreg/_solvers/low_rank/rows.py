@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from convexreg._arrays import Array
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.low_rank.conjugate import sampled
+from convexreg._solvers.low_rank.design import Block
 from convexreg.losses.piecewise import Pieces
-from convexreg.solvers.low_rank.conjugate import sampled
-from convexreg.solvers.low_rank.design import Block
 
 #: Distances to the curved part of the loss, in units of the smoothing's own width.
 DISTANCES = np.concatenate([[0.0], 2.0 ** np.arange(-4, 40, 0.5)])

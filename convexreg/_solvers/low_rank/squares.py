@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._arrays import Array
-from convexreg.form.standard import Form
-from convexreg.solvers.base import Settings
-from convexreg.solvers.low_rank.conjugate import (
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.base import Settings
+from convexreg._solvers.low_rank.conjugate import (
     conjugate_gradients,
     inverse,
     lots,
     sample_size,
     sampled,
 )
-from convexreg.solvers.low_rank.design import Block, Design
+from convexreg._solvers.low_rank.design import Block, Design
 
 _MOST_ROUNDS = 12
 

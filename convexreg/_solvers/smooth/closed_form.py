@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
 from convexreg.losses import Square
-from convexreg.solvers.base import Settings, Solver
-from convexreg.solvers.ridge_system import RidgeSystem, require_streamable
 
 
 class ClosedForm(Solver):

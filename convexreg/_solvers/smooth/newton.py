@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexreg._arrays import EPS, Array
-from convexreg.form.standard import Candidate, Form
+from convexreg._core.form import Candidate, Form
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._solvers.base import Settings
+from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
+from convexreg._solvers.wrappers.by_output import ByOutput
 from convexreg.losses import Logistic
-from convexreg.solvers.base import Settings
-from convexreg.solvers.by_output import ByOutput
-from convexreg.solvers.ridge_system import RidgeSystem, require_streamable
 
 _MOST_STEPS = 100
 

@@ -10,14 +10,14 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg
 
-from convexreg._arrays import EPS, Array
-from convexreg._linalg import shifted_cholesky
-from convexreg._memory import NYSTROM_ADVICE, budget_bytes, fits
-from convexreg._threads import serial_blas
+from convexreg._core.form import Form
+from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.memory import NYSTROM_ADVICE, budget_bytes, fits
+from convexreg._runtime.threads import serial_blas
+from convexreg._solvers.base import Settings
 from convexreg.errors import TooLargeError
-from convexreg.form.standard import Form
 from convexreg.kernels.nystrom import Projected
-from convexreg.solvers.base import Settings
 
 Inverse = Callable[[Array], Array]
 

@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings, Solver
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver
 
 
 class ByOutput(Solver):

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from convexreg._certify.judge import Graded
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
 from convexreg.constraints.base import Rule
 from convexreg.constraints.regions import Probe
 from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import TooLargeError
-from convexreg.form.grading import Graded
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings, Solver, SolverFailure, best_proposal
 
 _MOST_ROUNDS = 50
 # Rounds after the objective has settled: first with new places alone, then with wider margins.

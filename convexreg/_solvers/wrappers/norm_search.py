@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convexreg.form.standard import Candidate, Form
-from convexreg.solvers.base import Settings, Solver, best_proposal
-from convexreg.solvers.primal import within_norm
+from convexreg._core.form import Candidate, Form
+from convexreg._solvers.base import Settings, Solver, best_proposal
+from convexreg._solvers.conic.primal import within_norm
 
 
 class NormSearch(Solver):

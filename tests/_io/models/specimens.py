@@ -1,6 +1,6 @@
 """Models that between them hold every kind of object in the format.
 
-``python -m tests.io.specimens`` writes them, with their predictions, to the folder of the current
+``python -m tests._io.models.specimens`` writes them, with their predictions, to the folder of the current
 version. It overwrites nothing: a released file is a promise.
 """
 
@@ -18,9 +18,9 @@ from convexreg import estimators as e
 from convexreg import kernels as k
 from convexreg import losses as ls
 from convexreg import offsets as o
-from convexreg.io.archive import VERSION
-from convexreg.io.encoding import Category, IndexedColumns, NamedColumns, Number
-from convexreg.io.table_model import Classes, Quantity, TableModel
+from convexreg._io.models.archive import VERSION
+from convexreg._io.tables.encoding import Category, IndexedColumns, NamedColumns, Number
+from convexreg._io.tables.table_model import Classes, Quantity, TableModel
 
 STEPS = np.arange(18)
 X = np.column_stack([STEPS / 17, (STEPS * 7 % 18) / 9 - 1, STEPS % 2])

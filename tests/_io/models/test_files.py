@@ -22,7 +22,7 @@ from convexreg import (
 )
 from convexreg.errors import InputError, TooLargeError
 from convexreg.estimators import KernelClassifier, KernelRegressor
-from tests.io.specimens import DECLARATIONS, INPUTS, PLACES, X, Y, specimens
+from tests._io.models.specimens import DECLARATIONS, INPUTS, PLACES, X, Y, specimens
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from convexreg import estimators, kernels, load, losses, spectral
+from convexreg._io.models import estimator_kinds, kinds
 from convexreg.constraints.base import Constraint
-from convexreg.io import estimator_kinds, kinds
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets.declarations import Offset
 from convexreg.offsets.spaces import Space
-from tests.io.specimens import INPUTS, specimens
+from tests._io.models.specimens import INPUTS, specimens
 
 HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("version*/*.model"))
@@ -55,7 +55,7 @@ def test_saved_files_pin_every_kind_and_field():
 
 
 def test_the_manual_lists_every_kind():
-    page = (HERE.parents[1] / "docs" / "model-files.md").read_text(encoding="utf-8")
+    page = (HERE.parents[2] / "docs" / "model-files.md").read_text(encoding="utf-8")
     assert {kind.name for kind in KINDS} <= set(re.findall(r"`([\w.]+)`", page))
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from convexreg import load, save
+from convexreg._io.models import archive
 from convexreg.cli.data import prepare, read
 from convexreg.cli.options import Options
 from convexreg.errors import ConvexRegError, InputError
-from convexreg.io import archive
-from tests.io.specimens import INPUTS, specimens
-from tests.io.test_format import objects
+from tests._io.models.specimens import INPUTS, specimens
+from tests._io.models.test_format import objects
 
 RUNS = int(os.environ.get("CONVEXREG_FUZZ", 1))
 VALUES = [None, True, -1, 0, 1, 2, 7, 10**12, 0.5, "", "a", [], [0], [[]], [99], {}, {"kind": "x"}]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from convexreg.solvers.loops import combine_rows, dense_descent, remove_from_factor
+from convexreg._solvers.dual.loops import combine_rows, dense_descent, remove_from_factor
 
 
 def definite(size, seed):

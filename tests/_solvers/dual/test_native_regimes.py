@@ -8,9 +8,9 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from convexreg import kernels, memory_budget, networks, offsets
-from convexreg._threads import parallel_map, serial_blas
-from convexreg.form.gram import Gram
-from convexreg.solvers.row_cache import RowCache
+from convexreg._core.gram import Gram
+from convexreg._runtime.threads import parallel_map, serial_blas
+from convexreg._solvers.dual.row_cache import RowCache
 
 
 def labelled(rows, columns=8, **options):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from convexreg import Problem, kernels, losses, networks
+from convexreg._certify.judge import grade
+from convexreg._solvers.dual.one_shot import _mark_least, one_shot
 from convexreg.estimators import KernelClassifier
-from convexreg.form.grading import grade
-from convexreg.solvers.one_shot import _mark_least, one_shot
 from tests.samples import blobs
 
 

@@ -1,0 +1,1 @@
+"""The judge. It decides what is optimal, and imports no solver."""

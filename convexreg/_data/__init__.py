@@ -1,0 +1,1 @@
+"""The user's tables and arrays, read into numeric matrices."""

@@ -1,0 +1,1 @@
+"""Whole fits: one solve, many classes, cross-validation, comparisons."""

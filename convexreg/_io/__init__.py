@@ -1,0 +1,1 @@
+"""Files: saved models, and tables of data."""

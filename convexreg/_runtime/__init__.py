@@ -1,0 +1,1 @@
+"""Arrays, threads, memory, compilation, progress and Dask: what every layer runs on."""

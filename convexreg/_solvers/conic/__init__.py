@@ -1,0 +1,1 @@
+"""The problem stated in CVXPY, and CVXPY's solvers."""

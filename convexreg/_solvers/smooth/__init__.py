@@ -1,0 +1,1 @@
+"""The smooth losses: one linear system, or Newton's method."""

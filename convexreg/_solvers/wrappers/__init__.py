@@ -1,0 +1,1 @@
+"""Solvers that reduce a harder problem to calls of another solver."""
