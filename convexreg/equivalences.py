@@ -29,7 +29,7 @@ from convexreg.kernels import Custom
 from convexreg.kernels.sites import Sites
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.offsets.spaces import BoundOffset, Span
-from convexreg.problem import Problem
+from convexreg.problem import Problem, standard_form
 
 __all__ = ["Equivalence", "absorbed_offset", "enlarged_kernel", "seminorm_form", "slack_form"]
 
@@ -90,7 +90,7 @@ def seminorm_form(problem: Problem) -> Equivalence:
     declared, factor = _solved(form), factor_gram(form)[0]
     s, theta = cp.Variable(form.y.shape), variable(factor.shape[1], form.outputs)
     # s − f is an offset exactly when every vector orthogonal to the offsets annihilates it.
-    blind = linalg.null_space(form.offset.flat.T).T
+    blind = linalg.null_space(form.offset.normals.T).T
     conditions = [blind @ s == (blind @ factor) @ theta] if len(blind) else []
     risk = cp.sum(cp.multiply(form.weights, form.loss.expression(form.y, s)))
     least = _minimum(form.rows * (risk + form.lam * _square(theta)), conditions) / form.rows
@@ -117,7 +117,7 @@ def enlarged_kernel(problem: Problem) -> Equivalence:
         declared,
         other.certificate.primal,
         math.sqrt(form.square(coef - declared.candidate.coef)),
-        {"|Σ c·h|": float(np.abs(form.offset.flat.T @ coef).max())},
+        {"|Σ c·h|": float(np.abs(form.offset.normals.T @ coef).max())},
     )
 
 
@@ -129,7 +129,7 @@ def absorbed_offset(problem: Problem) -> Equivalence:
     """
     form = _plain_form(problem)
     frame = form.offset
-    if frame.level.size or frame.bound.linear.any() or not frame.penalized.size:
+    if frame.rhs.size or frame.bound.linear.any() or not frame.penalized.size:
         raise InputError(
             f"Theorem 18 needs an offset that is wholly under a squared penalty, got "
             f'{problem.offset!r}. Use offsets.Constant("square"), as networks.modified_svm does.'
@@ -140,7 +140,7 @@ def absorbed_offset(problem: Problem) -> Equivalence:
     coef = other.candidate.coef
 
     def shown(offset: Array) -> Any:
-        values = problem._layout.shown(frame.bound.space.to_declared() @ offset)
+        values = standard_form(problem)[1].shown(frame.bound.space.to_declared() @ offset)
         return values.item() if values.size == 1 else values
 
     return _compared(
@@ -150,7 +150,7 @@ def absorbed_offset(problem: Problem) -> Equivalence:
         math.sqrt(form.square(coef - declared.candidate.coef)),
         {
             "offset": shown(declared.candidate.offset),
-            "offset from c": shown(frame.penalized @ (frame.bump.T @ coef)),
+            "offset from c": shown(frame.penalized @ (frame.absorbed.T @ coef)),
         },
     )
 
@@ -164,15 +164,18 @@ def slack_form(problem: Problem) -> Equivalence:
     import cvxpy as cp
 
     form = _plain_form(problem)
-    frame, total = form.offset, float(problem._layout.sample.weights.sum())
+    frame, total = form.offset, float(standard_form(problem)[1].sample.weights.sum())
     declared, factor, C = _solved(form), factor_gram(form)[0], 1 / (2 * form.lam * total)
     theta, beta, gamma = (
-        variable(matrix.shape[1], form.outputs) for matrix in (factor, frame.flat, frame.bump)
+        variable(matrix.shape[1], form.outputs)
+        for matrix in (factor, frame.normals, frame.absorbed)
     )
     u = cp.Variable(form.y.shape)
     costs, conditions = _slacks(form, u)
-    conditions.append(u == factor @ theta + frame.flat @ beta + frame.bump @ gamma + form.shift)
-    penalty = (_square(theta) + _square(gamma)) / 2 + cp.sum(frame.level @ beta)
+    conditions.append(
+        u == factor @ theta + frame.normals @ beta + frame.absorbed @ gamma + form.shift
+    )
+    penalty = (_square(theta) + _square(gamma)) / 2 + cp.sum(frame.rhs @ beta)
     cost = penalty + C * cp.sum(cp.multiply(total * form.weights, costs))
     # Solvers' tolerances are partly absolute, so they get a cost whose size does not follow C.
     scale = 2 * form.lam * form.rows
@@ -193,7 +196,7 @@ def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
     if not isinstance(form.loss, PiecewiseQuadratic):
         slack = cp.Variable(u.shape)
         return slack, [form.loss.expression(form.y, u) <= slack]
-    pieces, (lowest, highest) = form.loss._pieces(form.y), form.loss.slopes(form.y)
+    pieces, (lowest, highest) = form.loss.dual_pieces(form.y), form.loss.slopes(form.y)
     error, costs, conditions = u - pieces.target, np.zeros(u.shape), []
     if pieces.softness:
         squared = cp.Variable(u.shape)
@@ -209,8 +212,8 @@ def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
 
 def _plain_form(problem: Problem) -> Form:
     require_instance("problem", problem, Problem, "networks.svm(X, y, kernel=kernel, C=1)")
-    form = problem._form
-    if form.hull is not None or form.max_norm is not None or form.rules:
+    form = standard_form(problem)[0]
+    if form.hull is not None or form.max_norm is not None or form.constraints:
         raise InputError(
             "The equivalences are for a fixed kernel, lam and no constraints. Declare the problem "
             "with solution.kernel and solution.lam, and without constraints."
@@ -221,7 +224,7 @@ def _plain_form(problem: Problem) -> Form:
 def _with_free_offset(problem: Problem) -> Form:
     form = _plain_form(problem)
     frame = form.offset
-    if frame.penalized.size or frame.bound.linear.any() or not frame.level.size:
+    if frame.penalized.size or frame.bound.linear.any() or not frame.rhs.size:
         raise InputError(
             f"Theorem 17 needs an offset with no penalty, got {problem.offset!r}. Use one such as "
             "offsets.Constant() or offsets.Polynomial(1)."

@@ -1,7 +1,7 @@
 """The fitted function, apart from the problem that produced it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,13 @@ from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.kernels.sites import Sites
 from convexreg.offsets.expansion import Expansion
+
+
+class Contents(NamedTuple):
+    schema: Schema
+    function: Expansion
+    several: bool
+    diagonal_shift: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,3 +69,8 @@ class Model:
             ("certified", certificate is not None and certificate.optimal),
         ]
         return report("Model", fields)
+
+
+def contents(model: Model) -> Contents:
+    """For the rest of the package: what a model holds, which is hidden from users."""
+    return Contents(model._schema, model._function, model._several, model._diagonal_shift)

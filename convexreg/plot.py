@@ -9,8 +9,8 @@ from convexreg import spectral
 from convexreg._runtime.arrays import as_floats, dense, require_instance, require_number
 from convexreg.errors import InputError
 from convexreg.kernels.mixture import Mixture, as_gaussian
-from convexreg.model import Model
-from convexreg.solution import Solution
+from convexreg.model import Model, contents
+from convexreg.solution import Solution, judgement
 
 __all__ = ["certificate", "filters", "fit", "path", "weights"]
 
@@ -68,8 +68,8 @@ def fit(result: Solution | spectral.Fit | Model, X: Any, y: Any = None, *, ax: A
     """
     require_instance("result", result, Solution | spectral.Fit | Model, "problem.solve()")
     model = result if isinstance(result, Model) else result.model
-    schema = model._schema
-    if schema.width > 2 or schema.levels or (schema.width == 2 and model._several):
+    schema = contents(model).schema
+    if schema.width > 2 or schema.levels or (schema.width == 2 and contents(model).several):
         raise InputError(
             "plot.fit draws a model of one numeric column, or of two with one output; this one "
             f"has {schema.width} columns. Plot its predictions yourself."
@@ -103,7 +103,7 @@ def certificate(solution: Solution, *, ax: Any = None) -> Any:
     >>> certificate(problem.solve()).figure.savefig("certificate.png")
     """
     require_instance("solution", solution, Solution, "problem.solve()")
-    graded, ax = solution._graded, _axes(ax)
+    graded, ax = judgement(solution), _axes(ax)
     loss, y, u = graded.form.loss, graded.form.y, graded.evaluation.fitted
     # A fitted value is never exactly on a kink, so the interval covers a hair to each side.
     hair = 1e-6 * max(np.ptp(u), np.ptp(y), 1e-6 * np.abs(y).max())

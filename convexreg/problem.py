@@ -10,7 +10,7 @@ import numpy as np
 from convexreg._analysis.existence import Existence, existence
 from convexreg._analysis.feasibility import contradictory
 from convexreg._certify.judge import Evaluation, Graded, grade
-from convexreg._core.binding import bind
+from convexreg._core.binding import Layout, bind
 from convexreg._core.form import Candidate, Form
 from convexreg._core.formula import formula
 from convexreg._core.nystrom import under_full_kernel
@@ -27,7 +27,7 @@ from convexreg.kernels.hull import KernelSet
 from convexreg.losses import Loss
 from convexreg.offsets import Constant
 from convexreg.offsets.declarations import Offset
-from convexreg.solution import Solution
+from convexreg.solution import Solution, judgement
 
 _CONSTANT = Constant()
 
@@ -139,7 +139,7 @@ class Problem:
         with solving.settings_for(self._form, tol, progress=progress) as settings:
             for index in np.argsort(-values, kind="stable"):
                 solutions[index] = self._solve(forms[index], solver, settings, start)
-                start = solutions[index]._graded.candidate
+                start = judgement(solutions[index]).candidate
         return [replace(solutions[index], _has_lam=True) for index in np.arange(len(forms))]
 
     def objective(
@@ -172,7 +172,7 @@ class Problem:
         """
         tol = solving.tolerance(self._form, tol)
         if isinstance(coef, Solution):
-            if dual is None and (full := under_full_kernel(coef._graded.candidate, self._form)):
+            if dual is None and (full := under_full_kernel(judgement(coef).candidate, self._form)):
                 return grade(full, tol).certificate
             candidate = self._adopt(coef)
         else:
@@ -258,7 +258,7 @@ class Problem:
             return form
         if kernel is None:
             raise InputError("Under a hull, give kernel: the member that the coefficients go with.")
-        return form.with_kernel(form.hull._member(kernel, self._layout.sample))
+        return form.with_kernel(form.hull.as_member(kernel, self._layout.sample))
 
     def _candidate(self, coef: Any, offset_coef: Any, kernel: Kernel | None) -> Candidate:
         form, layout = self._member_form(kernel), self._layout
@@ -274,7 +274,7 @@ class Problem:
 
     def _adopt(self, solution: Solution) -> Candidate:
         """A solution as a candidate here: whole if it is this problem's, else its coefficients."""
-        theirs = solution._graded.candidate
+        theirs = judgement(solution).candidate
         if solution._layout is self._layout:
             lam = self._form.lam if self._form.max_norm is None else theirs.form.lam
             return replace(theirs, form=replace(theirs.form, lam=lam))
@@ -285,3 +285,8 @@ class Problem:
             )
         kernel = solution.kernel if self._form.hull is not None else None
         return self._candidate(solution.coef, solution.offset_coef, kernel)
+
+
+def standard_form(problem: Problem) -> tuple[Form, Layout]:
+    """For the rest of the package: a problem as the solvers and the judge see it."""
+    return problem._form, problem._layout

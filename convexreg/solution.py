@@ -134,7 +134,7 @@ class Solution:
         """For each constraint, where it holds: on a whole interval, or at stated points."""
         found, decode = [], self._layout.schema.decode
         for constraint, span in zip(self._constraints, self._layout.rule_spans, strict=True):
-            rule, *_ = rules = self._graded.form.rules[span]
+            rule, *_ = rules = self._graded.form.constraints[span]
             interval, points, places = None, decode(rule.sites.points), None
             if isinstance(rule, ShapeRule):
                 region = rule.shape.region
@@ -217,3 +217,8 @@ class Ball(Solution):
 def _read_only(array: Array) -> Array:
     array.flags.writeable = False
     return array
+
+
+def judgement(solution: Solution) -> Graded:
+    """For the rest of the package: all that the judge found about a solution."""
+    return solution._graded

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -11,14 +12,14 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "convexreg"
 # From the bottom up. A module may import from its own layer and those below.
 LAYERS = [
-    "errors _arrays _blocks _compile _cvxpy _dask _inputs _linalg _memory _progress "
-    "_report _threads",
-    "losses kernels offsets constraints _expansion",
-    "certificate model form",
-    "solvers checks",
-    "problem solution networks comparison cvxpy_problem equivalences spectral bounds _formula "
-    "_solving _two_stage _multiclass _cross_validation",
-    "estimators io plot",
+    "errors _runtime",
+    "_data _linalg",
+    "losses kernels offsets constraints",
+    "certificate model _core",
+    "_certify",
+    "_solvers _analysis",
+    "problem program solution networks equivalences spectral bounds _fitting",
+    "estimators svm _io plot",
     "cli __main__ __init__",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
@@ -49,13 +50,43 @@ GRAPH = {name: imports(path.read_text(encoding="utf-8")) for name, path in MODUL
 
 def upward(graph):
     pairs = {(a.split(".")[0], b.split(".")[0]) for a, targets in graph.items() for b in targets}
-    return {(a, b) for a, b in pairs if LEVEL[a] < LEVEL[b] or {a, b} == {"solvers", "checks"}}
+    return {(a, b) for a, b in pairs if LEVEL[a] < LEVEL[b] or {a, b} == {"_solvers", "_analysis"}}
 
 
-def test_imports_point_down_and_solvers_and_checks_stay_apart():
+def test_imports_point_down_and_solvers_and_analysis_stay_apart():
     assert upward(GRAPH) == set()
-    assert upward({"form.gram": imports("def f():\n from convexreg import problem")})
-    assert upward({"checks.existence": imports("from convexreg._solvers.base import Solver")})
+    assert upward({"_core.gram": imports("def f():\n from convexreg import problem")})
+    assert upward({"_analysis.existence": imports("from convexreg._solvers.base import Solver")})
+
+
+def private_names(source):
+    """The names with one underscore that some source defines, and those it takes from others."""
+    defined, used = set(), set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            defined.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            defined.add(node.id)
+        elif isinstance(node, ast.ImportFrom):
+            used |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.Attribute):
+            (defined if getattr(node.value, "id", "") in ("self", "cls") else used).add(node.attr)
+    return defined, {name for name in used if name[0] == "_" and name[:2] != "__"}
+
+
+def test_no_package_reaches_for_the_private_names_of_another():
+    defined, used = defaultdict(set), defaultdict(set)
+    for name, path in MODULES.items():
+        own, taken = private_names(path.read_text(encoding="utf-8"))
+        defined[name.split(".")[0]] |= own
+        used[name.split(".")[0]] |= taken
+    ours = set().union(*defined.values())
+    assert {(p, name) for p in used for name in (used[p] & ours) - defined[p]} == set()
+    assert private_names("def f(kernel):\n return kernel._rank") == ({"f"}, {"_rank"})
+
+
+def test_no_private_module_lies_loose_at_the_top():
+    assert [path.name for path in PACKAGE.glob("_[a-z]*.py")] == []
 
 
 def test_imports_form_no_cycle():

@@ -14,7 +14,7 @@ import pandas as pd
 import typer
 
 import convexreg
-from convexreg import estimators, kernels, networks
+from convexreg import estimators, kernels, losses, networks
 from convexreg._analysis.existence import Existence
 from convexreg._analysis.uniqueness import Uniqueness
 from convexreg._fitting.comparison import Comparison, Row
@@ -22,6 +22,9 @@ from convexreg._fitting.cvxpy_problem import CvxpyProblem
 from convexreg._fitting.two_stage import TwoStage
 from convexreg._io.tables.table_model import TableModel
 from convexreg.cli.app import app
+from convexreg.constraints.base import Constraint
+from convexreg.kernels.hull import KernelSet
+from convexreg.offsets.declarations import Offset
 from convexreg.solution import Ball, Guarantee
 
 HERE = Path(__file__).parent
@@ -30,6 +33,19 @@ RETURNED = [Ball, Comparison, CvxpyProblem, Existence, Guarantee, Row, Uniquenes
 RETURNED += [TableModel, TwoStage]
 RESULTS = {"Bound", "Certificate", "Equivalence", "FilterConstants", "Fit", "Model", "Path"}
 RESULTS |= {"Rate", "Solution"}
+DECLARATIONS = kernels.Kernel, KernelSet, losses.Loss, Offset, Constraint
+REFERENCE = (HERE.parent / "docs" / "reference.md").read_text("utf-8")
+
+
+def is_listed(name):
+    return bool(re.search(rf"`{name}[`(]", REFERENCE))
+
+
+def is_code(kind, member):
+    """Whether a member is a method, a property or a class's trait, and not a field."""
+    return member not in getattr(kind, "__dataclass_fields__", ()) or any(
+        "ClassVar" in str(inspect.get_annotations(base).get(member)) for base in kind.__mro__
+    )
 
 
 def exported(module=convexreg, prefix=""):
@@ -57,6 +73,8 @@ def members(kind):
         names |= set(inspect.get_annotations(kind))
     if dataclasses.is_dataclass(kind):
         names |= {field.name for field in dataclasses.fields(kind)}
+    if issubclass(kind, DECLARATIONS):  # Their other methods serve the package alone.
+        names = {name for name in names if is_listed(name) or not is_code(kind, name)}
     return sorted(n for n in names - inherited if n[0] != "_" and not n.endswith("_request"))
 
 
@@ -118,18 +136,17 @@ def test_names_and_signatures_are_as_pinned():
 
 
 def test_every_public_name_has_a_docstring_and_is_in_the_reference():
-    reference = (HERE.parent / "docs" / "reference.md").read_text("utf-8")
     for name, value in exported():
         short = name.split(".")[-1]
         assert value.__doc__ and not value.__doc__.startswith(f"{short}("), name
-        assert re.search(rf"`{short}[`(]", reference), name
+        assert is_listed(short), name
 
 
 def test_every_public_method_and_property_has_a_docstring():
     def lacks_one(kind, member):
         found = getattr(kind, member, None)
-        is_code = inspect.isroutine(found) or isinstance(found, property | cached_property)
-        return is_code and not any(
+        runs = inspect.isroutine(found) or isinstance(found, property | cached_property)
+        return runs and not any(
             getattr(base, member).__doc__ for base in kind.__mro__ if hasattr(base, member)
         )
 

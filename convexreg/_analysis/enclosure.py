@@ -17,27 +17,28 @@ from convexreg.kernels.sites import Sites
 def prediction_errors(graded: Graded, points: Matrix) -> tuple[Array, Array]:
     """Bounds below and above on the optimum's predictions less ours, for each point and output."""
     form, frame, radius = graded.form, graded.form.offset, graded.certificate.error_bound
-    reach = np.sqrt(np.maximum(form.kernel.diagonal(points), 0.0))
+    norms = np.sqrt(np.maximum(form.kernel.diagonal(points), 0.0))
     if radius == np.inf:
-        unknown = np.full((len(reach), form.outputs), np.inf)
+        unknown = np.full((len(norms), form.outputs), np.inf)
         return -unknown, unknown
     basis, candidate = frame.bound.space.at(Sites(points)), graded.candidate
-    terms = np.outer(reach, form.reach @ np.abs(candidate.coef)) + np.abs(basis) @ np.abs(
+    terms = np.outer(norms, form.norms @ np.abs(candidate.coef)) + np.abs(basis) @ np.abs(
         candidate.offset
     )
-    error = radius * _joint_reach(reach, basis @ frame.penalized) + 8 * EPS * terms
+    error = radius * _joint_norms(norms, basis @ frame.penalized) + 8 * EPS * terms
     error[np.abs(basis @ frame.idle).max(axis=1, initial=0.0) > 1e-9] = np.inf
     below, above = -error, error.copy()
 
     rows = slice(form.rows)
     play = (
-        radius * _joint_reach(form.gram.reach, frame.bump[rows]) + graded.evaluation.rounding[rows]
+        radius * _joint_norms(form.gram.norms, frame.absorbed[rows])
+        + graded.evaluation.rounding[rows]
     )
-    if frame.level.size:
+    if frame.rhs.size:
         fall, rise = (_room(form, graded, side) + play for side in (-1.0, 1.0))
         for output in range(form.outputs):
-            moves = Polyhedron(frame.flat[rows], -fall[:, output], rise[:, output])
-            for column, axis in zip((basis @ frame.free).T, np.eye(len(frame.level)), strict=True):
+            moves = Polyhedron(frame.normals[rows], -fall[:, output], rise[:, output])
+            for column, axis in zip((basis @ frame.free).T, np.eye(len(frame.rhs)), strict=True):
                 used = column != 0
                 ends = np.outer(column[used], moves.extent(axis))
                 below[used, output] += ends.min(axis=1)
@@ -45,9 +46,9 @@ def prediction_errors(graded: Graded, points: Matrix) -> tuple[Array, Array]:
     return below, above
 
 
-def _joint_reach(reach: Array, bump: Array) -> Array:
-    """The gap bounds f and the penalized offset together, as one function of K + bump·bump'."""
-    return np.sqrt(reach**2 + (bump**2).sum(axis=1))[:, None]
+def _joint_norms(norms: Array, absorbed: Array) -> Array:
+    """The gap bounds f and the penalized offset together, as one function of a larger kernel."""
+    return np.sqrt(norms**2 + (absorbed**2).sum(axis=1))[:, None]
 
 
 def _room(form: Form, graded: Graded, side: float) -> Array:

@@ -52,11 +52,11 @@ def existence(form: Form) -> Existence:
         return Existence(
             False, f"Recession test: {reason}.", -np.tile(slide[:, None], form.outputs)
         )
-    if not frame.level.size:
+    if not frame.rhs.size:
         return Existence(True, "Proposition 5: with no free offset, the penalty bounds the model.")
     lowest, highest = loss.slopes(form.y)
-    constant = len(frame.level) == 1 and np.ptp(frame.flat) == 0
-    if not frame.level.any():
+    constant = len(frame.rhs) == 1 and np.ptp(frame.normals) == 0
+    if not frame.rhs.any():
         if (lowest < 0).all() and (highest > 0).all():
             source = "Proposition 7" if constant else "Proposition 7, for a finite offset space"
             return Existence(True, f"{source}: the loss is coercive.")
@@ -86,12 +86,12 @@ _ATTAINED = (
 
 
 def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
-    inexact = any(isinstance(rule, ConvexSet | ShapeRule) for rule in form.rules)
+    inexact = any(isinstance(rule, ConvexSet | ShapeRule) for rule in form.constraints)
     if inexact and not _shapes_allow(form, direction):
         return Existence(None, "The loss allows an escape, and the constraints may or may not.")
     if falling:
         reason = "the objective falls without bound along an offset direction"
-        if form.offset.level.any():
+        if form.offset.rhs.any():
             reason += "; with a linear penalty, lam must not exceed the weight that resists it"
         return Existence(False, f"Recession test: {reason}.", direction)
     if isinstance(form.loss, Logistic):
@@ -104,7 +104,7 @@ def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
 def _shapes_allow(form: Form, direction: Array) -> bool:
     """Whether the direction keeps every shape everywhere, and not only at its first places."""
     function = form.function(np.zeros((form.size, form.outputs)), direction)
-    for rule in form.rules:
+    for rule in form.constraints:
         if isinstance(rule, ConvexSet):
             return False
         if isinstance(rule, ShapeRule):
@@ -120,23 +120,25 @@ def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
     The rate is the support function of the dual's box, less what its equalities ask for.
     """
     dual = DualSet.of(form)
-    opaque = [np.full(len(r.bound), isinstance(r, ConvexSet)) for r in form.rules]
+    opaque = [np.full(len(r.bound), isinstance(r, ConvexSet)) for r in form.constraints]
     known = ~np.concatenate([np.zeros(form.y.size, bool), *opaque])
-    flat, lower, upper = dual.flat[known], dual.lower[known], dual.upper[known]
+    normals, lower, upper = dual.normals[known], dual.lower[known], dual.upper[known]
 
     def rate(beta: Array) -> float:
         """The rate along β, as a share of its terms' sizes; infinite against a wall."""
-        moves = flat @ beta
+        moves = normals @ beta
         moves[np.abs(moves) <= 1e-9 * np.abs(moves).max()] = 0.0
         terms = np.append(
-            -np.where(moves > 0, lower, upper)[moves != 0] * moves[moves != 0], dual.level @ beta
+            -np.where(moves > 0, lower, upper)[moves != 0] * moves[moves != 0], dual.rhs @ beta
         )
         return (
             np.inf if np.isinf(terms).any() else float(terms.sum() / (np.abs(terms).sum() or 1.0))
         )
 
     trials = (
-        [np.ones(1), -np.ones(1)] if flat.shape[1] == 1 else _trials(flat, lower, upper, dual.level)
+        [np.ones(1), -np.ones(1)]
+        if normals.shape[1] == 1
+        else _trials(normals, lower, upper, dual.rhs)
     )
     rates = [rate(beta) for beta in trials]
     # Weights that add up to lam exactly may miss it by rounding.
@@ -145,15 +147,15 @@ def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
     return trials[int(np.argmin(rates))], min(rates) < -64 * EPS
 
 
-def _trials(flat: Array, lower: Array, upper: Array, level: Array) -> list[Array]:
-    """Directions of least rate, by linear programs in β and the parts of flat·β = rise − fall."""
+def _trials(normals: Array, lower: Array, upper: Array, rhs: Array) -> list[Array]:
+    """Directions of least rate, by linear programs in β and in normals·β = rise − fall."""
     from scipy.optimize import linprog
 
-    rows, size = flat.shape
+    rows, size = normals.shape
     slopes = np.concatenate([-lower, upper])
     unit = np.abs(slopes[np.isfinite(slopes)]).max(initial=0.0) or 1.0
-    costs = np.concatenate([level, np.where(np.isfinite(slopes), slopes, 0.0)]) / unit
-    link = sparse.hstack([flat, -sparse.eye_array(rows), sparse.eye_array(rows)])
+    costs = np.concatenate([rhs, np.where(np.isfinite(slopes), slopes, 0.0)]) / unit
+    link = sparse.hstack([normals, -sparse.eye_array(rows), sparse.eye_array(rows)])
 
     def least(objective: Array, ways: Array, **rest: Any) -> Array | None:
         bounds = [(None, None)] * size + [(0, int(is_open)) for is_open in ways]
@@ -161,9 +163,9 @@ def _trials(flat: Array, lower: Array, upper: Array, level: Array) -> list[Array
 
     found = [least(costs, np.isfinite(slopes))]
     # A rate of exactly 0: go as far as the linear penalty pays for, or as is free of cost.
-    if level.any():
-        paid = np.pad(level / unit, (0, 2 * rows))
+    if rhs.any():
+        paid = np.pad(rhs / unit, (0, 2 * rows))
         found.append(least(paid, np.isfinite(slopes), A_ub=costs[None], b_ub=[0.0]))
     else:
         found.append(least(np.pad(-np.ones(2 * rows), (size, 0)), slopes == 0))
-    return [x[:size] for x in found if x is not None and np.abs(flat @ x[:size]).max() > 1e-6]
+    return [x[:size] for x in found if x is not None and np.abs(normals @ x[:size]).max() > 1e-6]

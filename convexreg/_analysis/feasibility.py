@@ -10,7 +10,7 @@ from convexreg._runtime.cvxpy_call import run
 
 def contradictory(form: Form) -> bool:
     """Whether the rules rule out every model, already at their current sites."""
-    if not form.rules:
+    if not form.constraints:
         return False
     import cvxpy as cp
 
@@ -26,7 +26,7 @@ def contradictory(form: Form) -> bool:
     else:
         factor = factor / np.abs(factor).max(axis=0, initial=0.0)
     values = _padded(factor) @ theta + _padded(basis) @ offset
-    for rule, span in zip(form.rules, form.spans[1:], strict=True):
+    for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         conditions += rule.conditions(values[span.start - form.rows : span.stop - form.rows])
     failure = run(cp.Problem(cp.Minimize(0), conditions), "CLARABEL", 1e-9)
     return failure is not None and failure.startswith("infeasible")

@@ -35,7 +35,7 @@ class OptimalOffsets:
 def decidable(form: Form) -> bool:
     """Whether the optimal offsets can be computed exactly."""
     known = form.loss.strictly_convex or isinstance(form.loss, PiecewiseQuadratic)
-    return known and all(type(rule) is Rule for rule in form.rules)
+    return known and all(type(rule) is Rule for rule in form.constraints)
 
 
 def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
@@ -49,19 +49,19 @@ def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
     for part, (fitted, subgradients) in zip(parts, columns, strict=True):
         low, high = (ends.ravel("F") for ends in _room(part, fitted, subgradients))
         for rule, span, multipliers in zip(
-            form.rules, form.spans[1:], graded.candidate.multipliers, strict=True
+            form.constraints, form.spans[1:], graded.candidate.multipliers, strict=True
         ):
             binding = rule.equal | (multipliers > _TIE * np.abs(subgradients * form.weights).max())
             room = rule.bound - rule.rows(graded.evaluation.values[span])
             low = np.append(low, np.where(binding, 0.0, -np.inf))
             high = np.append(high, np.where(binding, 0.0, room))
-        flat, pinned = lift(part, form.offset.flat), low == high
-        loose = np.eye(flat.shape[1])
-        if flat.size and pinned.any():
-            _, sizes, vectors = np.linalg.svd(np.linalg.qr(flat[pinned], mode="r"))
-            loose = vectors[np.count_nonzero(sizes > 1e-10 * np.abs(flat).max()) :].T
+        normals, pinned = lift(part, form.offset.normals), low == high
+        loose = np.eye(normals.shape[1])
+        if normals.size and pinned.any():
+            _, sizes, vectors = np.linalg.svd(np.linalg.qr(normals[pinned], mode="r"))
+            loose = vectors[np.count_nonzero(sizes > 1e-10 * np.abs(normals).max()) :].T
         directions = np.kron(np.eye(part.outputs), form.offset.free) @ loose
-        moves = Polyhedron(flat[~pinned], low[~pinned], high[~pinned]).within(loose)
+        moves = Polyhedron(normals[~pinned], low[~pinned], high[~pinned]).within(loose)
         found.append(OptimalOffsets(directions, moves))
     return found
 
@@ -70,7 +70,7 @@ def _room(form: Form, fitted: Array, subgradients: Array) -> tuple[Array, Array]
     """How far each fitted value may fall and rise, with its subgradient still one."""
     if not isinstance(form.loss, PiecewiseQuadratic):
         return np.zeros(fitted.shape), np.zeros(fitted.shape)
-    target, lower, upper, width, softness = form.loss._pieces(form.y)
+    target, lower, upper, width, softness = form.loss.dual_pieces(form.y)
     # Where all subgradients are rounding noise, the loss's own slopes give the scale.
     tie = _TIE * (np.abs(subgradients).max() if softness else np.max(np.subtract(upper, lower)))
     at_lowest, at_highest = subgradients <= lower + tie, subgradients >= upper - tie
@@ -87,7 +87,7 @@ def settled(graded: Graded) -> Graded:
     finite end of a half-line, and to 0 on a whole line.
     """
     form, offset = graded.form, graded.candidate.offset
-    if not (graded.certificate.optimal and decidable(form) and form.offset.level.size):
+    if not (graded.certificate.optimal and decidable(form) and form.offset.rhs.size):
         return graded
     sets = optimal_offsets(graded)
     if not any(each.directions.size for each in sets):

@@ -79,9 +79,9 @@ def offset_ranges(graded: Graded) -> Array:
     declared = frame.bound.space.to_declared()
     centre = declared @ graded.candidate.offset
     spread = np.zeros((centre.size, 2))
-    if frame.level.size and not (decidable(form) and graded.certificate.optimal):
+    if frame.rhs.size and not (decidable(form) and graded.certificate.optimal):
         spread[:] = 0.0 if _pinned_by_rows(form) else np.nan
-    elif frame.level.size:
+    elif frame.rhs.size:
         sets = optimal_offsets(graded)
         rows = np.kron(np.eye(form.outputs // len(sets)), declared)
         # A range that moves no fitted value beyond its rounding error is a point.
@@ -106,15 +106,15 @@ def offset_ranges(graded: Graded) -> Array:
 
 def _pinned_by_rows(form: Form) -> bool:
     """Whether the loss is strictly convex and the training rows alone determine the offset."""
-    flat = form.offset.flat[: form.rows]
-    return form.loss.strictly_convex and np.linalg.matrix_rank(flat) == flat.shape[1]
+    normals = form.offset.normals[: form.rows]
+    return form.loss.strictly_convex and np.linalg.matrix_rank(normals) == normals.shape[1]
 
 
 def _reason(graded: Graded) -> str:
     form, frame = graded.form, graded.form.offset
     if frame.idle.size:
         return "Proposition 8: the offset's functions are linearly dependent on these rows."
-    if not frame.level.size:
+    if not frame.rhs.size:
         return "Proposition 5: with no free offset, the objective is strictly convex."
     if _pinned_by_rows(form):
         return "Proposition 8: the loss is strictly convex, and the offset's basis has full rank."
@@ -124,8 +124,8 @@ def _reason(graded: Graded) -> str:
         return (
             "Proposition 8 makes f unique; the offset's range needs a built-in loss and no shape."
         )
-    constant = len(frame.level) == 1 and np.ptp(frame.flat) == 0 and not frame.level.any()
-    if isinstance(form.loss, Hinge) and constant and form.outputs == 1 and not form.rules:
+    constant = len(frame.rhs) == 1 and np.ptp(frame.normals) == 0 and not frame.rhs.any()
+    if isinstance(form.loss, Hinge) and constant and form.outputs == 1 and not form.constraints:
         return _proposition_9(graded)
     return (
         "Proposition 8 makes f unique. The optimal offsets are those that keep every subgradient "

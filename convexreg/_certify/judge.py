@@ -3,7 +3,7 @@
 For any feasible dual point v, with subgradients a, P − D(v) is a sum of terms that are never
 negative, so that nothing cancels:
 
-    Σ q_i·[ℓ(u_i) + ℓ*(a_i) − a_i·u_i] + lam·‖f − f_v‖² + lam·‖γ − bump' v‖² + the rules' slack
+    Σ q_i·[ℓ(u_i) + ℓ*(a_i) − a_i·u_i] + lam·‖f − f_v‖² + lam·‖γ − absorbed' v‖² + the rules' slack
 """
 
 import math
@@ -89,7 +89,7 @@ def _grade(given: Candidate, tol: float) -> Graded:
     distance = _distance(form, candidate.coef - dual_coef, at.objective)
     gap = float((form.weights * padded_slack).sum()) + _offset_gap(candidate, dual_coef)
     for rule, span, multipliers in zip(
-        form.rules, form.spans[1:], candidate.multipliers, strict=True
+        form.constraints, form.spans[1:], candidate.multipliers, strict=True
     ):
         gap += rule.slack(multipliers, at.values[span])
         gap += float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
@@ -99,12 +99,15 @@ def _grade(given: Candidate, tol: float) -> Graded:
     floor = _objective_rounding(form, at, given.offset)
     if not (given.coef.any() or given.offset.any() or at.objective):
         # The zero model's P is exactly 0, and only the dual point's own rounding is left.
-        floor += form.lam * float(((16 * EPS * form.reach @ np.abs(dual_coef)) ** 2).sum())
+        floor += form.lam * float(((16 * EPS * form.norms @ np.abs(dual_coef)) ** 2).sum())
     if gap > max(tol * abs(at.objective), floor):
         gap = min(gap, _gap_to_zero_dual(form, at))
     relative = 0.0 if gap <= floor else _relative(gap, at.objective)
     excess, feasible = _excess(candidate, at, tol)
-    numerical = any(isinstance(rule, ConvexSet) for rule in form.rules) or not form.loss._exact
+    numerical = (
+        any(isinstance(rule, ConvexSet) for rule in form.constraints)
+        or not form.loss.exact_conjugate
+    )
     own = form.offset.basis.T @ form.expand(given.dual, given.multipliers)
     root, linear = form.offset.bound.root, form.offset.bound.linear[:, None]
     certificate = Certificate(
@@ -130,10 +133,12 @@ def _grade(given: Candidate, tol: float) -> Graded:
 
 def _loss_slack(form: Form, at: Evaluation, subgradients: Array) -> tuple[Array, Array]:
     """Each row's Fenchel-Young slack, and its largest value within the rounding error of u."""
-    slack = form.loss._slack(form.y, at.fitted, subgradients)
+    slack = form.loss.fenchel_young_gap(form.y, at.fitted, subgradients)
     moves = at.rounding[: form.rows], -at.rounding[: form.rows]
-    if form.loss._exact:
-        moved = [form.loss._slack(form.y, at.fitted + move, subgradients) for move in moves]
+    if form.loss.exact_conjugate:
+        moved = [
+            form.loss.fenchel_young_gap(form.y, at.fitted + move, subgradients) for move in moves
+        ]
     else:  # Spares two more searches for the conjugate.
         rises = (
             form.loss.value(form.y, at.fitted + m) - at.losses - subgradients * m for m in moves
@@ -144,7 +149,7 @@ def _loss_slack(form: Form, at: Evaluation, subgradients: Array) -> tuple[Array,
 
 def _distance(form: Form, difference: Array, objective: float) -> float:
     """A bound on ‖f − f_v‖; the triangle inequality spares a product when that is enough."""
-    square = float(((form.reach @ np.abs(difference)) ** 2).sum())
+    square = float(((form.norms @ np.abs(difference)) ** 2).sum())
     if form.lam * square > EPS * abs(objective):
         square = min(square, form.square(difference))
     return math.sqrt(square)
@@ -157,7 +162,7 @@ def _offset_gap(candidate: Candidate, dual_coef: Array) -> float:
     missing = frame.basis.T @ dual_coef - frame.bound.linear[:, None] / 2
     leftover = abs(float((missing * (offset - frame.penalized @ gamma)).sum()))
     return candidate.form.lam * (
-        float(((gamma - frame.bump.T @ dual_coef) ** 2).sum()) + 2 * leftover
+        float(((gamma - frame.absorbed.T @ dual_coef) ** 2).sum()) + 2 * leftover
     )
 
 
@@ -173,7 +178,7 @@ def _norm_gap(
     largest = square
     if form.hull is not None:
         accuracy = tol * abs(at.objective) / (8 * form.lam)
-        largest = max(form.hull._largest_square(form.sites, dual_coef, accuracy), square)
+        largest = max(form.hull.largest_alignment(form.sites, dual_coef, accuracy), square)
     if form.max_norm is None:
         own = min(max(float((dual_coef * form.apply(dual_coef)).sum()), 0.0), square)
         return form.lam * (distance**2 + largest - own), 0.0
@@ -190,7 +195,7 @@ def _square_of_merged(form: Form, coef: Array) -> float:
     merged = coef.copy()
     merged[: form.rows] = 0.0
     np.add.at(merged, form.gram.first_equal, coef[: form.rows])
-    return (math.sqrt(form.square(merged)) + EPS * float((form.reach @ np.abs(coef)).sum())) ** 2
+    return (math.sqrt(form.square(merged)) + EPS * float((form.norms @ np.abs(coef)).sum())) ** 2
 
 
 def _gap_to_zero_dual(form: Form, at: Evaluation) -> float:
@@ -236,7 +241,7 @@ def _excess(candidate: Candidate, at: Evaluation, tol: float) -> tuple[float, bo
     pairs = [(0.0, 0.0)]
     if form.max_norm is not None:
         pairs.append((at.norm - form.max_norm, 16 * EPS * form.max_norm))
-    for rule, span in zip(form.rules, form.spans[1:], strict=True):
+    for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         rounding = 8 * float(at.rounding[span].max())
         if isinstance(rule, ShapeRule):
             pairs.append((rule.excess_anywhere(candidate.function, form.kernel, at.norm), rounding))
@@ -248,6 +253,6 @@ def _excess(candidate: Candidate, at: Evaluation, tol: float) -> tuple[float, bo
 
 
 def _note(form: Form) -> str:
-    if any(isinstance(part, Projected) for part in form.kernel._parts()):
+    if any(isinstance(part, Projected) for part in form.kernel.subkernels()):
         return "exact for the Nyström problem, not for the full kernel"
     return "covers every kernel of the hull, and bounds the objective only" if form.hull else ""

@@ -31,13 +31,13 @@ from convexreg.kernels.base import Kernel, OnColumns, Zero
 from convexreg.kernels.given import Lookup, Precomputed
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.nystrom import Nystrom, Projected
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.sites import Sites, Term
 from convexreg.losses import Custom, Logistic, Loss
 from convexreg.losses.contract import require_sound_dual
 from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.model import Model
 from convexreg.offsets.declarations import Offset, Sum
-from convexreg.offsets.expansion import Expansion, Term
+from convexreg.offsets.expansion import Expansion
 
 # A larger matrix is tested on a random part, and its certificates are not rigorous.
 _MOST_ROWS_TESTED = 4000
@@ -129,32 +129,34 @@ def bind(
         sample = Sample(schema, matrix, counts[kept])
 
     declared: list[Offset | Constraint] = [offset, *constraints]
-    labels = [column for each in declared for column in each._label_columns()]
+    labels = [column for each in declared for column in each.label_columns()]
     chosen = _bind_kernel(kernel, sample, labels)
     hull = chosen if isinstance(chosen, KernelSet) else None
-    member = hull._start() if hull else chosen
-    bound = offset._bind(sample)
+    member = hull.first_member() if hull else chosen
+    bound = offset.bound_to(sample)
     if precomputed and (constraints or bound.space.columns_read(1)):
         raise InputError(
             "With kernels.Precomputed(), X has no features for constraints, or for an offset other "
             "than a constant. Use kernels.Lookup(K).on(column), with row numbers in that column."
         )
     gram = (ProjectedGram if isinstance(member, Projected) else Gram.of)(member, sample.X)
-    if not gram.reach.max() < LARGEST**0.5:
+    if not gram.norms.max() < LARGEST**0.5:
         raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
     frame = OffsetFrame.of(bound, bound.space.at(Sites(sample.X)), weights[kept])
     _require_null_space(member, sample, frame)
-    noise = max((_noise(k, sample) for k in (hull._untested() if hull else [member])), default=EPS)
+    noise = max(
+        (_noise(k, sample) for k in (hull.untested_kernels() if hull else [member])), default=EPS
+    )
     form = Form(loss, targets[kept], weights[kept, None], 1.0, gram, frame, hull=hull, noise=noise)
     if isinstance(loss, Custom):
-        loss._require_elementwise(form.y)
+        loss.require_sound(form.y)
     elif not type(loss).__module__.startswith("convexreg."):
         require_sound_dual(loss, form.y)
     setting = Setting(sample, member, bound.space, loss, form.outputs, several)
-    groups = [(rule := each._bind(setting), *rule.companions()) for each in constraints]
+    groups = [(rule := each.bound_to(setting), *rule.companions()) for each in constraints]
     if constraints:
-        form = form.with_rules(tuple(chain(*groups)))
-        _ = form.reach  # Refuses, now, a kernel that lacks the derivatives.
+        form = form.with_constraints(tuple(chain(*groups)))
+        _ = form.norms  # Refuses, now, a kernel that lacks the derivatives.
     spans = tuple(starmap(slice, pairwise(accumulate(map(len, groups), initial=0))))
     return form, Layout(schema, sample, kept, rows, several, precomputed, spans)
 
@@ -163,7 +165,7 @@ def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
     """A kernel on all columns skips those of text that the rest of the problem reads as groups."""
     schema = sample.schema
     text = {position for position, _ in schema.levels}
-    chosen = any(isinstance(part, OnColumns | Zero) for part in kernel._parts())
+    chosen = any(isinstance(part, OnColumns | Zero) for part in kernel.subkernels())
     if (
         text
         and not chosen
@@ -171,7 +173,7 @@ def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
         and len(text) < schema.width
     ):
         kernel = kernel.on(schema.numeric_positions())
-    return kernel._bind(sample)
+    return kernel.bound_to(sample)
 
 
 def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
@@ -199,7 +201,7 @@ def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
             f"{loss!r} needs the labels -1 and +1, but y holds {np.unique(targets)[:5].tolist()}. "
             "Use np.where(y == positive, 1, -1), or estimators.KernelClassifier for any labels."
         )
-    copies = loss._outputs()
+    copies = loss.outputs_per_target()
     if copies and targets.size > rows:
         raise InputError(f"{loss!r} fits several outputs to one target, but y has several.")
     return np.tile(targets.reshape(rows, -1), copies or 1), targets.ndim == 2 or bool(copies)
@@ -219,7 +221,7 @@ def _row_factors(class_weight: Any, targets: Array, counts: Array, loss: Loss) -
 
 
 def _noise(kernel: Kernel, sample: Sample) -> float:
-    if kernel._semidefinite():
+    if kernel.known_semidefinite():
         return EPS
     points, size = sample.X, sample.X.shape[0]
     tested = min(size, _MOST_ROWS_TESTED)
@@ -231,8 +233,8 @@ def _noise(kernel: Kernel, sample: Sample) -> float:
 
 
 def _require_null_space(kernel: Kernel, sample: Sample, frame: OffsetFrame) -> None:
-    for values in kernel._null_space(sample.X):
-        fit = frame.flat @ np.linalg.lstsq(frame.flat, values)[0]
+    for values in kernel.unpenalized_values(sample.X):
+        fit = frame.normals @ np.linalg.lstsq(frame.normals, values)[0]
         if np.abs(fit - values).max() > 1e-6 * np.abs(values).max():
             raise InputError(
                 "A spline does not penalize straight lines, so its null space must be in the "

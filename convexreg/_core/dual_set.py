@@ -11,30 +11,30 @@ from convexreg._runtime.arrays import EPS, Array
 
 @dataclass(frozen=True, eq=False)
 class DualSet:
-    """The vectors w with lower ≤ w ≤ upper and flat' w = level."""
+    """The vectors w with lower ≤ w ≤ upper and normals' w = rhs."""
 
     lower: Array
     upper: Array
-    flat: Array
-    level: Array
+    normals: Array
+    rhs: Array
 
     @classmethod
     def of(cls, form: Form) -> "DualSet":
         """The set of a form, in the order of ``pack``."""
         lowest, highest = form.loss.slopes(form.y)
-        signs = [np.where(rule.equal, np.inf, 0.0) for rule in form.rules]
+        signs = [np.where(rule.equal, np.inf, 0.0) for rule in form.constraints]
         lower = [
             (-form.dual_scale * highest).ravel("F"),
             *(np.full(len(s), -np.inf) for s in signs),
         ]
         upper = [(-form.dual_scale * lowest).ravel("F"), *signs]
-        flat, level = lift(form, form.offset.flat), np.tile(form.offset.level, form.outputs)
-        return cls(np.concatenate(lower) + 0.0, np.concatenate(upper) + 0.0, flat, level)
+        normals, rhs = lift(form, form.offset.normals), np.tile(form.offset.rhs, form.outputs)
+        return cls(np.concatenate(lower) + 0.0, np.concatenate(upper) + 0.0, normals, rhs)
 
     def residual(self, w: Array) -> Array:
-        """level − flat' w, or exactly 0 in the entries where that is only rounding."""
-        missing = self.level - w @ self.flat
-        rounding = 8 * EPS * (np.abs(w) @ np.abs(self.flat).max(axis=1, initial=0.0))
+        """rhs − normals' w, or exactly 0 in the entries where that is only rounding."""
+        missing = self.rhs - w @ self.normals
+        rounding = 8 * EPS * (np.abs(w) @ np.abs(self.normals).max(axis=1, initial=0.0))
         return np.where(np.abs(missing) <= rounding, 0.0, missing)
 
     def repair(self, w: Array) -> Array | None:
@@ -47,7 +47,7 @@ class DualSet:
             return w
         pinned = (w == self.lower) | (w == self.upper) | (w == 0)
         lower, upper = np.where(pinned, w, self.lower), np.where(pinned, w, self.upper)
-        for box in (DualSet(lower, upper, self.flat, self.level), self):
+        for box in (DualSet(lower, upper, self.normals, self.rhs), self):
             # The second projection removes the rounding errors of a long first one.
             point = box._project(box._project(w))
             if not self.residual(point).any():
@@ -55,17 +55,17 @@ class DualSet:
         return None
 
     def _project(self, w: Array) -> Array:
-        """clip(w + flat·μ) with the μ that meets the equalities, by Newton's method."""
+        """clip(w + normals·μ) with the μ that meets the equalities, by Newton's method."""
         point, unclipped = w, w
-        size = (self.flat**2).sum(axis=0).max() or 1.0
-        floor = 1e-10 * size * np.eye(len(self.level)) / len(w)
+        size = (self.normals**2).sum(axis=0).max() or 1.0
+        floor = 1e-10 * size * np.eye(len(self.rhs)) / len(w)
         for _ in range(30):
             if not (missing := self.residual(point)).any():
                 break
-            moving = self.flat[(self.lower < unclipped) & (unclipped < self.upper)]
+            moving = self.normals[(self.lower < unclipped) & (unclipped < self.upper)]
             step = np.linalg.solve(moving.T @ moving + floor, missing)
-            direction = self.flat @ step
-            length = self._line_search(unclipped, direction, float(self.level @ step))
+            direction = self.normals @ step
+            length = self._line_search(unclipped, direction, float(self.rhs @ step))
             if length is None:
                 return np.clip(unclipped + 2.0**40 * direction, self.lower, self.upper)
             unclipped = unclipped + length * direction
@@ -94,9 +94,9 @@ def pack(form: Form, dual: Array, multipliers: tuple[Array, ...]) -> Array:
 
 
 def unpack(form: Form, w: Array) -> tuple[Array, tuple[Array, ...]]:
-    if not form.rules:
+    if not form.constraints:
         return w.reshape(form.y.shape, order="F"), ()
-    ends = np.cumsum([form.y.size, *(len(rule.bound) for rule in form.rules)])
+    ends = np.cumsum([form.y.size, *(len(rule.bound) for rule in form.constraints)])
     dual, *rest = np.split(w, ends[:-1])
     multipliers = tuple(-2 * form.lam * each + 0.0 for each in rest)
     return dual.reshape(form.y.shape, order="F"), multipliers
@@ -104,10 +104,10 @@ def unpack(form: Form, w: Array) -> tuple[Array, tuple[Array, ...]]:
 
 def lift(form: Form, columns: Array) -> Array:
     """Functions given at all the sites, as seen by a packed vector: one copy for each output."""
-    if form.outputs == 1 and not form.rules:
+    if form.outputs == 1 and not form.constraints:
         return columns
     rows = [linalg.block_diag(*[columns[span]] * form.outputs) for span in form.spans]
-    seen = [rule.matrix @ block for rule, block in zip(form.rules, rows[1:], strict=True)]
+    seen = [rule.matrix @ block for rule, block in zip(form.constraints, rows[1:], strict=True)]
     return np.vstack([rows[0], *seen])
 
 

@@ -13,9 +13,9 @@ from convexreg._runtime.arrays import EPS, Array
 from convexreg.constraints.base import Rule
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.sites import Sites, Term
 from convexreg.losses.base import Loss
-from convexreg.offsets.expansion import Expansion, Term
+from convexreg.offsets.expansion import Expansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Form:
     offset: OffsetFrame
     #: shift = diagonal_shift·K(x, x).
     diagonal_shift: float = 0.0
-    rules: tuple[Rule, ...] = ()
+    constraints: tuple[Rule, ...] = ()
     max_norm: float | None = None
     hull: KernelSet | None = None
     #: How far K may be from semidefinite, per entry; above EPS, certificates are not rigorous.
@@ -68,7 +68,7 @@ class Form:
 
     @cached_property
     def sites(self) -> tuple[Sites, ...]:
-        return Sites(self.gram.X), *(rule.sites for rule in self.rules)
+        return Sites(self.gram.X), *(rule.sites for rule in self.constraints)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -76,16 +76,16 @@ class Form:
         return [slice(*ends) for ends in pairwise(accumulate(map(len, self.sites), initial=0))]
 
     @cached_property
-    def reach(self) -> Array:
+    def norms(self) -> Array:
         """A bound on the norm of each site's kernel section."""
         squares = [np.maximum(sites.diagonal(self.kernel), 0.0) for sites in self.sites[1:]]
-        return np.concatenate([self.gram.reach, *map(np.sqrt, squares)])
+        return np.concatenate([self.gram.norms, *map(np.sqrt, squares)])
 
     def apply(self, coef: Array) -> Array:
         """K @ coef over all the sites."""
         values = np.zeros(coef.shape)
         values[: self.rows] = self.gram @ coef[: self.rows]
-        for index, term in enumerate(self._terms(coef) if self.rules else ()):
+        for index, term in enumerate(self._terms(coef) if self.constraints else ()):
             for sites, span in list(zip(self.sites, self.spans, strict=True))[index == 0 :]:
                 values[span] += sites.apply(term.kernel, term.sites, term.coef)
         return values
@@ -94,18 +94,18 @@ class Form:
         """For each entry of K @ coef, the size of the terms whose rounding errors it collects."""
         hidden, sizes, added = np.zeros(self.size), np.abs(coef), slice(self.rows, None)
         for sites, span in zip(self.sites, self.spans, strict=True):
-            hidden[span] = self.kernel._hidden_reach(sites.points, coef[span], sites.partial)
-        terms = np.outer(self.reach, (self.reach + hidden) @ sizes)
+            hidden[span] = self.kernel.cancelled_norm(sites.points, coef[span], sites.partial)
+        terms = np.outer(self.norms, (self.norms + hidden) @ sizes)
         # Between the rules' sites, both sides of K go through the hidden terms.
         terms[added] += np.outer(hidden[added], hidden[added] @ sizes[added])
         return terms
 
     def square(self, coef: Array) -> float:
         """An upper bound on coef' K coef, summed over outputs, that allows for rounding."""
-        sizes = self.reach[:, None] * np.abs(coef)
-        if self.gram.rank <= 4 * self.rows and not self.rules:
+        sizes = self.norms[:, None] * np.abs(coef)
+        if self.gram.rank <= 4 * self.rows and not self.constraints:
             # Explicit features square the rounding error along with the norm.
-            norms = np.linalg.norm(self.kernel._weights(self.gram.X, coef), axis=0)
+            norms = np.linalg.norm(self.kernel.feature_weights(self.gram.X, coef), axis=0)
             return float(((norms + EPS * sizes.sum(axis=0)) ** 2).sum())
         rounding = EPS * sizes.sum(axis=0) @ np.linalg.norm(sizes, axis=0)
         return max(float((coef * self.apply(coef)).sum()), 0.0) + float(rounding)
@@ -115,25 +115,27 @@ class Form:
 
     def expand(self, dual: Array, multipliers: tuple[Array, ...]) -> Array:
         """The kernel coefficients, over all the sites, that a dual point stands for."""
-        pulls = [rule.pull(each) for rule, each in zip(self.rules, multipliers, strict=True)]
+        pulls = [rule.pull(each) for rule, each in zip(self.constraints, multipliers, strict=True)]
         return np.vstack([dual, *(pull / (-2 * self.lam) for pull in pulls)])
 
     def parts(self) -> list["Form"]:
         """Independent problems: one for each output, unless rules tie the outputs together."""
-        if self.rules or self.outputs == 1:
+        if self.constraints or self.outputs == 1:
             return [self]
-        losses = map(self.loss._output, range(self.outputs))
+        losses = map(self.loss.for_output, range(self.outputs))
         return [replace(self, loss=loss, y=self.y[:, [t]]) for t, loss in enumerate(losses)]
 
     def with_kernel(self, kernel: Kernel) -> "Form":
         return replace(self, gram=Gram.of(kernel, self.gram.X))
 
-    def with_rules(self, rules: tuple[Rule, ...]) -> "Form":
+    def with_constraints(self, rules: tuple[Rule, ...]) -> "Form":
         bound = self.offset.bound
         basis = np.vstack(
             [self.offset.basis[: self.rows], *(bound.space.at(r.sites) for r in rules)]
         )
-        return replace(self, rules=rules, offset=OffsetFrame.of(bound, basis, self.weights[:, 0]))
+        return replace(
+            self, constraints=rules, offset=OffsetFrame.of(bound, basis, self.weights[:, 0])
+        )
 
     def _terms(self, coef: Array) -> tuple[Term, ...]:
         pairs = zip(self.sites, self.spans, strict=True)
@@ -165,7 +167,7 @@ class Candidate:
     @classmethod
     def zero(cls, form: Form) -> "Candidate":
         beta = np.zeros((form.offset.free.shape[1], form.outputs))
-        multipliers = tuple(np.zeros(len(rule.bound)) for rule in form.rules)
+        multipliers = tuple(np.zeros(len(rule.bound)) for rule in form.constraints)
         return cls.from_dual(form, np.zeros(form.y.shape), beta, multipliers)
 
     @property

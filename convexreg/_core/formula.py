@@ -16,7 +16,7 @@ def formula(
 ) -> str:
     bound, constant = form.offset.bound, isinstance(offset, Constant)
     weighted = not np.allclose(form.weights, 1 / form.rows, rtol=1e-12, atol=0)
-    objective = f"{'Σ q_i·' if weighted else '(1/n) Σ '}{form.loss._formula()}"
+    objective = f"{'Σ q_i·' if weighted else '(1/n) Σ '}{form.loss.row_formula()}"
     penalties = ["‖f‖²"] * (kernel is not None and form.max_norm is None)
     penalties += ["b²" if constant else "d'Rd"] * bool(bound.root.size)
     penalties += ["b"] * bool(bound.linear.any())

@@ -21,7 +21,7 @@ class Gram:
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         self.kernel, self.X, self.size = kernel, X, int(X.shape[0])
-        self.rank = kernel._rank(X.shape[1])
+        self.rank = kernel.feature_count(X.shape[1])
         self.held: Array | None = None
         self._last: tuple[Array, Array] | None = None
 
@@ -43,14 +43,14 @@ class Gram:
         """For each row, the first that is known to equal it in the kernel's columns."""
         if not isinstance(self.X, np.ndarray):
             return np.arange(self.size)
-        read = self.X[:, sorted(self.kernel._columns(self.X.shape[1]))]
+        read = self.X[:, sorted(self.kernel.columns_read(self.X.shape[1]))]
         _, first, group = np.unique(read, axis=0, return_index=True, return_inverse=True)
         return first[group.ravel()]
 
     @cached_property
-    def reach(self) -> Array:
+    def norms(self) -> Array:
         """A bound on √K(x, x) for each row."""
-        return np.sqrt(np.maximum(self.kernel._envelope(self.X), 0.0))
+        return np.sqrt(np.maximum(self.kernel.diagonal_bound(self.X), 0.0))
 
     @property
     def cheap(self) -> bool:
@@ -118,7 +118,7 @@ class Gram:
         return out
 
     def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
-        return self.kernel._apply(self._points(rows), self._points(columns), coef)
+        return self.kernel.gram_product(self._points(rows), self._points(columns), coef)
 
 
 class GaussianGram(Gram):
@@ -126,8 +126,8 @@ class GaussianGram(Gram):
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         super().__init__(kernel, X)
-        assert isinstance(kernel, Gaussian)
-        self._gamma = kernel._gamma
+        assert isinstance(kernel, Gaussian) and kernel.gamma
+        self._gamma = float(kernel.gamma)
         self._lifted: dict[Any, Any] = {}
         self._recent: tuple[Array | None, Any] = None, None
 

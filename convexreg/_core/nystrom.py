@@ -33,10 +33,10 @@ class ProjectedGram(Gram):
 def on_centres(candidate: Candidate) -> Candidate:
     """The candidate with the coefficients that predictions use, if its centres are rows."""
     form, kernel = candidate.form, candidate.form.kernel
-    if not isinstance(kernel, Projected) or form.rules:
+    if not isinstance(kernel, Projected) or form.constraints:
         return candidate
     already = np.isin(np.flatnonzero(candidate.coef.any(axis=1)), kernel.rows).all()
-    if already or (kernel._bind_rows(form.gram.X) < 0).any():
+    if already or (kernel.centre_rows(form.gram.X) < 0).any():
         return candidate
     return replace(candidate, coef=_centres_coef(candidate, kernel))
 
@@ -50,12 +50,12 @@ def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:
     if not isinstance(kernel, Projected) or isinstance(form.kernel, Projected):
         return None
     alike = theirs.form.y.shape == form.y.shape and len(theirs.offset) == len(form.offset.free)
-    if form.kernel != kernel.kernel or form.rules or theirs.form.rules or not alike:
+    if form.kernel != kernel.kernel or form.constraints or theirs.form.constraints or not alike:
         raise InputError(
             f"This solution approximates {kernel.kernel!r}. To grade it against that kernel, "
             "declare the same rows, weights and offset with it, and no constraints."
         )
-    if (kernel._bind_rows(form.gram.X) < 0).any():
+    if (kernel.centre_rows(form.gram.X) < 0).any():
         raise InputError(
             "This solution's centres are not rows of this problem. Declare it on the same X."
         )

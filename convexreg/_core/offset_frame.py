@@ -15,7 +15,7 @@ class OffsetFrame:
 
     The penalty is ‖γ‖². The functions of ``free`` are orthonormal on the weighted rows, and those
     of ``idle`` vanish on all of them. The dual sees the offset through two matrices only: the
-    equalities ``flat``' v = ``level``, and the addition of ``bump`` @ ``bump``' to K.
+    equalities ``normals``' v = ``rhs``, and the addition of ``absorbed`` @ ``absorbed``' to K.
     """
 
     bound: BoundOffset
@@ -24,9 +24,9 @@ class OffsetFrame:
     free: Array
     penalized: Array
     idle: Array
-    flat: Array
-    bump: Array
-    level: Array
+    normals: Array
+    absorbed: Array
+    rhs: Array
 
     @classmethod
     def of(cls, bound: BoundOffset, basis: Array, weights: Array) -> "OffsetFrame":
@@ -50,17 +50,17 @@ class OffsetFrame:
         seen = directions[:rank].T
         free = unpenalized @ seen @ np.linalg.inv(np.linalg.qr(scale * (values @ seen), mode="r"))
         idle = unpenalized @ directions[rank:].T
-        level = free.T @ bound.linear / 2
-        return cls(bound, basis, free, penalized, idle, basis @ free, basis @ penalized, level)
+        rhs = free.T @ bound.linear / 2
+        return cls(bound, basis, free, penalized, idle, basis @ free, basis @ penalized, rhs)
 
     @cached_property
     def is_intercept(self) -> bool:
         """Whether the offset is one constant, with no quadratic penalty."""
-        return self.basis.shape[1] == self.flat.shape[1] == 1 and not np.ptp(self.flat)
+        return self.basis.shape[1] == self.normals.shape[1] == 1 and not np.ptp(self.normals)
 
     def coefficients(self, beta: Array, coef: Array) -> Array:
         """d for the free part β and the γ that is optimal with the kernel coefficients."""
-        return self.free @ beta + self.penalized @ (self.bump.T @ coef)
+        return self.free @ beta + self.penalized @ (self.absorbed.T @ coef)
 
     def free_part(self, offset: Array) -> Array:
         """β of some coefficients d."""

@@ -19,11 +19,13 @@ def on_rows(form: Form, rows: Array, y: Array, gram: Gram | None = None) -> Form
         return replace(form, y=y, gram=gram or form.gram)
     frame, weights = form.offset, form.weights.take(rows, axis=0)
     basis = frame.basis.take(np.append(rows, np.arange(form.rows, form.size)), axis=0)
-    if frame.is_intercept and not form.rules:  # It needs rescaling only, and no factorization.
-        unit = float(weights.sum() * frame.flat[0, 0] ** 2) ** -0.5
-        flat, bump = unit * frame.flat[: len(rows)], frame.bump[: len(rows)]
-        free, level = unit * frame.free, unit * frame.level
-        frame = replace(frame, basis=basis, free=free, flat=flat, bump=bump, level=level)
+    if (
+        frame.is_intercept and not form.constraints
+    ):  # It needs rescaling only, and no factorization.
+        unit = float(weights.sum() * frame.normals[0, 0] ** 2) ** -0.5
+        normals, absorbed = unit * frame.normals[: len(rows)], frame.absorbed[: len(rows)]
+        free, rhs = unit * frame.free, unit * frame.rhs
+        frame = replace(frame, basis=basis, free=free, normals=normals, absorbed=absorbed, rhs=rhs)
     else:
         frame = OffsetFrame.of(frame.bound, basis, weights[:, 0])
     return replace(form, y=y, weights=weights, gram=gram or form.gram.on_rows(rows), offset=frame)

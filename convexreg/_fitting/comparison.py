@@ -84,5 +84,5 @@ def _distance(first: Graded, second: Graded) -> float:
     if first.form.hull is not None:
         return math.nan
     rows, one, other = first.form.rows, first.candidate.coef, second.candidate.coef
-    both = first.form.with_rules(first.form.rules + second.form.rules)
+    both = first.form.with_constraints(first.form.constraints + second.form.constraints)
     return math.sqrt(both.square(np.vstack([one[:rows] - other[:rows], one[rows:], -other[rows:]])))

@@ -115,7 +115,7 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
 
 
 def _values(form: Form, rows: Array, test: Array, path: list[Candidate]) -> Array:
-    if form.rules or form.hull is not None:
+    if form.constraints or form.hull is not None:
         sites = Sites(form.gram.X[test])
         return np.stack([candidate.function.at(sites) for candidate in path])
     coef = np.hstack([candidate.coef for candidate in path])
@@ -131,7 +131,7 @@ def has_exact_loo(form: Form, layout: Layout) -> bool:
     return (
         isinstance(form.loss, Square)
         and form.hull is None
-        and not (form.rules or bound.root.size or bound.linear.any())
+        and not (form.constraints or bound.root.size or bound.linear.any())
         and fits(decomposition_bytes(_system(form, layout)))
     )
 

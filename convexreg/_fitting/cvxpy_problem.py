@@ -44,12 +44,12 @@ class CvxpyProblem:
     ) -> None:
         solving.require_formulation(form, formulation)
         self._settings = Settings(solving.tolerance(form, None), formulation=formulation)
-        self._rules, self._finish = form.rules, finish
-        if any(isinstance(rule, ShapeRule) for rule in form.rules):
+        self._rules, self._finish = form.constraints, finish
+        if any(isinstance(rule, ShapeRule) for rule in form.constraints):
             graded = solving.solve(form, "auto", self._settings).graded
-            self._rules = graded.form.rules
+            self._rules = graded.form.constraints
             margins = affordable_margins(graded, self._settings.tol / 2)
-            form = working_form(form.with_rules(self._rules), margins)
+            form = working_form(form.with_constraints(self._rules), margins)
         self._form, self._primal = form, registry.primal(form, self._settings)
         self.problem = self._primal.problem
         self.fitted = layout.shown(self._primal.values[: form.rows] + form.shift)
@@ -77,7 +77,9 @@ class CvxpyProblem:
         return report("CVXPY problem", fields)
 
     def _as_declared(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
-        return (replace(each, form=replace(each.form, rules=self._rules)) for each in candidates)
+        return (
+            replace(each, form=replace(each.form, constraints=self._rules)) for each in candidates
+        )
 
     def _require_solved(self) -> None:
         problem = self._handed

@@ -24,10 +24,10 @@ from convexreg._solvers.driver import Outcome
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.kernels import Kernel, Precomputed
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.sites import Sites, Term
 from convexreg.losses import Square
 from convexreg.model import Model
-from convexreg.offsets.expansion import SharedExpansion, Term
+from convexreg.offsets.expansion import SharedExpansion
 
 
 def class_code(classes: int, scheme: str) -> Array:
@@ -62,7 +62,7 @@ def class_scores(code: Array, values: Array, logistic: bool) -> Array:
 
 def binary_problems(form: Form, code: Array) -> list[slice]:
     """The columns of the code that are solved together: all, if one factorization serves them."""
-    if code.all() and isinstance(form.loss, Square) and form.hull is None and not form.rules:
+    if code.all() and isinstance(form.loss, Square) and form.hull is None and not form.constraints:
         return [slice(0, code.shape[1])]
     return [slice(column, column + 1) for column in range(code.shape[1])]
 
@@ -95,7 +95,7 @@ def solve_classes(
             part = on_rows(form, rows, code[:, columns].astype(float).take(own, axis=0))
             outcome = _solve(part, solver, settings)
             found, certificate = outcome.graded.candidate, outcome.graded.certificate
-            if form.rules or form.hull is not None or not certificate.optimal:
+            if form.constraints or form.hull is not None or not certificate.optimal:
                 # An outcome holds its Gram matrix, so only the worst is kept.
                 doubtful[:] = [
                     max([*doubtful, outcome], key=lambda o: _doubt(o.graded.certificate))

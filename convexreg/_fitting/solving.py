@@ -105,7 +105,7 @@ def exact(graded: Graded) -> Graded:
 
 def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> None:
     form, certificate = outcome.graded.form, outcome.graded.certificate
-    if form.hull is not None and (caution := form.hull._caution(form.kernel)):
+    if form.hull is not None and (caution := form.hull.caution(form.kernel)):
         warnings.warn(caution, UserWarning, stacklevel=stacklevel + 1)
     if not certificate.optimal:
         fault = (
@@ -122,7 +122,7 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
 
 def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     graded, form = outcome.graded, outcome.graded.form
-    certificate, largest = graded.certificate, float(form.gram.reach.max()) ** 2
+    certificate, largest = graded.certificate, float(form.gram.norms.max()) ** 2
     smoother = "raise lam (lower C)" if form.max_norm is None else "lower max_norm"
     if settings.expired:
         return "The time limit ended the solve: raise time_limit."

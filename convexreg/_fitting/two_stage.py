@@ -91,7 +91,7 @@ def two_stage(
 
     def criterion(weights: Array) -> tuple[float, Array]:
         nonlocal best
-        fit = search.fit(hull._mix(np.where(weights > 1e-12, weights, 0.0)), None)
+        fit = search.fit(hull.mixed(np.where(weights > 1e-12, weights, 0.0)), None)
         best = min(best, fit, key=_error)
         # The residuals are lam·v / q, and a change V of K @ v moves v by −M·V.
         dual = fit.candidate.dual

@@ -87,11 +87,11 @@ def semidefinite_noise(K: Array, name: str) -> float:
             f"{name} is not symmetric: entry [{i}, {j}] is {K[i, j]:.6g} and entry [{j}, {i}] is "
             f"{K[j, i]:.6g}. Give a symmetric matrix, such as (K + K.T) / 2."
         )
-    reach = (len(K) + 16) * scale
-    if linalg.lapack.dpotrf(K + 4 * EPS * reach * np.eye(len(K)), clean=False)[1] == 0:
+    norm_bound = (len(K) + 16) * scale
+    if linalg.lapack.dpotrf(K + 4 * EPS * norm_bound * np.eye(len(K)), clean=False)[1] == 0:
         return EPS
     lowest = float(linalg.eigvalsh(K, subset_by_index=[0, 0])[0])
-    if lowest < -allowed * reach:
+    if lowest < -allowed * norm_bound:
         raise InputError(
             f"{name} is not positive semidefinite: it has the negative eigenvalue {lowest:.4g}, "
             "so the objective is not convex. Use a true kernel, or clip the negative eigenvalues."

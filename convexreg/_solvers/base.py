@@ -104,6 +104,6 @@ def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
 def _without_kernel(near: Candidate) -> Iterator[Candidate]:
     """The same dual point with f = 0 and an offset: its own, none, or the best fit to y."""
     form, frame = near.form, near.form.offset
-    fitted = frame.free @ np.linalg.lstsq(frame.flat[: form.rows], form.y - form.shift)[0]
+    fitted = frame.free @ np.linalg.lstsq(frame.normals[: form.rows], form.y - form.shift)[0]
     for offset in (near.offset, np.zeros(near.offset.shape), fitted):
         yield replace(near, coef=np.zeros(near.coef.shape), offset=offset)

@@ -62,4 +62,8 @@ def solve(form: Form, name: str, settings: Settings, start: Candidate | None = N
 def _wrapped(solver: Solver, form: Form) -> Solver:
     if form.max_norm is not None and not solver.takes_max_norm:
         solver = NormSearch(solver)
-    return Exchange(solver) if any(isinstance(rule, ShapeRule) for rule in form.rules) else solver
+    return (
+        Exchange(solver)
+        if any(isinstance(rule, ShapeRule) for rule in form.constraints)
+        else solver
+    )

@@ -3,15 +3,13 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from convexreg._runtime.arrays import require_number
 from convexreg.bounds.classification import LABELS, read_margin
 from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
 from convexreg.errors import InputError
 from convexreg.spectral.balancing import a_priori_powers
 from convexreg.spectral.filters import Filter, Ridge, Tikhonov, require_filter
-from convexreg.spectral.iterative import Iterative, Landweber
+from convexreg.spectral.iterative import Iterative, Landweber, whole_steps
 
 _ROOT_8 = math.sqrt(8)
 Terms = dict[str, float]
@@ -96,8 +94,7 @@ def filter_error(
         )
     steps = 0
     if isinstance(filter, Iterative):
-        steps = int(filter._steps(np.array([float(lam)]), kappa**2)[0])
-        lam = filter._lam(steps, kappa**2)
+        steps, lam = whole_steps(filter, float(lam), kappa**2)
     case = _Case(filter, n, lam, smoothness, source_norm, y_max, kappa, math.log(4 / eta))
     found = {4: case.theorem_4(noise, norm == "rkhs")}
     others = {6: case.theorem_6(lipschitz), 7: case.theorem_7(), 13: case.theorem_13(steps)}

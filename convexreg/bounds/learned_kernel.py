@@ -15,7 +15,7 @@ from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Hinge, Loss, Square, SquaredHinge
-from convexreg.solution import Solution
+from convexreg.solution import Solution, judgement
 
 # (δ, t) with ℓ(y, u) ≥ δ·(u − y)² wherever |u| ≤ t.
 _GROWTH: dict[type, tuple[float, float]] = {
@@ -87,9 +87,9 @@ def generalization(
     (Φ(τ) + 2·Φ(κ·γ))·√(ln(4/η)/(2n)).
     """
     require_instance("solution", solution, Solution, "problem.solve()")
-    form, fitted = solution._graded.form, solution._graded.evaluation.fitted
+    form, fitted = judgement(solution).form, judgement(solution).evaluation.fitted
     unweighted = np.allclose(form.weights, 1 / form.rows, rtol=1e-12, atol=0)
-    if form.offset.basis.size or form.rules or form.outputs > 1 or not unweighted:
+    if form.offset.basis.size or form.constraints or form.outputs > 1 or not unweighted:
         raise InputError(
             "Theorem 3.4 covers one output, with no offset, weights or constraints. Declare the "
             "problem with offset=None and without them."
@@ -159,7 +159,7 @@ def _rademacher(form: Form, kappa: float, eta: float, draws: int, seed: int) -> 
         squares = list((signs * (form.gram @ signs)).sum(axis=0))
     else:
         accuracy = 0.01 * n * kappa**2
-        squares = [form.hull._largest_square(form.sites, v[:, None], accuracy) for v in signs.T]
+        squares = [form.hull.largest_alignment(form.sites, v[:, None], accuracy) for v in signs.T]
     terms = {
         "estimate": float(np.sqrt(np.maximum(squares, 0.0)).mean() / n),
         "deviation": kappa * math.sqrt(2 * math.log(1 / eta) / n),
@@ -173,7 +173,7 @@ def _kappa(form: Form, given: float | None) -> float:
     squares = form.gram.diagonal
     if form.hull is not None:
         sites, one = (Sites(form.gram.X[[row]]) for row in range(form.rows)), np.ones((1, 1))
-        squares = np.array([form.hull._largest_square([site], one, 1e-9) for site in sites])
+        squares = np.array([form.hull.largest_alignment([site], one, 1e-9) for site in sites])
     seen = math.sqrt(max(float(squares.max()), 0.0))
     if given is not None and require_number("kappa", given) < seen * (1 - 1e-6):
         raise InputError(f"kappa is {given:g}, but √K(x, x) reaches {seen:g} on X. Raise it.")

@@ -8,14 +8,15 @@ import numpy as np
 from convexreg._data.schema import Schema
 from convexreg._io.tables.encoding import Category, IndexedColumns, NamedColumns, Number
 from convexreg._io.tables.table import Table
-from convexreg._io.tables.table_model import Classes, Quantity, TableModel
+from convexreg._io.tables.table_model import Classes, Quantity, TableModel, encodings
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.errors import InputError
+from convexreg.model import contents
 
 
 def column_names(model: Any) -> list[str]:
     if isinstance(model, TableModel):
-        return model._inputs.names
+        return encodings(model)[0].names
     return list(_schema(model).names or ())
 
 
@@ -59,7 +60,7 @@ class _Decoding:
 
 
 def _schema(model: Any) -> Schema:
-    return getattr(model, "model_", model)._schema
+    return contents(getattr(model, "model_", model)).schema
 
 
 def _target(model: Any) -> Classes | Quantity:

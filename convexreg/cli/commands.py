@@ -16,6 +16,7 @@ from convexreg.cli import reports
 from convexreg.cli.data import Training, prepare, require_output
 from convexreg.cli.options import Options, say
 from convexreg.cli.plan import Plan
+from convexreg.estimators._base import problem_of
 from convexreg.losses import Pinball
 from convexreg.networks import one_class_svm
 from convexreg.problem import Problem
@@ -74,15 +75,15 @@ def _problems(data: Training, plan: Plan) -> Iterator[tuple[str, Problem]]:
         declared = {"kernel": estimator.kernel, "constraints": estimator.constraints}
         yield plan.method(data), one_class_svm(X, nu=estimator.nu, **declared)
         return
-    loss = Pinball(estimator.quantile) if plan.quantiles else estimator._declared("loss")
+    loss = Pinball(estimator.quantile) if plan.quantiles else None
     lam, kernel = lam_from(estimator.C, estimator.lam, weights), estimator.kernel
     if not isinstance(data.target, Classes):
-        yield plan.method(data), estimator._problem(X, y, weights, loss, kernel, lam)
+        yield plan.method(data), problem_of(estimator, X, y, loss, kernel, lam)
         return
     # As in a fit, the pairs share C and a width that comes from all the rows.
-    kernel = kernel._bind(Sample.unweighted(X))
+    kernel = kernel.bound_to(Sample.unweighted(X))
     for (low, negative), (high, positive) in combinations(enumerate(data.target.labels), 2):
         rows = np.flatnonzero((y == low) | (y == high))
         signs, own_lam = np.where(y[rows] == high, 1, -1), lam * len(y) / len(rows)
-        problem = estimator._problem(X[rows], signs, weights[rows], loss, kernel, own_lam)
+        problem = problem_of(estimator, X[rows], signs, loss, kernel, own_lam)
         yield f"{plan.method(data)} of {positive!r} (+1) against {negative!r} (-1)", problem

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convexreg._io.models import libsvm, numbers
+from convexreg._io.tables import libsvm, numbers
 from convexreg._io.tables.encoding import (
     Category,
     IndexedColumns,

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._io.models import load, numbers
+from convexreg._io.models import load
 from convexreg._io.models.archive import replacing
+from convexreg._io.tables import numbers
 from convexreg._io.tables.table import listed
-from convexreg._io.tables.table_model import Classes, Quantity
+from convexreg._io.tables.table_model import Classes, Quantity, encoded_predictions, encodings
 from convexreg._runtime.arrays import Array
 from convexreg.cli.adapting import column_names, for_table
 from convexreg.cli.data import read, require_output
@@ -25,12 +26,13 @@ def predict(path: Path, options: Options, verbatim: bool) -> None:
     loaded = load(path)
     table = read(options, column_names(loaded))
     model = for_table(loaded, table)
-    kept = model._inputs.usable(table, options.drop_incomplete)
+    inputs, target = encodings(model)
+    kept = inputs.usable(table, options.drop_incomplete)
     for note in table.notes:
         say(f"note: {note}")
     if skipped := table.lines[~kept].tolist():
         say(f"note: no prediction for {len(skipped):,} incomplete: rows {listed(skipped)}")
-    header, rows = _lines(model._target, model._encoded_predictions(table.take(kept)), verbatim)
+    header, rows = _lines(target, encoded_predictions(model, table.take(kept)), verbatim)
     # A lone empty cell is quoted, or readers would skip its line.
     lines: Any = np.full(len(table), "," * (len(header) - 1) or '""', dtype=object)
     lines[kept] = rows

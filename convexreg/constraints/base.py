@@ -112,9 +112,9 @@ class Constraint(ABC):
     """A convex condition on the model."""
 
     @abstractmethod
-    def _bind(self, setting: Setting) -> Rule:
+    def bound_to(self, setting: Setting) -> Rule:
         """The condition as a rule."""
 
-    def _label_columns(self) -> tuple[Column, ...]:
+    def label_columns(self) -> tuple[Column, ...]:
         """The columns read as labels, which may hold text."""
         return ()

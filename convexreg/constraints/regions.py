@@ -102,9 +102,12 @@ class Interval(Region):
         """How many nodes a cell needs, or None if the model's structure gives no guarantee."""
         (column, order), width = self.partial, len(self.anchor)
         degree = space.degree_along(column, width)
-        if degree < order + 4 and kernel._roughness(Partial(column, order + 4), width) == 0:
+        if degree < order + 4 and kernel.derivative_bound(Partial(column, order + 4), width) == 0:
             return 4
-        if degree < order + 16 and kernel._roughness(Partial(column, order + 16), width) < math.inf:
+        if (
+            degree < order + 16
+            and kernel.derivative_bound(Partial(column, order + 16), width) < math.inf
+        ):
             return 16
         return None
 
@@ -150,7 +153,7 @@ class Interval(Region):
     def _cells(self, probe: Probe, count: int) -> tuple[Array, float]:
         """Edges of cells on which interpolation errs by no more than rounding, and that error."""
         column, order = self.partial
-        rate = probe.kernel._roughness(Partial(column, order + count), len(self.anchor))
+        rate = probe.kernel.derivative_bound(Partial(column, order + count), len(self.anchor))
         # On a cell of width h the error is at most 2·(h/4)^count·sup|∂^count φ| / count!.
         factor = 2 / math.factorial(count)
         size = math.sqrt(self.at(np.array([self.low])).diagonal(probe.kernel)[0])

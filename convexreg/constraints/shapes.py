@@ -35,7 +35,7 @@ class _SignedDerivative(Constraint):
         object.__setattr__(self, "column", as_columns([self.column])[0])
         object.__setattr__(self, "over", _own_copy(self.over))
 
-    def _bind(self, setting: Setting) -> Rule:
+    def bound_to(self, setting: Setting) -> Rule:
         (column,) = setting.sample.schema.numeric_positions([self.column])
         if column not in _columns_read(setting):
             raise InputError(
@@ -89,7 +89,7 @@ class Bounded(Constraint):
             raise InputError(f"Bounded needs a number as lower, as upper or as both, got {given}.")
         object.__setattr__(self, "over", _own_copy(self.over))
 
-    def _bind(self, setting: Setting) -> Rule:
+    def bound_to(self, setting: Setting) -> Rule:
         sides = [(s, v) for s, v in ((-1.0, self.lower), (1.0, self.upper)) if v is not None]
         mix = np.vstack([sign * np.eye(setting.outputs) for sign, _ in sides])
         limits = np.repeat([sign * limit for sign, limit in sides], setting.outputs)
@@ -106,13 +106,13 @@ class NonCrossing(Constraint):
     def __post_init__(self) -> None:
         object.__setattr__(self, "over", _own_copy(self.over))
 
-    def _bind(self, setting: Setting) -> Rule:
+    def bound_to(self, setting: Setting) -> Rule:
         if setting.outputs < 2:
             raise InputError(
                 "NonCrossing needs several outputs, as in losses.Pinball([0.1, 0.5, 0.9])."
             )
         ranked = np.eye(setting.outputs)
-        if isinstance(setting.loss, Pinball) and setting.loss._outputs():
+        if isinstance(setting.loss, Pinball) and setting.loss.outputs_per_target():
             ranked = ranked[np.argsort(setting.loss.quantile)]
         mix = ranked[:-1] - ranked[1:]
         return Shape(_value_region(setting, self.over), mix, np.zeros(len(mix))).first_rule()
@@ -139,7 +139,7 @@ def _interval(over: Any) -> Array | None:
 
 def _columns_read(setting: Setting) -> set[int]:
     width = setting.sample.schema.width
-    return setting.kernel._columns(width) | setting.space.columns_read(width)
+    return setting.kernel.columns_read(width) | setting.space.columns_read(width)
 
 
 def _value_region(setting: Setting, over: Any) -> Region:
@@ -175,7 +175,9 @@ def _region(setting: Setting, over: Any, partial: Partial, column: int | None) -
 def _fitted_to_splines(interval: Interval, setting: Setting, cells: Array) -> Interval:
     anchor, partial, low, high = interval.anchor, interval.partial, interval.low, interval.high
     ends = interval.at(np.array([low, high])).points
-    on_spline = any(np.ptp(lines, axis=0).any() for lines in setting.kernel._null_space(ends))
+    on_spline = any(
+        np.ptp(lines, axis=0).any() for lines in setting.kernel.unpenalized_values(ends)
+    )
     if not on_spline or partial.order > 1:  # The kernel refuses second derivatives itself.
         return interval
     knots = np.unique(np.append(cells, [low, high]).clip(low, high))

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from convexreg._runtime.arrays import Array, dense
 from convexreg.constraints.regions import Interval, Points, Probe, Region
-from convexreg.kernels.sites import Sites
-from convexreg.offsets.expansion import Expansion, Term
+from convexreg.kernels.sites import Sites, Term
+from convexreg.offsets.expansion import Expansion
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ class At(Constraint):
     def __repr__(self) -> str:
         return f"At(<{np.shape(self.points)[0]} points>)"
 
-    def _bind(self, setting: Setting) -> Rule:
+    def bound_to(self, setting: Setting) -> Rule:
         import cvxpy as cp
 
         sites = Sites(setting.sample.schema.encode(self.points))
@@ -101,7 +101,7 @@ class Parity(Constraint):
         object.__setattr__(self, "column", as_columns([self.column])[0])
         require_number("tolerance", self.tolerance, zero=True)
 
-    def _bind(self, setting: Setting) -> Rule:
+    def bound_to(self, setting: Setting) -> Rule:
         sample = setting.sample
         cells = sample.column(sample.schema.position(self.column))
         levels, group = np.unique(cells, return_inverse=True)
@@ -118,5 +118,5 @@ class Parity(Constraint):
         bound = np.full(count, float(self.tolerance))
         return Rule(Sites(sample.X), sparse.csr_array(matrix), bound, np.zeros(count, bool))
 
-    def _label_columns(self) -> tuple[Column, ...]:
+    def label_columns(self) -> tuple[Column, ...]:
         return (self.column,)

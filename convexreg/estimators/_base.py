@@ -16,7 +16,7 @@ from convexreg.estimators._names import ROLES, declaration, listed
 from convexreg.estimators._nested import parameters, path_of, with_parameter
 from convexreg.kernels import Gaussian, Polynomial, Precomputed
 from convexreg.kernels.geometry import scale_gamma
-from convexreg.model import Model
+from convexreg.model import Model, contents
 from convexreg.problem import Problem
 from convexreg.solution import Guarantee, Solution
 
@@ -141,7 +141,7 @@ class Estimator(BaseEstimator):
         return self.model_.predict(self._inputs(X, reset=False))
 
     def _keep(self, model: Model, kernel: Any, lam: float, coef: Array) -> None:
-        coef, function = coef.reshape(len(coef), -1), model._function
+        coef, function = coef.reshape(len(coef), -1), contents(model).function
         self.model_, self.certificate_ = model, model.certificate
         self.kernel_, self.lam_ = kernel, lam
         self.support_ = np.flatnonzero(coef.any(axis=1))
@@ -178,3 +178,9 @@ class Network(Estimator):
         self._keep(solution.model, solution.kernel, solution.lam, solution.coef)
         self.guarantees_ = solution.guarantees
         return solution
+
+
+def problem_of(estimator: Network, X: Any, y: Any, loss: Any, kernel: Any, lam: float) -> Problem:
+    """The problem that a fit on these unweighted rows solves; by default with its own loss."""
+    loss = loss or estimator._declared("loss")
+    return estimator._problem(X, y, np.ones(X.shape[0]), loss, kernel, lam)

@@ -19,6 +19,7 @@ from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
 from convexreg.kernels import Precomputed
 from convexreg.losses import Logistic
+from convexreg.problem import standard_form
 from convexreg.solution import Solution
 
 
@@ -103,7 +104,7 @@ class NetworkClassifier(Classifier, Network):
         """The form on the rows of every class, so that all the binary problems share its kernel."""
         loss, signs = self._declared("loss"), np.where(labels.places == 1, 1.0, -1.0)
         problem = self._problem(X, signs, weights, loss, kernel, lam)
-        form, layout = problem._form, problem._layout
+        form, layout = standard_form(problem)
         if form.outputs > 1:
             raise InputError(f"{loss!r} has several outputs. Give a classifier one quantile.")
         factors = labels.weights[layout.kept]

@@ -8,7 +8,7 @@ from sklearn.base import OutlierMixin
 from convexreg._runtime.arrays import Array
 from convexreg.estimators._base import Network
 from convexreg.networks import one_class_svm
-from convexreg.solution import Solution
+from convexreg.solution import Solution, judgement
 
 
 class KernelOneClass(OutlierMixin, Network):
@@ -70,6 +70,6 @@ def _boundary_width(solution: Solution) -> float:
     Only a row whose multiplier is at its limit lies outside. The factor allows for predictions
     that add up the same terms in another order.
     """
-    graded = solution._graded
+    graded = judgement(solution)
     inside = graded.evaluation.fitted[graded.subgradients > -1 + 1e-9]
     return float(256 * graded.evaluation.rounding.max() - inside.min(initial=0.0))

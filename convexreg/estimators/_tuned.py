@@ -13,6 +13,7 @@ from convexreg.estimators._classifier import NetworkClassifier
 from convexreg.estimators._regressor import Regressor
 from convexreg.estimators._search import Search
 from convexreg.losses import Absolute, EpsilonInsensitive, Pinball
+from convexreg.problem import standard_form
 
 
 class KernelClassifierCV(NetworkClassifier, Search):
@@ -105,7 +106,7 @@ class KernelRegressorCV(Regressor, Search):
 
         def declare(kernel: Any) -> tuple[Form, Layout]:
             problem = self._problem(X, y, weights, loss, kernel, 1.0)
-            return problem._form, problem._layout
+            return standard_form(problem)
 
         # Where the loss grows like |y − u|, C has the units of y.
         linear = isinstance(loss, Absolute | EpsilonInsensitive | Pinball)

@@ -57,7 +57,7 @@ class Kernel(ABC):
         sample = Sample.unweighted(X)
         other = sample.X if Z is None or Z is X else sample.schema.encode(Z)
         require_memory(8.0 * sample.X.shape[0] * other.shape[0], "This Gram matrix")
-        return self._bind(sample).gram(sample.X, other)
+        return self.bound_to(sample).gram(sample.X, other)
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented
@@ -71,7 +71,7 @@ class Kernel(ABC):
 
     __rmul__ = __mul__
 
-    def _bind(self, sample: Sample) -> "Kernel":
+    def bound_to(self, sample: Sample) -> "Kernel":
         """This kernel with all that depends on the data filled in."""
         sample.schema.numeric_positions([position for position, _ in sample.schema.levels])
         return self
@@ -79,23 +79,23 @@ class Kernel(ABC):
     def _children(self) -> tuple["Kernel", ...]:
         return ()
 
-    def _parts(self) -> list["Kernel"]:
+    def subkernels(self) -> list["Kernel"]:
         """This kernel and all that it is built from."""
-        return [self, *(part for child in self._children() for part in child._parts())]
+        return [self, *(part for child in self._children() for part in child.subkernels())]
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         """Whether a theorem makes every Gram matrix semidefinite; if not, ours is tested."""
         children = self._children()
-        return bool(children) and all(child._semidefinite() for child in children)
+        return bool(children) and all(child.known_semidefinite() for child in children)
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         """K(X, Z) @ coef, without holding K(X, Z)."""
         rows, columns = X.shape[0], Z.shape[0]
         total = np.zeros((rows, *coef.shape[1:]))
-        if self._rank(X.shape[1]) <= min(columns, 256):
-            weights = self._weights(Z, coef)
+        if self.feature_count(X.shape[1]) <= min(columns, 256):
+            weights = self.feature_weights(Z, coef)
             for part in blocks(rows, _FEATURE_ROWS):
-                total[part] = self._features(X[part]) @ weights
+                total[part] = self.feature_map(X[part]) @ weights
             return total
 
         def fill(part: slice) -> None:
@@ -105,22 +105,22 @@ class Kernel(ABC):
         parallel_map(fill, blocks(rows, BLOCK_ENTRIES // min(max(columns, 1), 1024)))
         return total
 
-    def _rank(self, width: int) -> float:
+    def feature_count(self, width: int) -> float:
         """The number of explicit features on inputs of this width, or infinity."""
         return math.inf
 
-    def _features(self, X: Matrix) -> Array:
+    def feature_map(self, X: Matrix) -> Array:
         """A dense Φ(X) with K(X, Z) = Φ(X) Φ(Z)', for a kernel of finite ``_rank``."""
         raise NotImplementedError
 
-    def _weights(self, X: Matrix, coef: Array) -> Array:
+    def feature_weights(self, X: Matrix, coef: Array) -> Array:
         """Φ(X)' @ coef: a function's coordinates in the features."""
-        total = np.zeros((int(self._rank(X.shape[1])), *coef.shape[1:]))
+        total = np.zeros((int(self.feature_count(X.shape[1])), *coef.shape[1:]))
         for part in blocks(X.shape[0], _FEATURE_ROWS):
-            total += self._features(X[part]).T @ coef[part]
+            total += self.feature_map(X[part]).T @ coef[part]
         return total
 
-    def _envelope(self, X: Matrix) -> Array:
+    def diagonal_bound(self, X: Matrix) -> Array:
         """An upper bound on the diagonal, where that is cheaper than the diagonal itself."""
         return self.diagonal(X)
 
@@ -128,19 +128,19 @@ class Kernel(ABC):
         """Σ coef_i K(points_i, ·) in the form that a model keeps."""
         return self, points, coef
 
-    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+    def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
         """If the sections that ``coef`` uses are sums of other terms, the size of those terms."""
         return 0.0
 
-    def _columns(self, width: int) -> set[int]:
+    def columns_read(self, width: int) -> set[int]:
         """The columns that the kernel reads."""
-        return set().union(*(child._columns(width) for child in self._children())) or set(
+        return set().union(*(child.columns_read(width) for child in self._children())) or set(
             range(width)
         )
 
-    def _null_space(self, X: Matrix) -> list[Array]:
+    def unpenalized_values(self, X: Matrix) -> list[Array]:
         """Values of the functions that the kernel leaves to an unpenalized offset."""
-        return [values for child in self._children() for values in child._null_space(X)]
+        return [values for child in self._children() for values in child.unpenalized_values(X)]
 
     def _derivative(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         """K(x, z) differentiated by ``left`` in x and by ``right`` in z."""
@@ -154,7 +154,7 @@ class Kernel(ABC):
             f"has none for {self!r}. Put a Gaussian, polynomial or linear kernel on that column."
         )
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         """r with |∂ᵐf| ≤ rᵐ·‖f‖ between knots, for every f of the space and an order m ≥ 4.
 
         Infinite if there is none, or if the slope along that column depends on other columns.
@@ -177,23 +177,23 @@ class Sum(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return sum((term.diagonal(X) for term in self.terms), np.zeros(X.shape[0]))
 
-    def _bind(self, sample: Sample) -> Kernel:
-        return Sum(tuple(term._bind(sample) for term in self.terms))
+    def bound_to(self, sample: Sample) -> Kernel:
+        return Sum(tuple(term.bound_to(sample) for term in self.terms))
 
     def _children(self) -> tuple[Kernel, ...]:
         return self.terms
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
-        return sum((term._apply(X, Z, coef) for term in self.terms), np.zeros(()))
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return sum((term.gram_product(X, Z, coef) for term in self.terms), np.zeros(()))
 
-    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
-        return sum(term._hidden_reach(X, coef, partial) for term in self.terms)
+    def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        return sum(term.cancelled_norm(X, coef, partial) for term in self.terms)
 
-    def _rank(self, width: int) -> float:
-        return sum(term._rank(width) for term in self.terms)
+    def feature_count(self, width: int) -> float:
+        return sum(term.feature_count(width) for term in self.terms)
 
-    def _features(self, X: Matrix) -> Array:
-        return np.hstack([term._features(X) for term in self.terms])
+    def feature_map(self, X: Matrix) -> Array:
+        return np.hstack([term.feature_map(X) for term in self.terms])
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         total = np.zeros((X.shape[0], Z.shape[0]))
@@ -201,8 +201,8 @@ class Sum(Kernel):
             total += term._derivative(X, Z, left, right)
         return total
 
-    def _roughness(self, along: Partial, width: int) -> float:
-        largest = max(term._roughness(along, width) for term in self.terms)
+    def derivative_bound(self, along: Partial, width: int) -> float:
+        largest = max(term.derivative_bound(along, width) for term in self.terms)
         return largest * len(self.terms) ** (0.5 / along.order)
 
 
@@ -222,21 +222,21 @@ class Product(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return self.first.diagonal(X) * self.second.diagonal(X)
 
-    def _bind(self, sample: Sample) -> Kernel:
-        bound = Product(self.first._bind(sample), self.second._bind(sample))
-        if bound._null_space(sample.X[:1]):
+    def bound_to(self, sample: Sample) -> Kernel:
+        bound = Product(self.first.bound_to(sample), self.second.bound_to(sample))
+        if bound.unpenalized_values(sample.X[:1]):
             raise InputError(f"{self!r} is no kernel: a spline can be added, but not multiplied.")
         return bound
 
     def _children(self) -> tuple[Kernel, ...]:
         return self.first, self.second
 
-    def _rank(self, width: int) -> float:
-        return self.first._rank(width) * self.second._rank(width)
+    def feature_count(self, width: int) -> float:
+        return self.first.feature_count(width) * self.second.feature_count(width)
 
-    def _features(self, X: Matrix) -> Array:
-        pairs = self.first._features(X)[:, :, None] * self.second._features(X)[:, None, :]
-        return pairs.reshape(X.shape[0], int(self._rank(X.shape[1])))
+    def feature_map(self, X: Matrix) -> Array:
+        pairs = self.first.feature_map(X)[:, :, None] * self.second.feature_map(X)[:, None, :]
+        return pairs.reshape(X.shape[0], int(self.feature_count(X.shape[1])))
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         total = np.zeros((X.shape[0], Z.shape[0]))
@@ -249,8 +249,8 @@ class Product(Kernel):
             )
         return total
 
-    def _roughness(self, along: Partial, width: int) -> float:
-        return math.inf if along.column in self._columns(width) else 0.0
+    def derivative_bound(self, along: Partial, width: int) -> float:
+        return math.inf if along.column in self.columns_read(width) else 0.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -269,29 +269,29 @@ class Scaled(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return self.factor * self.kernel.diagonal(X)
 
-    def _bind(self, sample: Sample) -> Kernel:
-        return Scaled(self.kernel._bind(sample), self.factor)
+    def bound_to(self, sample: Sample) -> Kernel:
+        return Scaled(self.kernel.bound_to(sample), self.factor)
 
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
-        return self.factor * self.kernel._apply(X, Z, coef)
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self.factor * self.kernel.gram_product(X, Z, coef)
 
-    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
-        return math.sqrt(self.factor) * self.kernel._hidden_reach(X, coef, partial)
+    def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
+        return math.sqrt(self.factor) * self.kernel.cancelled_norm(X, coef, partial)
 
-    def _rank(self, width: int) -> float:
-        return self.kernel._rank(width)
+    def feature_count(self, width: int) -> float:
+        return self.kernel.feature_count(width)
 
-    def _features(self, X: Matrix) -> Array:
-        return math.sqrt(self.factor) * self.kernel._features(X)
+    def feature_map(self, X: Matrix) -> Array:
+        return math.sqrt(self.factor) * self.kernel.feature_map(X)
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.factor * self.kernel._derivative(X, Z, left, right)
 
-    def _roughness(self, along: Partial, width: int) -> float:
-        rate = self.kernel._roughness(along, width)
+    def derivative_bound(self, along: Partial, width: int) -> float:
+        rate = self.kernel.derivative_bound(along, width)
         return self.factor and self.factor ** (0.5 / along.order) * rate
 
 
@@ -311,34 +311,34 @@ class OnColumns(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return self.kernel.diagonal(self._select(X))
 
-    def _bind(self, sample: Sample) -> Kernel:
+    def bound_to(self, sample: Sample) -> Kernel:
         positions = sample.schema.numeric_positions(self.columns)
         if len(set(positions)) < len(positions):
             raise InputError(f"{self!r} names a column twice. Name each once.")
-        return OnColumns(self.kernel._bind(sample.select(positions)), positions)
+        return OnColumns(self.kernel.bound_to(sample.select(positions)), positions)
 
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
-        return self.kernel._apply(self._select(X), self._select(Z), coef)
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self.kernel.gram_product(self._select(X), self._select(Z), coef)
 
-    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+    def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
         if partial.order and partial.column not in self.columns:
             return 0.0
-        return self.kernel._hidden_reach(self._select(X), coef, self._inner(partial))
+        return self.kernel.cancelled_norm(self._select(X), coef, self._inner(partial))
 
-    def _rank(self, width: int) -> float:
-        return self.kernel._rank(len(self.columns))
+    def feature_count(self, width: int) -> float:
+        return self.kernel.feature_count(len(self.columns))
 
-    def _features(self, X: Matrix) -> Array:
-        return self.kernel._features(self._select(X))
+    def feature_map(self, X: Matrix) -> Array:
+        return self.kernel.feature_map(self._select(X))
 
-    def _columns(self, width: int) -> set[int]:
-        return {int(self.columns[inner]) for inner in self.kernel._columns(len(self.columns))}
+    def columns_read(self, width: int) -> set[int]:
+        return {int(self.columns[inner]) for inner in self.kernel.columns_read(len(self.columns))}
 
-    def _null_space(self, X: Matrix) -> list[Array]:
-        return self.kernel._null_space(self._select(X))
+    def unpenalized_values(self, X: Matrix) -> list[Array]:
+        return self.kernel.unpenalized_values(self._select(X))
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         if any(side.order and side.column not in self.columns for side in (left, right)):
@@ -346,10 +346,10 @@ class OnColumns(Kernel):
         selected = self._select(X), self._select(Z)
         return self.kernel._derivative(*selected, self._inner(left), self._inner(right))
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         if along.column not in self.columns:
             return 0.0
-        return self.kernel._roughness(self._inner(along), len(self.columns))
+        return self.kernel.derivative_bound(self._inner(along), len(self.columns))
 
     def _select(self, X: Matrix) -> Matrix:
         if any(isinstance(column, str) for column in self.columns):
@@ -375,25 +375,25 @@ class Zero(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return np.zeros(X.shape[0])
 
-    def _bind(self, sample: Sample) -> Kernel:
+    def bound_to(self, sample: Sample) -> Kernel:
         return self
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
-    def _rank(self, width: int) -> float:
+    def feature_count(self, width: int) -> float:
         return 0
 
-    def _features(self, X: Matrix) -> Array:
+    def feature_map(self, X: Matrix) -> Array:
         return np.zeros((X.shape[0], 0))
 
-    def _columns(self, width: int) -> set[int]:
+    def columns_read(self, width: int) -> set[int]:
         return set()
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.gram(X, Z)
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0
 
 

@@ -22,7 +22,7 @@ def check_kernel(kernel: Kernel, X: Any = None, *, seed: int = 0) -> None:
     require_instance("kernel", kernel, Kernel, "kernels.Gaussian()")
     rng = np.random.default_rng(seed)
     sample = Sample.unweighted(rng.normal(size=(60, 2)) if X is None else X)
-    bound = kernel._bind(sample)
+    bound = kernel.bound_to(sample)
     points = sample.X[rng.permutation(sample.X.shape[0])[:500]]
     size, name = points.shape[0], f"The Gram matrix of {kernel!r}"
     gram = np.asarray(bound.gram(points, points))

@@ -22,25 +22,25 @@ class Linear(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return squared_norms(X)
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
-        return np.asarray(X @ self._weights(Z, coef))
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return np.asarray(X @ self.feature_weights(Z, coef))
 
-    def _weights(self, X: Matrix, coef: Array) -> Array:
+    def feature_weights(self, X: Matrix, coef: Array) -> Array:
         return np.asarray(X.T @ coef)
 
-    def _rank(self, width: int) -> float:
+    def feature_count(self, width: int) -> float:
         return width
 
-    def _features(self, X: Matrix) -> Array:
+    def feature_map(self, X: Matrix) -> Array:
         return dense(X)
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return Polynomial(1)._differentiate(X, Z, left, right)
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0
 
 
@@ -72,13 +72,13 @@ class Polynomial(Kernel):
                 power *= base
         return power
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
-    def _rank(self, width: int) -> float:
+    def feature_count(self, width: int) -> float:
         return math.comb(width + (self.coef0 > 0) + self.degree - 1, self.degree)
 
-    def _features(self, X: Matrix) -> Array:
+    def feature_map(self, X: Matrix) -> Array:
         base = math.sqrt(self.gamma) * dense(X)
         if self.coef0:
             base = np.column_stack([base, np.full(len(base), math.sqrt(self.coef0))])
@@ -102,6 +102,6 @@ class Polynomial(Kernel):
                 total += ways * self.gamma**used * z ** (i - k) * x ** (j - k) * power
         return total
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         separable = width == 1 or self.degree == 1
         return 0.0 if separable and self.degree < along.order else math.inf

@@ -51,26 +51,26 @@ class Hull(KernelSet):
     def on(self, columns: object) -> "Hull":
         return Hull([kernel.on(columns) for kernel in self.kernels])
 
-    def _bind(self, sample: Sample) -> "Hull":
-        return Hull([kernel._bind(sample) for kernel in self.kernels])
+    def bound_to(self, sample: Sample) -> "Hull":
+        return Hull([kernel.bound_to(sample) for kernel in self.kernels])
 
-    def _start(self) -> Mixture:
-        return self._mix(np.ones(len(self.kernels)))
+    def first_member(self) -> Mixture:
+        return self.mixed(np.ones(len(self.kernels)))
 
-    def _mix(self, weights: Array) -> Mixture:
+    def mixed(self, weights: Array) -> Mixture:
         return Mixture(tuple(self.kernels), weights / weights.sum())
 
-    def _parts(self) -> list[Kernel]:
-        return [part for kernel in self.kernels for part in kernel._parts()]
+    def subkernels(self) -> list[Kernel]:
+        return [part for kernel in self.kernels for part in kernel.subkernels()]
 
-    def _untested(self) -> list[Kernel]:
+    def untested_kernels(self) -> list[Kernel]:
         return list(self.kernels)
 
-    def _member(self, kernel: Kernel, sample: Sample) -> Mixture:
+    def as_member(self, kernel: Kernel, sample: Sample) -> Mixture:
         from scipy.optimize import nnls
 
         require_instance("kernel", kernel, Kernel, "solution.kernel, or 0.3 * k1 + 0.7 * k2")
-        bound = kernel._bind(sample)
+        bound = kernel.bound_to(sample)
         if isinstance(bound, Mixture) and alike(bound.components, self.kernels):
             weights, miss = bound.weights, -min(bound.weights.min(), 0.0)
         else:
@@ -84,13 +84,13 @@ class Hull(KernelSet):
                 f"{kernel!r} is not a member of {self!r}. Give solution.kernel, or a sum of the "
                 "hull's kernels with factors that add up to 1."
             )
-        return self._mix(np.maximum(weights, 0.0))
+        return self.mixed(np.maximum(weights, 0.0))
 
-    def _largest_square(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
+    def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
         squares, implicit = [], []
         for kernel in self.kernels:
             if has_few_features(kernel, sites):
-                norms = np.linalg.norm(kernel._weights(sites[0].points, coef), axis=0)
+                norms = np.linalg.norm(kernel.feature_weights(sites[0].points, coef), axis=0)
                 squares.append(((norms + EPS * term_sizes(kernel, sites, coef).sum(0)) ** 2).sum())
             else:
                 implicit.append(kernel)

@@ -66,16 +66,16 @@ class Gaussian(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])
 
-    def _bind(self, sample: Sample) -> Kernel:
-        super()._bind(sample)
+    def bound_to(self, sample: Sample) -> Kernel:
+        super().bound_to(sample)
         return self if self.gamma is not None else Gaussian(scale_gamma(sample))
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         if not _worth_compiling(X, Z, _COMPILED_PRODUCT):
-            return super()._apply(X, Z, coef)
+            return super().gram_product(X, Z, coef)
         from convexreg.kernels.gaussian_tiles import Tiles
 
         return Tiles.between(self._gamma, X, Z).product(coef)
@@ -91,7 +91,7 @@ class Gaussian(Kernel):
                 result *= hermval(steps, [0] * order + [1])
         return result
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         if width > 1:
             return math.inf
         double_factorial = math.prod(range(1, 2 * along.order, 2))

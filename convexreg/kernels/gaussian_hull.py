@@ -72,23 +72,23 @@ class GaussianHull(KernelSet):
         shares = np.linspace(0, 1, m) if require_count("m", m) > 1 else np.full(1, 0.5)
         if self.low is None or self.high is None:
             return Hull([Width(self, share) for share in shares.tolist()])
-        return Hull([self._atom(self._gamma_at(share)) for share in shares.tolist()])
+        return Hull([self.atom(self._gamma_at(share)) for share in shares.tolist()])
 
     @property
-    def _interval(self) -> tuple[float, float]:
+    def gamma_range(self) -> tuple[float, float]:
         assert self.low is not None and self.high is not None, "the hull is not bound"
         return float(self.low), float(self.high)
 
     def _gamma_at(self, share: float) -> float:
-        low, high = self._interval
+        low, high = self.gamma_range
         return min(max(low ** (1 - share) * high**share, low), high)
 
-    def _atom(self, gamma: float) -> Kernel:
+    def atom(self, gamma: float) -> Kernel:
         return Gaussian(gamma) if self._columns is None else Gaussian(gamma).on(self._columns)
 
-    def _mix(self, places: Array, weights: Array) -> Mixture:
+    def mixed(self, places: Array, weights: Array) -> Mixture:
         """The member with these weights at these values of ln gamma."""
-        low, high = self._interval
+        low, high = self.gamma_range
         gammas = np.exp(places[weights > 0])
         gammas = np.where(gammas <= low * (1 + 1e-12), low, gammas)
         gammas = np.where(gammas >= high * (1 - 1e-12), high, gammas)
@@ -96,15 +96,15 @@ class GaussianHull(KernelSet):
 
     def _mix_gammas(self, gammas: Array, weights: Array) -> Mixture:
         distinct, owner = np.unique(gammas, return_inverse=True)
-        atoms = tuple(map(self._atom, distinct.tolist()))
+        atoms = tuple(map(self.atom, distinct.tolist()))
         return Mixture(atoms, np.bincount(owner, weights) / weights.sum())
 
-    def _places(self, member: Mixture) -> Array:
+    def log_gammas(self, member: Mixture) -> Array:
         """ln gamma for each component."""
         return np.log([found[1] for found in map(as_gaussian, member.components) if found])
 
-    def _bind(self, sample: Sample) -> "GaussianHull":
-        bound = self._atom(1.0)._bind(sample)
+    def bound_to(self, sample: Sample) -> "GaussianHull":
+        bound = self.atom(1.0).bound_to(sample)
         columns = bound.columns if isinstance(bound, OnColumns) else None
         low, high = self.low, self.high
         if low is None or high is None:
@@ -116,18 +116,18 @@ class GaussianHull(KernelSet):
             low = low or max(min(lowest, high / 10), 2 * high / _WIDEST_RATIO)
         return GaussianHull(low, high, _columns=columns)
 
-    def _start(self) -> Mixture:
-        low, high = map(math.log, self._interval)
+    def first_member(self) -> Mixture:
+        low, high = map(math.log, self.gamma_range)
         places = np.linspace(low, high, min(2 + int((high - low) / 1.5), 12))
-        return self._mix(places, np.ones(len(places)))
+        return self.mixed(places, np.ones(len(places)))
 
-    def _parts(self) -> list[Kernel]:
-        return self._atom(1.0)._parts()
+    def subkernels(self) -> list[Kernel]:
+        return self.atom(1.0).subkernels()
 
-    def _member(self, kernel: Kernel, sample: Sample) -> Mixture:
+    def as_member(self, kernel: Kernel, sample: Sample) -> Mixture:
         require_instance("kernel", kernel, Kernel, "solution.kernel, or kernels.Gaussian(0.5)")
-        low, high = self._interval
-        terms = [(factor, as_gaussian(term)) for factor, term in summands(kernel._bind(sample))]
+        low, high = self.gamma_range
+        terms = [(factor, as_gaussian(term)) for factor, term in summands(kernel.bound_to(sample))]
         inside = [
             (found[1], factor)
             for factor, found in terms
@@ -140,18 +140,18 @@ class GaussianHull(KernelSet):
             )
         return self._mix_gammas(*np.transpose(inside))
 
-    def _profile(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> WidthProfile:
-        return WidthProfile.of(self._atom, self._interval, sites, coef, accuracy)
+    def width_profile(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> WidthProfile:
+        return WidthProfile.of(self.atom, self.gamma_range, sites, coef, accuracy)
 
-    def _largest_square(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
+    def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
         if not np.abs(coef).max() < LARGEST**0.5:
             return math.inf
-        return self._profile(sites, coef, accuracy / 4).upper_bound(accuracy / 2)
+        return self.width_profile(sites, coef, accuracy / 4).upper_bound(accuracy / 2)
 
-    def _caution(self, member: Kernel) -> str | None:
+    def caution(self, member: Kernel) -> str | None:
         assert isinstance(member, Mixture)
-        low, high = self._interval
-        share = member.weights[self._places(member) > math.log(high / 1.1)].sum()
+        low, high = self.gamma_range
+        share = member.weights[self.log_gammas(member) > math.log(high / 1.1)].sum()
         if share < _GATHERED or high < 1.25 * low:
             return None
         return (
@@ -176,11 +176,11 @@ class Width(Kernel):
         return self(X, Z)
 
     def _children(self) -> tuple[Kernel, ...]:
-        return (self.hull._atom(1.0),)
+        return (self.hull.atom(1.0),)
 
-    def _bind(self, sample: Sample) -> Kernel:
-        hull = self.hull._bind(sample)
-        return hull._atom(hull._gamma_at(self.share))
+    def bound_to(self, sample: Sample) -> Kernel:
+        hull = self.hull.bound_to(sample)
+        return hull.atom(hull._gamma_at(self.share))
 
 
 def _default_interval(sample: Sample) -> tuple[float, float]:

@@ -102,7 +102,7 @@ def fill(
 
 
 @compiled
-def there_and_back(
+def normal_product(
     left: Any, right: Any, gamma: float, far: float, coef: Array, weights: Array, values: Array
 ) -> Array:
     """Add K·coef to ``values``, and give K'·(weights·values), computing K only once.

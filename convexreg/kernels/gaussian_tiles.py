@@ -8,7 +8,7 @@ import numpy as np
 
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.threads import out_of_turn, parallel_map
-from convexreg.kernels.gaussian_loops import fill, there_and_back
+from convexreg.kernels.gaussian_loops import fill, normal_product
 from convexreg.kernels.geometry import FAR
 
 # Entries for one thread's task: enough to hide its start, few enough for Ctrl-C to get through.
@@ -70,7 +70,7 @@ class Tiles:
     def __len__(self) -> int:
         return len(self.left.rows)
 
-    def there_and_back(self, coef: Array, weights: Array, start: Array) -> tuple[Array, Array]:
+    def normal_product(self, coef: Array, weights: Array, start: Array) -> tuple[Array, Array]:
         """v = start + K·coef and K'·(weights·v), for vectors, on one thread."""
         left, right, values = self.left, self.right, np.array(start)
         padded = np.zeros(right.panels.shape[::2], left.rows.dtype)
@@ -79,7 +79,7 @@ class Tiles:
             (left.rows, left.points, left.numbers),
             (right.panels, right.points, right.numbers),
         )
-        total = there_and_back(own, other, self.gamma, FAR, padded, weights, values)
+        total = normal_product(own, other, self.gamma, FAR, padded, weights, values)
         return values, total.ravel()[: len(coef)]
 
     def matrix(self) -> Array:

@@ -26,13 +26,13 @@ class Precomputed(Kernel):
             "Use kernels.Lookup(K) with a matrix over the training and test points."
         )
 
-    def _bind(self, sample: Sample) -> Kernel:
+    def bound_to(self, sample: Sample) -> Kernel:
         raise InputError(
             "kernels.Precomputed() must be a problem's whole kernel, since X is its Gram matrix. "
             "To combine given matrices, use kernels.Lookup(K) with row numbers as X."
         )
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.gram(X, Z) @ coef
 
 

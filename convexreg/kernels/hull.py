@@ -22,40 +22,42 @@ class KernelSet(ABC):
         """This hull on some columns only, given by position or by name."""
 
     @abstractmethod
-    def _bind(self, sample: Sample) -> "KernelSet":
+    def bound_to(self, sample: Sample) -> "KernelSet":
         """This hull with all that depends on the data filled in."""
 
     @abstractmethod
-    def _start(self) -> Kernel:
+    def first_member(self) -> Kernel:
         """A member that reads every column, and has every part, that any member does."""
 
     @abstractmethod
-    def _member(self, kernel: Kernel, sample: Sample) -> Kernel:
+    def as_member(self, kernel: Kernel, sample: Sample) -> Kernel:
         """A user's kernel, bound; ``InputError`` unless it belongs to this hull."""
 
     @abstractmethod
-    def _largest_square(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
+    def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
         """An upper bound on v'Kv, summed over the columns v of ``coef``, for all members K.
 
         The rows of ``coef`` follow the sites. The bound may exceed the maximum by ``accuracy``.
         """
 
     @abstractmethod
-    def _parts(self) -> list[Kernel]:
+    def subkernels(self) -> list[Kernel]:
         """The kernels that the declaration is built from."""
 
-    def _caution(self, member: Kernel) -> str | None:
+    def caution(self, member: Kernel) -> str | None:
         """A warning about a learned member, if it deserves one."""
         return None
 
-    def _untested(self) -> list[Kernel]:
+    def untested_kernels(self) -> list[Kernel]:
         """The kernels whose Gram matrices must be tested for all members to be semidefinite."""
         return []
 
 
 def term_sizes(kernel: Kernel, sites: Sequence[Sites], coef: Array) -> Array:
     """A bound on the norm of each term of the function with these coefficients."""
-    squares = [s.diagonal(kernel) if s.partial.order else kernel._envelope(s.points) for s in sites]
+    squares = [
+        s.diagonal(kernel) if s.partial.order else kernel.diagonal_bound(s.points) for s in sites
+    ]
     return np.sqrt(np.maximum(np.concatenate(squares), 0.0))[:, None] * np.abs(coef)
 
 
@@ -67,4 +69,4 @@ def square_rounding(sizes: Array) -> float:
 def has_few_features(kernel: Kernel, sites: Sequence[Sites]) -> bool:
     """Whether v'Kv is best computed as ‖Φ'v‖², which squares the rounding error too."""
     rows, width = sites[0].points.shape
-    return len(sites) == 1 and kernel._rank(width) <= min(rows, 2048)
+    return len(sites) == 1 and kernel.feature_count(width) <= min(rows, 2048)

@@ -54,24 +54,25 @@ class Mixture(Kernel):
         pairs = zip(self.components, self.weights.tolist(), strict=True)
         return Sum(tuple(Scaled(kernel, weight) for kernel, weight in pairs if weight > 0))
 
-    def _bind(self, sample: Sample) -> Kernel:
-        return Mixture(tuple(kernel._bind(sample) for kernel in self.components), self.weights)
+    def bound_to(self, sample: Sample) -> Kernel:
+        return Mixture(tuple(kernel.bound_to(sample) for kernel in self.components), self.weights)
 
     def _children(self) -> tuple[Kernel, ...]:
         return self.components
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
-        return self._sum._apply(X, Z, coef)
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        return self._sum.gram_product(X, Z, coef)
 
-    def _rank(self, width: int) -> float:
-        return self._sum._rank(width)
+    def feature_count(self, width: int) -> float:
+        return self._sum.feature_count(width)
 
-    def _features(self, X: Matrix) -> Array:
-        return self._sum._features(X)
+    def feature_map(self, X: Matrix) -> Array:
+        return self._sum.feature_map(X)
 
-    def _envelope(self, X: Matrix) -> Array:
+    def diagonal_bound(self, X: Matrix) -> Array:
         return sum(
-            (self.weights[k] * self.components[k]._envelope(X) for k in self._used), np.zeros(())
+            (self.weights[k] * self.components[k].diagonal_bound(X) for k in self._used),
+            np.zeros(()),
         )
 
     @property
@@ -81,9 +82,9 @@ class Mixture(Kernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self._sum._differentiate(X, Z, left, right)
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         # The terms of f = Σ f_k have Σ‖f_k‖ ≤ ‖f‖, since the weights sum to 1.
-        return max(self.components[k]._roughness(along, width) for k in self._used)
+        return max(self.components[k].derivative_bound(along, width) for k in self._used)
 
 
 def products(

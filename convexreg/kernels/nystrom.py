@@ -45,9 +45,9 @@ class Nystrom(Kernel):
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
-    def _bind(self, sample: Sample) -> Kernel:
-        kernel = self.kernel._bind(sample)
-        if kernel._null_space(sample.X[:1]):
+    def bound_to(self, sample: Sample) -> Kernel:
+        kernel = self.kernel.bound_to(sample)
+        if kernel.unpenalized_values(sample.X[:1]):
             raise InputError(f"{self!r} cannot hold a spline. Use a Matern or Gaussian kernel.")
         return Projected.draw(kernel, sample.X, self.rank, self.seed)
 
@@ -72,7 +72,7 @@ class Projected(Kernel):
         gram = kernel.gram(drawn, drawn)
         if not np.isfinite(gram).all():
             raise InputError(f"{kernel!r} overflows on these rows. Standardize the columns.")
-        noise = EPS if kernel._semidefinite() else semidefinite_noise(gram, repr(kernel))
+        noise = EPS if kernel.known_semidefinite() else semidefinite_noise(gram, repr(kernel))
         # Centres that the others span almost to rounding would only amplify rounding errors.
         floor = max(1e-12, 100 * noise) * gram.diagonal().max()
         factor, order, rank, _ = linalg.lapack.dpstrf(gram, tol=floor, lower=True)
@@ -88,16 +88,16 @@ class Projected(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         if isinstance(X, Partitioned):
             return np.concatenate(X.windows.gather(_diagonal, X.windows.broadcast(self)))
-        parts = [(self._features(X[rows]) ** 2).sum(axis=1) for rows in blocks(X.shape[0], 2048)]
+        parts = [(self.feature_map(X[rows]) ** 2).sum(axis=1) for rows in blocks(X.shape[0], 2048)]
         return np.concatenate([np.empty(0), *parts])
 
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
-    def _bind(self, sample: Sample) -> Kernel:
-        return replace(self, rows=self._bind_rows(sample.X))
+    def bound_to(self, sample: Sample) -> Kernel:
+        return replace(self, rows=self.centre_rows(sample.X))
 
-    def _bind_rows(self, X: Matrix) -> Array:
+    def centre_rows(self, X: Matrix) -> Array:
         """``rows`` if the centres are those rows of X too, and else −1 for each."""
         if X.shape[1] != self.centres.shape[1]:
             raise InputError(
@@ -108,56 +108,56 @@ class Projected(Kernel):
         same = inside and _equal(X[self.rows], self.centres)
         return self.rows if same else np.full(len(self.rows), -1)
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         kernel, centres, weights = self._expansion(Z, coef)
-        return Partitioned.of(X).rowwise(kernel._apply, centres, weights)
+        return Partitioned.of(X).rowwise(kernel.gram_product, centres, weights)
 
     def _expansion(self, points: Matrix, coef: Array) -> tuple[Kernel, Matrix, Array]:
         order = np.argsort(self.rows)
         if _equal(points, self.centres[order]):  # Spares the rounding errors of two solves.
             return self.kernel, self.centres, coef[np.argsort(order)]
-        weights = self._weights(points, coef)
+        weights = self.feature_weights(points, coef)
         return self.kernel, self.centres, linalg.solve_triangular(self.factor, weights, 1, True)
 
-    def _hidden_reach(self, X: Matrix, coef: Array, partial: Partial) -> float:
+    def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
         """Each section is a sum of the centres', with large shares if they are nearly dependent.
 
         The largest sum of shares is estimated on a sample.
         """
         used = np.flatnonzero(coef.any(axis=1))
-        if not used.size or (not partial.order and np.isin(used, self._bind_rows(X)).all()):
+        if not used.size or (not partial.order and np.isin(used, self.centre_rows(X)).all()):
             return 0.0
         sample = X[used[:: 1 + len(used) // 256]]
-        shares = linalg.solve_triangular(self.factor, self._features(sample, partial).T, 1, True)
+        shares = linalg.solve_triangular(self.factor, self.feature_map(sample, partial).T, 1, True)
         return float((np.linalg.norm(self.factor, axis=1) @ np.abs(shares)).max())
 
-    def _weights(self, X: Matrix, coef: Array) -> Array:
+    def feature_weights(self, X: Matrix, coef: Array) -> Array:
         X = Partitioned.of(X)
         values = X.windows.sum(_at_centres, self.kernel, self.centres, each=X.split(coef))
         return linalg.solve_triangular(self.factor, values, lower=True)
 
-    def _envelope(self, X: Matrix) -> Array:
-        return Partitioned.of(X).rowwise(self.kernel._envelope)
+    def diagonal_bound(self, X: Matrix) -> Array:
+        return Partitioned.of(X).rowwise(self.kernel.diagonal_bound)
 
-    def _rank(self, width: int) -> float:
+    def feature_count(self, width: int) -> float:
         return len(self.rows)
 
-    def _features(self, X: Matrix, partial: Partial = VALUE) -> Array:
+    def feature_map(self, X: Matrix, partial: Partial = VALUE) -> Array:
         sections = self.kernel._derivative(X[:], self.centres, partial, VALUE)
         return linalg.solve_triangular(self.factor, sections.T, lower=True, check_finite=False).T
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
-        return self._features(X, left) @ self._features(Z, right).T
+        return self.feature_map(X, left) @ self.feature_map(Z, right).T
 
-    def _roughness(self, along: Partial, width: int) -> float:
-        return self.kernel._roughness(along, width)
+    def derivative_bound(self, along: Partial, width: int) -> float:
+        return self.kernel.derivative_bound(along, width)
 
 
 def _at_centres(window: Window, coef: Array, kernel: Kernel, centres: Matrix) -> Array:
-    return kernel._apply(centres, window[:], coef)
+    return kernel.gram_product(centres, window[:], coef)
 
 
 def _diagonal(window: Window, kernel: Kernel) -> Array:

@@ -30,11 +30,11 @@ class Laplacian(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])
 
-    def _bind(self, sample: Sample) -> Kernel:
-        super()._bind(sample)
+    def bound_to(self, sample: Sample) -> Kernel:
+        super().bound_to(sample)
         return Laplacian(self.gamma or 1 / sample.schema.width)
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
 
@@ -62,5 +62,5 @@ class Matern(Kernel):
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True

@@ -33,8 +33,28 @@ class Sites:
     def apply(self, kernel: Kernel, other: "Sites", coef: Array) -> Array:
         """These functionals of the function with ``coef`` on the ``other`` sites."""
         if not (self.partial.order or other.partial.order):
-            return kernel._apply(self.points, other.points, coef)
+            return kernel.gram_product(self.points, other.points, coef)
         values = np.zeros((len(self), *coef.shape[1:]))
         for rows in blocks(len(self), BLOCK_ENTRIES // max(len(other), 1)):
             values[rows] = self.take(rows).gram(kernel, other) @ coef
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Σ coef_j K(sites_j, ·), with one column of ``coef`` for each output."""
+
+    kernel: Kernel
+    sites: Sites
+    coef: Array
+
+    @classmethod
+    def compact(cls, kernel: Kernel, sites: Sites, coef: Array) -> "Term":
+        """The term with only the sites that it needs."""
+        used = np.flatnonzero(coef.any(axis=1))
+        if len(used) < len(coef):
+            sites, coef = sites.take(used), coef[used]
+        if sites.partial.order:
+            return cls(kernel, sites, coef)
+        kernel, points, coef = kernel._expansion(sites.points, coef)
+        return cls(kernel, Sites(points), coef)

@@ -32,7 +32,7 @@ class Spline(Kernel):
         self._require_width(sample)
         return self.gram(sample.X, sample.X if Z is None else sample.schema.encode(Z))
 
-    def _bind(self, sample: Sample) -> Kernel:
+    def bound_to(self, sample: Sample) -> Kernel:
         self._require_width(sample)
         points = np.unique(dense(sample.X), axis=0)
         spread = np.ptp(points, axis=0)
@@ -46,7 +46,7 @@ class Spline(Kernel):
         return AnchoredSpline(points[pivots[: affine.shape[1]]])
 
     def _require_width(self, sample: Sample) -> None:
-        super()._bind(sample)
+        super().bound_to(sample)
         if sample.schema.width > 2:
             raise InputError(
                 f"Spline takes one or two columns, got {sample.schema.width}. Choose them with "
@@ -75,10 +75,10 @@ class AnchoredSpline(Kernel):
         pull = lines @ Spline().gram(anchors, anchors) - 2 * Spline().gram(X, anchors)
         return np.maximum((lines * pull).sum(axis=1), 0.0)
 
-    def _semidefinite(self) -> bool:
+    def known_semidefinite(self) -> bool:
         return True
 
-    def _null_space(self, X: Matrix) -> list[Array]:
+    def unpenalized_values(self, X: Matrix) -> list[Array]:
         return [self._lines(X, VALUE)]
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
@@ -92,7 +92,7 @@ class AnchoredSpline(Kernel):
         result -= to_anchors @ right_lines.T
         return result
 
-    def _roughness(self, along: Partial, width: int) -> float:
+    def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0 if width == 1 else math.inf
 
     @cached_property

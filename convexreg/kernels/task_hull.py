@@ -36,16 +36,16 @@ class TaskKernel(Kernel):
     task_matrix: Array
 
     def __repr__(self) -> str:
-        size, rank = self._root.shape
+        size, rank = self.task_factor.shape
         return f"<{size} × {size} task matrix of rank {rank}> * ({self.kernel!r})"
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return self._between(X, Z) * self.kernel.gram(X, Z)
 
     def diagonal(self, X: Matrix) -> Array:
-        return self.task_matrix.diagonal()[self._numbers(X)] * self.kernel.diagonal(X)
+        return self.task_matrix.diagonal()[self.task_numbers(X)] * self.kernel.diagonal(X)
 
-    def _numbers(self, X: Matrix) -> Array:
+    def task_numbers(self, X: Matrix) -> Array:
         """Each row's task, as a row number of the matrix."""
         cells, order = dense(X[:, [self.column]])[:, 0], np.argsort(self.codes)
         numbers = order[np.searchsorted(self.codes, cells, sorter=order).clip(max=len(order) - 1)]
@@ -57,16 +57,16 @@ class TaskKernel(Kernel):
         return numbers
 
     def _between(self, X: Matrix, Z: Matrix) -> Array:
-        return self.task_matrix[self._numbers(X)][:, self._numbers(Z)]
+        return self.task_matrix[self.task_numbers(X)][:, self.task_numbers(Z)]
 
     @cached_property
-    def _root(self) -> Array:
+    def task_factor(self) -> Array:
         """W with W W' = the task matrix, and as few columns as its rank."""
         sizes, vectors = np.linalg.eigh(self.task_matrix)
         kept = sizes > 16 * EPS * sizes.max()
         return vectors[:, kept] * np.sqrt(sizes[kept])
 
-    def _bind(self, sample: Sample) -> Kernel:
+    def bound_to(self, sample: Sample) -> Kernel:
         # Another table numbers its text in its own way.
         levels = dict(sample.schema.levels).get(sample.schema.position(self.column))
         if levels is None:
@@ -77,32 +77,37 @@ class TaskKernel(Kernel):
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
-    def _columns(self, width: int) -> set[int]:
-        return self.kernel._columns(width) | {self.column}
+    def columns_read(self, width: int) -> set[int]:
+        return self.kernel.columns_read(width) | {self.column}
 
-    def _envelope(self, X: Matrix) -> Array:
-        return self.task_matrix.diagonal()[self._numbers(X)] * self.kernel._envelope(X)
+    def diagonal_bound(self, X: Matrix) -> Array:
+        return self.task_matrix.diagonal()[self.task_numbers(X)] * self.kernel.diagonal_bound(X)
 
-    def _rank(self, width: int) -> float:
-        return self._root.shape[1] and self._root.shape[1] * self.kernel._rank(width)
+    def feature_count(self, width: int) -> float:
+        return self.task_factor.shape[1] and self.task_factor.shape[1] * self.kernel.feature_count(
+            width
+        )
 
-    def _features(self, X: Matrix) -> Array:
-        pairs = self._root[self._numbers(X)][:, :, None] * self.kernel._features(X)[:, None, :]
-        return pairs.reshape(X.shape[0], int(self._rank(X.shape[1])))
+    def feature_map(self, X: Matrix) -> Array:
+        pairs = (
+            self.task_factor[self.task_numbers(X)][:, :, None]
+            * self.kernel.feature_map(X)[:, None, :]
+        )
+        return pairs.reshape(X.shape[0], int(self.feature_count(X.shape[1])))
 
-    def _apply(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
-        if self._root.shape[1] > 64 and self.kernel._rank(X.shape[1]) > Z.shape[0]:
-            return super()._apply(X, Z, coef)
-        left, right = self._root[self._numbers(X)], self._root[self._numbers(Z)]
+    def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
+        if self.task_factor.shape[1] > 64 and self.kernel.feature_count(X.shape[1]) > Z.shape[0]:
+            return super().gram_product(X, Z, coef)
+        left, right = self.task_factor[self.task_numbers(X)], self.task_factor[self.task_numbers(Z)]
         values = np.zeros((X.shape[0], *coef.shape[1:]))
         for output in np.ndindex(coef.shape[1:]):
             spread = right * coef[:, *output, None]
-            values[:, *output] = (left * self.kernel._apply(X, Z, spread)).sum(axis=1)
+            values[:, *output] = (left * self.kernel.gram_product(X, Z, spread)).sum(axis=1)
         return values
 
-    def _null_space(self, X: Matrix) -> list[Array]:
-        own = self._numbers(X)[:, None] == np.arange(len(self.tasks))
-        return [own * f[:, None] for values in self.kernel._null_space(X) for f in values.T]
+    def unpenalized_values(self, X: Matrix) -> list[Array]:
+        own = self.task_numbers(X)[:, None] == np.arange(len(self.tasks))
+        return [own * f[:, None] for values in self.kernel.unpenalized_values(X) for f in values.T]
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         if any(side.order and side.column == self.column for side in (left, right)):
@@ -132,13 +137,15 @@ class TaskHull(KernelSet):
     def on(self, columns: object) -> "TaskHull":
         return TaskHull(self.kernel.on(columns), task=self.task)
 
-    def _bind(self, sample: Sample) -> "TaskHull":
+    def bound_to(self, sample: Sample) -> "TaskHull":
         schema, kernel = sample.schema, self.kernel
         column = schema.position(self.task)
-        if schema.width > 1 and not any(isinstance(part, OnColumns) for part in kernel._parts()):
+        if schema.width > 1 and not any(
+            isinstance(part, OnColumns) for part in kernel.subkernels()
+        ):
             kernel = kernel.on([other for other in range(schema.width) if other != column])
-        kernel = kernel._bind(sample)
-        if column in kernel._columns(schema.width):
+        kernel = kernel.bound_to(sample)
+        if column in kernel.columns_read(schema.width):
             raise InputError(
                 f"The kernel of {self!r} reads the column of tasks. Give X other columns, and "
                 "put each of the kernel's terms on those with .on([...])."
@@ -154,21 +161,23 @@ class TaskHull(KernelSet):
         even = TaskKernel(kernel, column, tasks, codes, np.eye(len(codes)) / len(codes))
         return BoundTaskHull(kernel, task=column, even=even)
 
-    def _start(self) -> TaskKernel:
+    def first_member(self) -> TaskKernel:
         raise NotImplementedError("the hull is not bound")
 
-    def _parts(self) -> list[Kernel]:
-        return OnColumns(self.kernel, ())._parts()  # It chooses its own columns.
+    def subkernels(self) -> list[Kernel]:
+        return OnColumns(self.kernel, ()).subkernels()  # It chooses its own columns.
 
-    def _untested(self) -> list[Kernel]:
+    def untested_kernels(self) -> list[Kernel]:
         return [self.kernel]
 
-    def _mix(self, matrix: Array) -> TaskKernel:
-        return replace(self._start(), task_matrix=(matrix + matrix.T) / (2 * np.trace(matrix)))
+    def mixed(self, matrix: Array) -> TaskKernel:
+        return replace(
+            self.first_member(), task_matrix=(matrix + matrix.T) / (2 * np.trace(matrix))
+        )
 
-    def _member(self, kernel: Kernel, sample: Sample) -> TaskKernel:
+    def as_member(self, kernel: Kernel, sample: Sample) -> TaskKernel:
         if isinstance(kernel, TaskKernel):
-            start, A = self._start(), np.asarray(kernel.task_matrix, dtype=np.float64)
+            start, A = self.first_member(), np.asarray(kernel.task_matrix, dtype=np.float64)
             if (
                 alike((kernel.kernel, kernel.column), (start.kernel, start.column))
                 and (kernel.tasks, A.shape) == (start.tasks, start.task_matrix.shape)
@@ -182,32 +191,32 @@ class TaskHull(KernelSet):
             "dataclasses.replace(solution.kernel, task_matrix=A) with A ⪰ 0 and trace A ≤ 1."
         )
 
-    def _numbers(self, sites: Sequence[Sites]) -> Array:
-        return np.concatenate([self._start()._numbers(each.points) for each in sites])
+    def task_numbers(self, sites: Sequence[Sites]) -> Array:
+        return np.concatenate([self.first_member().task_numbers(each.points) for each in sites])
 
-    def _by_task(self, sites: Sequence[Sites], coef: Array) -> Array:
+    def by_task(self, sites: Sequence[Sites], coef: Array) -> Array:
         """K @ (the coefficients of one task alone), of shape (sites, tasks, outputs)."""
-        spread = np.zeros((len(coef), len(self._start().tasks), coef.shape[1]))
-        spread[np.arange(len(coef)), self._numbers(sites)] = coef
+        spread = np.zeros((len(coef), len(self.first_member().tasks), coef.shape[1]))
+        spread[np.arange(len(coef)), self.task_numbers(sites)] = coef
         return products([self.kernel], sites, spread.reshape(len(coef), -1)).reshape(spread.shape)
 
-    def _squares(self, sites: Sequence[Sites], coef: Array) -> Array:
+    def task_alignments(self, sites: Sequence[Sites], coef: Array) -> Array:
         """H with v'Kv = trace(A·H) for the member with the task matrix A."""
-        places = self._numbers(sites), np.arange(len(coef))
-        shape = len(self._start().tasks), len(coef)
+        places = self.task_numbers(sites), np.arange(len(coef))
+        shape = len(self.first_member().tasks), len(coef)
         gathers = [sparse.csc_array((v, places), shape) for v in coef.T]
         if has_few_features(self.kernel, sites):
             sums = np.zeros(())
             for rows in blocks(len(coef), 4096):
-                features = self.kernel._features(sites[0].points[rows])
+                features = self.kernel.feature_map(sites[0].points[rows])
                 sums = sums + np.hstack([gather[:, rows] @ features for gather in gathers])
             return sums @ sums.T
-        by_task = self._by_task(sites, coef)
+        by_task = self.by_task(sites, coef)
         squares = sum((gather @ by_task[:, :, t] for t, gather in enumerate(gathers)), np.zeros(()))
         return (squares + squares.T) / 2
 
-    def _largest_square(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
-        squares, sizes = self._squares(sites, coef), term_sizes(self.kernel, sites, coef)
+    def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
+        squares, sizes = self.task_alignments(sites, coef), term_sizes(self.kernel, sites, coef)
         if not np.isfinite(squares).all():
             return np.inf
         top = max(float(np.linalg.eigvalsh(squares)[-1]), 0.0) * (1 + len(squares) * EPS)
@@ -223,5 +232,5 @@ class BoundTaskHull(TaskHull):
     #: The member that keeps the tasks apart, with equal weights.
     even: TaskKernel
 
-    def _start(self) -> TaskKernel:
+    def first_member(self) -> TaskKernel:
         return self.even

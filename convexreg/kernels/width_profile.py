@@ -74,7 +74,7 @@ class WidthProfile:
         curvature = 0.31 * max(float(totals @ totals - (coef**2).sum()), 0.0) + 8 * rounding
         if any(each.partial.order for each in sites):
             curvature = math.inf
-        dimension = len(widest._columns(sites[0].points.shape[1]))
+        dimension = len(widest.columns_read(sites[0].points.shape[1]))
         return cls(low, high, columns, series, float(error), curvature, (2 * dimension + 1) / 4)
 
     def __call__(self, s: Array) -> Array:

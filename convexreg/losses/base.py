@@ -17,7 +17,7 @@ class Loss(ABC):
     targets: ClassVar[Literal["real", "labels", "none"]] = "real"
     strictly_convex: ClassVar[bool] = False
     #: False where the conjugate is a numerical estimate.
-    _exact: ClassVar[bool] = True
+    exact_conjugate: ClassVar[bool] = True
 
     @abstractmethod
     def value(self, y: Array, u: Array) -> Array:
@@ -39,17 +39,17 @@ class Loss(ABC):
     def expression(self, y: Array, u: Any) -> Any:
         """ℓ(y, u) as an elementwise CVXPY expression of u."""
 
-    def _slack(self, y: Array, u: Array, a: Array) -> Array:
+    def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
         """ℓ(u) + ℓ*(a) − a·u, which is never negative, and 0 only if a is a subgradient at u."""
         return self.value(y, u) + self.conjugate(y, a) - a * u
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return f"{type(self).__name__}(y_i, u_i)"
 
-    def _outputs(self) -> int | None:
+    def outputs_per_target(self) -> int | None:
         """How many models the loss fits to each target, if it adds an axis."""
         return None
 
-    def _output(self, index: int) -> "Loss":
+    def for_output(self, index: int) -> "Loss":
         """The loss of one output."""
         return self

@@ -24,7 +24,7 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
     if y is None:
         y = np.arange(-8, 9) / 4 if loss.targets == "real" else [-1.0, 1.0]
-    y = rng.choice(as_floats("y", y).ravel(), (400, loss._outputs() or 1))
+    y = rng.choice(as_floats("y", y).ravel(), (400, loss.outputs_per_target() or 1))
     # Half of the points are on a grid, where kinks tend to be.
     u, other = np.concatenate(
         [rng.integers(-12, 13, (2, 200, y.shape[1])) / 4, rng.normal(0, 3, (2, 200, y.shape[1]))], 1
@@ -36,7 +36,9 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
     value, elsewhere = loss.value(y, u), loss.value(y, other)
 
     def require(excess: Array, fault: str) -> None:
-        failed = ~(excess <= (1e-9 if loss._exact else 1e-4) * (1 + abs(value) + abs(elsewhere)))
+        failed = ~(
+            excess <= (1e-9 if loss.exact_conjugate else 1e-4) * (1 + abs(value) + abs(elsewhere))
+        )
         if failed.any():
             at = np.unravel_index(failed.argmax(), failed.shape)
             raise InputError(
@@ -56,7 +58,7 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
         require(np.where(known, outside, 0.0), "a subgradient lies outside slopes")
         slack = np.where(known, value + loss.conjugate(y, slope) - slope * u, 0.0)
         require(abs(slack), "conjugate is not a·u − value at a subgradient a")
-    if loss._exact:
+    if loss.exact_conjugate:
         require_sound_dual(loss, y)
     variable = cp.Variable(u.shape, value=u)
     expression = loss.expression(y, variable)

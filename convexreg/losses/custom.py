@@ -23,7 +23,7 @@ class Custom(Loss):
     """
 
     fn: Callable[[Any, Any], Any]
-    _exact = False
+    exact_conjugate = False
 
     def __repr__(self) -> str:
         return f"Custom({getattr(self.fn, '__name__', self.fn)})"
@@ -80,10 +80,10 @@ class Custom(Loss):
         y, a = np.broadcast_arrays(y, a)
         return self._best_gain(y, a, y) + a * y
 
-    def _slack(self, y: Array, u: Array, a: Array) -> Array:
+    def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
         return np.maximum(self.value(y, u) + self._best_gain(y, a, u), 0.0)
 
-    def _require_elementwise(self, y: Array) -> None:
+    def require_sound(self, y: Array) -> None:
         """Refuse a loss in which one row's prediction changes another row's cost."""
         loss, rng = self._evaluator(y), np.random.default_rng(0)
         for centre in (y, np.zeros(y.shape)):
@@ -96,7 +96,7 @@ class Custom(Loss):
                         "predictions. Couple predictions through constraints.At instead."
                     )
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         name = getattr(self.fn, "__name__", "<lambda>")
         return f"{'loss' if name == '<lambda>' else name}(y_i, u_i)"
 
@@ -129,15 +129,15 @@ class Custom(Loss):
         def gain(step: Array) -> Array:
             return a * step - loss(centre + step)
 
-        reach = np.full(y.shape, 64 * _span(y, centre))
+        radius = np.full(y.shape, 64 * _span(y, centre))
         steepest = float(np.abs(a).max())
         for _ in range(24):
-            edge, within = (np.maximum(gain(step), gain(-step)) for step in (reach, reach / 2))
-            growing = edge > within + 1e-7 * steepest * reach
+            edge, within = (np.maximum(gain(step), gain(-step)) for step in (radius, radius / 2))
+            growing = edge > within + 1e-7 * steepest * radius
             if not growing.any():
                 break
-            reach = np.where(growing, 16 * reach, reach)
-        low, high, best = -reach, reach, -loss(centre)
+            radius = np.where(growing, 16 * radius, radius)
+        low, high, best = -radius, radius, -loss(centre)
         for _ in range(80):
             left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
             at_left, at_right = gain(left), gain(right)

@@ -36,8 +36,8 @@ class Logistic(Loss):
 
         return cp.logistic(-cp.multiply(y, u))
 
-    def _curvature(self, u: Array) -> Array:
+    def curvature(self, u: Array) -> Array:
         return expit(u) * expit(-u)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return "ln(1 + exp(−y_i·u_i))"

@@ -41,27 +41,27 @@ class PiecewiseQuadratic(Loss):
     """A loss given by its ``Pieces``."""
 
     @abstractmethod
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         """The coefficients of the conjugate."""
 
     def value(self, y: Array, u: Array) -> Array:
-        return self._slack(y, u, np.zeros(())) + 0.0
+        return self.fenchel_young_gap(y, u, np.zeros(())) + 0.0
 
     def subdifferential(self, y: Array, u: Array) -> tuple[Array, Array]:
-        pieces = self._pieces(np.asarray(y))
+        pieces = self.dual_pieces(np.asarray(y))
         return pieces.slope(u - pieces.target), pieces.slope(u - pieces.target, np.greater_equal)
 
     def conjugate(self, y: Array, a: Array) -> Array:
-        target, lower, upper, width, softness = self._pieces(np.asarray(y))
+        target, lower, upper, width, softness = self.dual_pieces(np.asarray(y))
         inside = (lower <= a) & (a <= upper)
         return np.where(inside, a * target + width * np.abs(a) + softness * a**2 / 2, np.inf)
 
     def slopes(self, y: Array) -> tuple[Array, Array]:
-        pieces, zeros = self._pieces(np.asarray(y)), np.zeros(np.shape(y))
+        pieces, zeros = self.dual_pieces(np.asarray(y)), np.zeros(np.shape(y))
         return zeros + pieces.lower, zeros + pieces.upper
 
-    def _slack(self, y: Array, u: Array, a: Array) -> Array:
-        return self._pieces(np.asarray(y)).slack(u, a)
+    def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
+        return self.dual_pieces(np.asarray(y)).slack(u, a)
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ class Square(PiecewiseQuadratic):
 
     strictly_convex = True
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, -np.inf, np.inf, softness=0.5)
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().square(u - y)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return "(u_i − y_i)²"
 
 
@@ -84,13 +84,13 @@ class Square(PiecewiseQuadratic):
 class Absolute(PiecewiseQuadratic):
     """|u − y|."""
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, -1.0, 1.0)
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().abs(u - y)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return "|u_i − y_i|"
 
 
@@ -103,13 +103,13 @@ class EpsilonInsensitive(PiecewiseQuadratic):
     def __post_init__(self) -> None:
         require_number("epsilon", self.epsilon, zero=True)
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, -1.0, 1.0, width=float(self.epsilon))
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().maximum(u - y - self.epsilon, y - u - self.epsilon, 0)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return f"max(0, |u_i − y_i| − {self.epsilon:g})"
 
 
@@ -130,7 +130,7 @@ class Pinball(PiecewiseQuadratic):
             self, "quantile", tuple(levels.tolist()) if levels.ndim else float(levels)
         )
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         level = np.asarray(self.quantile)
         return Pieces(y, -level, 1 - level)
 
@@ -138,13 +138,13 @@ class Pinball(PiecewiseQuadratic):
         cp = _cvxpy()
         return cp.pos(u - y) - cp.multiply(np.broadcast_to(self.quantile, u.shape), u - y)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return f"max(τ·(y_i − u_i), (1 − τ)·(u_i − y_i))[τ = {self.quantile}]"
 
-    def _outputs(self) -> int | None:
+    def outputs_per_target(self) -> int | None:
         return len(self.quantile) if isinstance(self.quantile, tuple) else None
 
-    def _output(self, index: int) -> Loss:
+    def for_output(self, index: int) -> Loss:
         return Pinball(self.quantile[index]) if isinstance(self.quantile, tuple) else self
 
 
@@ -157,13 +157,13 @@ class Huber(PiecewiseQuadratic):
     def __post_init__(self) -> None:
         require_number("delta", self.delta)
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, -2.0 * self.delta, 2.0 * self.delta, softness=0.5)
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().huber(u - y, self.delta)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return f"huber(u_i − y_i, {self.delta:g})"
 
 
@@ -173,14 +173,14 @@ class Hinge(PiecewiseQuadratic):
 
     targets = "labels"
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, lower := -0.5 * y - 0.5, lower + 1.0)
 
     def expression(self, y: Array, u: Any) -> Any:
         cp = _cvxpy()
         return cp.pos(1 - cp.multiply(y, u))
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return "max(0, 1 − y_i·u_i)"
 
 
@@ -190,13 +190,13 @@ class SquaredHinge(PiecewiseQuadratic):
 
     targets = "labels"
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, np.where(y > 0, -np.inf, 0.0), np.where(y > 0, 0.0, np.inf), softness=0.5)
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().square(Hinge().expression(y, u))
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return "max(0, 1 − y_i·u_i)²"
 
 
@@ -206,13 +206,13 @@ class OneClass(PiecewiseQuadratic):
 
     targets = "none"
 
-    def _pieces(self, y: Array) -> Pieces:
+    def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(np.zeros(np.shape(y)), -1.0, 0.0)
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().pos(-u)
 
-    def _formula(self) -> str:
+    def row_formula(self) -> str:
         return "max(0, −u_i)"
 
 

@@ -34,10 +34,10 @@ class Offset(ABC):
         return Sum((self, other)) if isinstance(other, Offset) else NotImplemented
 
     @abstractmethod
-    def _bind(self, sample: Sample) -> BoundOffset:
+    def bound_to(self, sample: Sample) -> BoundOffset:
         """The basis, scaled on the sample, and its penalty."""
 
-    def _label_columns(self) -> tuple[Column, ...]:
+    def label_columns(self) -> tuple[Column, ...]:
         """The columns read as labels, which may hold text."""
         return ()
 
@@ -52,7 +52,7 @@ class Constant(Offset):
         if self.penalty not in (None, "square", "linear"):
             raise InputError(f'penalty must be None, "square" or "linear", got {self.penalty!r}.')
 
-    def _bind(self, sample: Sample) -> BoundOffset:
+    def bound_to(self, sample: Sample) -> BoundOffset:
         space = Monomials((), np.zeros((1, 0), dtype=int), np.zeros(0), np.ones(0))
         root = np.ones((int(self.penalty == "square"), 1))
         return BoundOffset(space, root, np.array([float(self.penalty == "linear")]))
@@ -74,7 +74,7 @@ class Polynomial(Offset):
         if self.columns is not None:
             object.__setattr__(self, "columns", as_columns(self.columns))
 
-    def _bind(self, sample: Sample) -> BoundOffset:
+    def bound_to(self, sample: Sample) -> BoundOffset:
         columns = sample.schema.numeric_positions(self.columns)[: None if self.degree else 0]
         _require_room(sample, math.comb(len(columns) + self.degree, self.degree), self)
         exponents = [
@@ -99,13 +99,13 @@ class Groups(Offset):
     def __post_init__(self) -> None:
         object.__setattr__(self, "column", as_columns([self.column])[0])
 
-    def _bind(self, sample: Sample) -> BoundOffset:
+    def bound_to(self, sample: Sample) -> BoundOffset:
         position = sample.schema.position(self.column)
         levels = np.unique(sample.column(position))
         _require_room(sample, len(levels), self)
         return BoundOffset.free(Indicators(position, levels))
 
-    def _label_columns(self) -> tuple[Column, ...]:
+    def label_columns(self) -> tuple[Column, ...]:
         return (self.column,)
 
 
@@ -130,7 +130,7 @@ class Basis(Offset):
         penalty = "" if self.penalty is None else ", penalty=R"
         return f"Basis({getattr(self.fn, '__name__', 'fn')}{penalty})"
 
-    def _bind(self, sample: Sample) -> BoundOffset:
+    def bound_to(self, sample: Sample) -> BoundOffset:
         largest = np.abs(Functions.call(self.fn, sample.schema, sample.X)).max(axis=0)
         # Powers of two scale without rounding.
         scale = np.ldexp(1.0, np.frexp(largest)[1])
@@ -163,16 +163,16 @@ class Kernel(Offset):
         if self.rank is not None:
             require_count("rank", self.rank)
 
-    def _bind(self, sample: Sample) -> BoundOffset:
-        kernel, X = self.kernel._bind(sample), sample.X
+    def bound_to(self, sample: Sample) -> BoundOffset:
+        kernel, X = self.kernel.bound_to(sample), sample.X
         too_rich = InputError(
             f"{self.kernel!r} has infinite rank, so as an offset it would interpolate the data. "
             "Keep its leading functions, as in offsets.Kernel(kernel, rank=5)."
         )
-        finite = math.isfinite(kernel._rank(X.shape[1]))
-        if self.rank is None and kernel._semidefinite() and not finite:
+        finite = math.isfinite(kernel.feature_count(X.shape[1]))
+        if self.rank is None and kernel.known_semidefinite() and not finite:
             raise too_rich
-        if not kernel._semidefinite():
+        if not kernel.known_semidefinite():
             kernels.check_kernel(kernel, X)
         factor, pivots = pivoted_cholesky(
             lambda j: kernel.gram(X, X[[j]])[:, 0], kernel.diagonal(X)
@@ -195,16 +195,16 @@ class Sum(Offset):
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
 
-    def _bind(self, sample: Sample) -> BoundOffset:
-        parts = [term._bind(sample) for term in self.terms]
+    def bound_to(self, sample: Sample) -> BoundOffset:
+        parts = [term.bound_to(sample) for term in self.terms]
         return BoundOffset(
             Span(tuple(part.space for part in parts)),
             block_diagonal([part.root for part in parts]),
             np.concatenate([np.zeros(0), *(part.linear for part in parts)]),
         )
 
-    def _label_columns(self) -> tuple[Column, ...]:
-        return tuple(column for term in self.terms for column in term._label_columns())
+    def label_columns(self) -> tuple[Column, ...]:
+        return tuple(column for term in self.terms for column in term.label_columns())
 
 
 def _require_room(sample: Sample, size: int, offset: Offset) -> None:

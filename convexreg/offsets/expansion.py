@@ -2,32 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from convexreg._runtime.arrays import Array
-from convexreg.kernels.base import Kernel
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.sites import Sites, Term
 from convexreg.offsets.spaces import Space
-
-
-@dataclass(frozen=True, eq=False)
-class Term:
-    """Σ coef_j K(sites_j, ·), with one column of ``coef`` for each output."""
-
-    kernel: Kernel
-    sites: Sites
-    coef: Array
-
-    @classmethod
-    def compact(cls, kernel: Kernel, sites: Sites, coef: Array) -> "Term":
-        """The term with only the sites that it needs."""
-        used = np.flatnonzero(coef.any(axis=1))
-        if len(used) < len(coef):
-            sites, coef = sites.take(used), coef[used]
-        if sites.partial.order:
-            return cls(kernel, sites, coef)
-        kernel, points, coef = kernel._expansion(sites.points, coef)
-        return cls(kernel, Sites(points), coef)
 
 
 @dataclass(frozen=True, eq=False)

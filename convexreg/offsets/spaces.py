@@ -190,10 +190,10 @@ class Eigenfunctions(Space):
         return sites.apply(self.kernel, Sites(self.centres), self.mixing)
 
     def columns_read(self, width: int) -> set[int]:
-        return self.kernel._columns(width)
+        return self.kernel.columns_read(width)
 
     def degree_along(self, column: int, width: int) -> float:
-        return 15 if self.kernel._roughness(Partial(column, 16), width) == 0 else math.inf
+        return 15 if self.kernel.derivative_bound(Partial(column, 16), width) == 0 else math.inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -169,3 +169,9 @@ class NuMethod(Iterative):
 
     def _steps_until(self, times: Array) -> Array:
         return np.sqrt(times)
+
+
+def whole_steps(filter: Iterative, lam: float, top: float) -> tuple[int, float]:
+    """The fewest steps that reach lam, and the lam that they stand for."""
+    steps = int(filter._steps(np.array([lam]), top)[0])
+    return steps, filter._lam(steps, top)

@@ -57,10 +57,10 @@ def ridge_solves(system: System, lam: float, solves: int) -> Array | None:
     form, root = system.form, system.root
     require_streamable(form, streaming="filter=spectral.NuMethod()")
     solver = RidgeSystem(form, lam / form.weights)
-    level, x = np.zeros((system.frame.shape[1], form.outputs)), np.zeros(form.y.shape)
+    rhs, x = np.zeros((system.frame.shape[1], form.outputs)), np.zeros(form.y.shape)
     for _ in range(solves):
         right = system.target + lam * x
-        x = solver.solve(right / root, level, EPS, Settings(EPS))[0] / root
+        x = solver.solve(right / root, rhs, EPS, Settings(EPS))[0] / root
         left = np.linalg.norm(right - system.multiply(x) - lam * x, axis=0)
         scale = np.linalg.norm(right, axis=0) + system.top * np.linalg.norm(x, axis=0)
         if not (left <= 1e4 * EPS * scale).all():

@@ -61,7 +61,7 @@ class System:
     @cached_property
     def frame(self) -> Array:
         """Orthonormal columns Q, with Π = I − Q·Q'."""
-        return self.root * self.form.offset.flat
+        return self.root * self.form.offset.normals
 
     @cached_property
     def target(self) -> Array:

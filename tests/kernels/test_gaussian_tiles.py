@@ -70,11 +70,11 @@ def test_products_do_not_depend_on_the_number_of_threads():
 @pytest.mark.parametrize(
     ("name", "gamma", "X"), list(clouds()), ids=lambda x: x if isinstance(x, str) else ""
 )
-def test_there_and_back_is_two_products(name, gamma, X, dtype, error):
+def test_normal_product_is_two_products(name, gamma, X, dtype, error):
     lifted, rng = Lifted.of(gamma, X, X.mean(axis=0), dtype), np.random.default_rng(1)
     columns = np.arange(len(X))[::-1][:390]
     K, coef = by_differences(gamma, X, X[columns]), rng.normal(size=len(columns))
     weights, start = rng.random(len(X)) / len(X), rng.normal(size=len(X))
-    there, back = Tiles(gamma, lifted, lifted.take(columns)).there_and_back(coef, weights, start)
+    there, back = Tiles(gamma, lifted, lifted.take(columns)).normal_product(coef, weights, start)
     assert np.abs(there - start - K @ coef).max() <= 40 * error
     assert np.abs(back - (weights * (start + K @ coef)) @ K).max() <= 40 * error

@@ -45,7 +45,7 @@ def test_the_continuums_bound_is_above_every_width_and_tight(seed, width, accura
     points = rng.normal(size=(12, width)).round(1) * 10 ** rng.uniform(-1, 1)
     v, squares = rng.normal(size=(12, 2)), cdist(points, points, "sqeuclidean")
     truth = true_maximum(lambda gamma: np.sum(v * (np.exp(-gamma * squares) @ v)), 1e-3, 1e3)
-    bound = GaussianHull(1e-3, 1e3)._largest_square([Sites(points)], v, accuracy)
+    bound = GaussianHull(1e-3, 1e3).largest_alignment([Sites(points)], v, accuracy)
     assert truth <= bound <= truth + accuracy + 1e-9 * truth
 
 
@@ -54,8 +54,8 @@ def test_the_bound_on_a_peak_worked_by_hand():
     t = np.linspace(0, 1, 2_000_001)
     truth = 3 + 2 * (t - t**9 - t**16).max()
     sites, v = [Sites(np.array([[0.0], [0.5], [2.0]]))], np.array([[1.0], [1.0], [-1.0]])
-    assert truth <= GaussianHull(0.01, 100)._largest_square(sites, v, 1e-9) <= truth + 2e-9
-    assert GaussianHull(0.01, 100).grid(20)._largest_square(sites, v, 1e-9) < truth - 1e-5
+    assert truth <= GaussianHull(0.01, 100).largest_alignment(sites, v, 1e-9) <= truth + 2e-9
+    assert GaussianHull(0.01, 100).grid(20).largest_alignment(sites, v, 1e-9) < truth - 1e-5
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -68,7 +68,7 @@ def test_the_continuums_bound_covers_derivatives(order):
         return (v.T @ K @ v).item()
 
     truth = true_maximum(height, 0.01, 5)
-    assert truth <= GaussianHull(0.01, 5)._largest_square(sites, v, 1e-8) <= truth + 1e-8
+    assert truth <= GaussianHull(0.01, 5).largest_alignment(sites, v, 1e-8) <= truth + 1e-8
 
 
 @pytest.mark.parametrize("width", [2, 9])
@@ -95,7 +95,7 @@ def test_learned_members_keep_the_kernel_contract():
 
 def test_the_default_interval_comes_from_distances_and_treats_weights_as_rows():
     points = np.array([[0.0], [1.0], [3.0]])
-    bound = GaussianHull()._bind(Sample.unweighted(points))
+    bound = GaussianHull().bound_to(Sample.unweighted(points))
     assert (bound.low, bound.high) == pytest.approx((0.1 / (28 / 9), 1.0))
     counts = np.random.default_rng(1).integers(0, 4, 30)
     weighted = problem(GaussianHull().grid(3), sample_weight=counts).solve()
@@ -160,7 +160,7 @@ def test_members_are_recognized_through_sums_and_given_matrices():
     first, second, rows = kernels.Lookup(X @ X.T), kernels.Lookup(Gaussian(1)(X)), np.arange(30)
     hull, sample = Hull([first + second, 2 * second]), Sample.unweighted(rows)
     own = 0.25 * kernels.Lookup(X @ X.T) + 1.75 * second
-    assert hull._bind(sample)._member(own, sample).weights == pytest.approx([0.25, 0.75])
+    assert hull.bound_to(sample).as_member(own, sample).weights == pytest.approx([0.25, 0.75])
 
 
 def test_a_task_matrix_must_be_semidefinite_with_trace_at_most_one():

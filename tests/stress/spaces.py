@@ -119,7 +119,9 @@ def kernel(case, bound):
     if case.kernel == "nystrom":
         return _nystrom(full, Sites(case.X[case.weights > 0][bound.rows]))
     if case.kernel == "spline":
-        return _spline(next(part for part in bound._parts() if hasattr(part, "anchors")).anchors)
+        return _spline(
+            next(part for part in bound.subkernels() if hasattr(part, "anchors")).anchors
+        )
 
     def last(a, b):
         return np.outer(a.columns(-1), b.columns(-1))

@@ -10,10 +10,10 @@ from convexreg._runtime.memory import require_memory
 from convexreg.kernels import Nystrom, Precomputed, Spline
 from convexreg.kernels.base import Kernel, OnColumns
 from convexreg.kernels.mixture import Mixture
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.sites import Sites, Term
 from convexreg.kernels.task_hull import TaskKernel
-from convexreg.model import Model
-from convexreg.offsets.expansion import Expansion, Term
+from convexreg.model import Model, contents
+from convexreg.offsets.expansion import Expansion
 from convexreg.offsets.spaces import Eigenfunctions, Monomials, Space, Span
 
 MOST_DEGREE = 1000
@@ -75,14 +75,15 @@ def table_model(fitted: TableModel) -> None:
         require(places == list(range(len(target.labels))), "labels ≠ classes")
         require(target.values is None or len(target.values) == len(target.labels), "values differ")
     else:
-        outputs = estimator.model_._function.offset.shape[1]
+        outputs = contents(estimator.model_).function.offset.shape[1]
         require(classes is None and outputs == max(len(target.quantiles), 1), "outputs ≠ target")
 
 
 def model(fitted: Model) -> None:
-    width, function = fitted._schema.width, fitted._function
-    require(fitted._several or function.offset.shape[1] == 1, "one output is stated, of several")
-    require(not fitted._diagonal_shift or len(function.terms[0].sites), "a ball has no centre")
+    schema, function, several, shift = contents(fitted)
+    width = schema.width
+    require(several or function.offset.shape[1] == 1, "one output is stated, of several")
+    require(not shift or len(function.terms[0].sites), "a ball has no centre")
     with np.errstate(all="ignore"):
         _try_space(function.space, width)
         for part in function.terms:
@@ -90,7 +91,7 @@ def model(fitted: Model) -> None:
                 rows = part.sites.points
                 plain = isinstance(rows, np.ndarray) and rows.shape[1] == 1
                 require(plain and ((rows >= 0) & (rows < width)).all(), "no such training row")
-                require(not part.sites.partial.order and not fitted._diagonal_shift, "no features")
+                require(not part.sites.partial.order and not shift, "no features")
             else:
                 _try_term(part, width)
 
@@ -121,5 +122,5 @@ def _is_bound(kernel: Kernel) -> bool:
         isinstance(part, Nystrom | Precomputed | Spline)
         or getattr(part, "gamma", 1.0) is None
         or (isinstance(part, OnColumns) and any(isinstance(c, str) for c in part.columns))
-        for part in kernel._parts()
+        for part in kernel.subkernels()
     )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from convexreg import estimators
+from convexreg._fitting.multiclass import class_scores
 from convexreg._io.models.archive import require
 from convexreg._io.models.fields import (
     ANYTHING,
@@ -20,7 +21,7 @@ from convexreg._io.models.fields import (
 )
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
-from convexreg.model import Model
+from convexreg.model import Model, contents
 
 _LABELS = Field("a list of labels", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
 _ARRAY, _DICT = instance(np.ndarray, "an array"), instance(dict, "a dict")
@@ -63,17 +64,18 @@ class EstimatorKind(Kind):
 
 
 def _check(estimator: Any) -> None:
-    model, names = estimator.model_, getattr(estimator, "feature_names_in_", None)
-    require(estimator.n_features_in_ == model._schema.width, "n_features_in is not the model's")
-    require(names is None or tuple(names) == model._schema.names, "the names are not the model's")
-    outputs = model._function.offset.shape[1]
+    model, names = contents(estimator.model_), getattr(estimator, "feature_names_in_", None)
+    require(estimator.n_features_in_ == model.schema.width, "n_features_in is not the model's")
+    require(names is None or tuple(names) == model.schema.names, "the names are not the model's")
+    outputs = model.function.offset.shape[1]
     if hasattr(estimator, "code_"):
         count = len(estimator.classes_)
         require(estimator.code_.shape == (count, outputs) and count > 1, "classes and code differ")
-        require(model._several == (count > 2), "the model's outputs do not fit the classes")
-        require(estimator._scores(np.zeros((1, outputs))).shape == (1, count), "the code is wrong")
+        require(model.several == (count > 2), "the model's outputs do not fit the classes")
+        scores = class_scores(estimator.code_, np.zeros((1, outputs)), logistic=False)
+        require(scores.shape == (1, count), "the code is wrong")
     if hasattr(estimator, "scale_"):
-        require(estimator.intercept_.shape == (1,) and not model._several, "not one output")
+        require(estimator.intercept_.shape == (1,) and not model.several, "not one output")
 
 
 KINDS = [

@@ -38,12 +38,12 @@ from convexreg.kernels import base
 from convexreg.kernels.gaussian_hull import Width
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.nystrom import Projected
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.sites import Sites, Term
 from convexreg.kernels.spline import AnchoredSpline
 from convexreg.kernels.task_hull import TaskKernel
 from convexreg.model import Model
 from convexreg.offsets import declarations, spaces
-from convexreg.offsets.expansion import Expansion, SharedExpansion, Term
+from convexreg.offsets.expansion import Expansion, SharedExpansion
 
 KERNEL = instance(kernels.Kernel, "a kernel")
 SPACE = instance(spaces.Space, "a space of offsets")

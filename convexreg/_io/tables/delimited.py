@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg._io.models import numbers
+from convexreg._io.tables import numbers
 from convexreg._io.tables.table import Table, folded
 from convexreg.errors import InputError
 

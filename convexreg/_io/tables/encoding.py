@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from convexreg._io.models import numbers
+from convexreg._io.tables import numbers
 from convexreg._io.tables.table import Table, folded, listed
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.memory import require_memory

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._io.models import numbers
+from convexreg._io.tables import numbers
 from convexreg._runtime.arrays import LARGEST, Array, Matrix
 from convexreg.errors import InputError
 

@@ -63,12 +63,7 @@ class TableModel:
         """Labels or values for a data frame, or for a matrix if the training file was LIBSVM."""
         table = self._table(X)
         self._inputs.usable(table, drop=False)
-        return self._target.decode(self._encoded_predictions(table))
-
-    def _encoded_predictions(self, table: Table) -> Array:
-        if not len(table):
-            return np.zeros(0, dtype=np.intp)
-        return self.estimator.predict(self._inputs.encode(table))
+        return self._target.decode(encoded_predictions(self, table))
 
     def _table(self, X: Any) -> Table:
         if isinstance(self._inputs, IndexedColumns):
@@ -88,3 +83,14 @@ class TableModel:
             ("certified", self.certificate is not None and self.certificate.optimal),
         ]
         return report("TableModel", fields)
+
+
+def encodings(model: TableModel) -> tuple[NamedColumns | IndexedColumns, Classes | Quantity]:
+    """For the command line: how a model reads its columns and writes its target."""
+    return model._inputs, model._target
+
+
+def encoded_predictions(model: TableModel, table: Table) -> Array:
+    if not len(table):
+        return np.zeros(0, dtype=np.intp)
+    return model.estimator.predict(model._inputs.encode(table))

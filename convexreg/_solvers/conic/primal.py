@@ -39,15 +39,15 @@ class Skeleton:
 
         frame, rows = form.offset, form.rows
         values = cp.Variable((form.size, form.outputs))
-        beta, gamma = (variable(m.shape[1], form.outputs) for m in (frame.flat, frame.bump))
+        beta, gamma = (variable(m.shape[1], form.outputs) for m in (frame.normals, frame.absorbed))
         losses = form.loss.expression(form.y, values[:rows] + form.shift)
         cost = cp.sum(cp.multiply(rows * form.weights, losses))
-        if frame.level.any():
-            cost += rows * form.lam * 2 * cp.sum(frame.level @ beta)
+        if frame.rhs.any():
+            cost += rows * form.lam * 2 * cp.sum(frame.rhs @ beta)
         if gamma.size:
             cost += rows * form.lam * cp.sum_squares(gamma)
-        link = values == kernel_values + frame.flat @ beta + frame.bump @ gamma
-        pairs = zip(form.rules, form.spans[1:], strict=True)
+        link = values == kernel_values + frame.normals @ beta + frame.absorbed @ gamma
+        pairs = zip(form.constraints, form.spans[1:], strict=True)
         conditions = [rule.conditions(values[span]) for rule, span in pairs]
         return cls(form, values, beta, gamma, cost, link, conditions)
 
@@ -65,7 +65,7 @@ class Skeleton:
         multipliers = tuple(
             rule.multipliers(conditions, form.rows * pulls[span]) / form.rows
             for rule, conditions, span in zip(
-                form.rules, self.conditions, form.spans[1:], strict=True
+                form.constraints, self.conditions, form.spans[1:], strict=True
             )
         )
         dual = pulls[: form.rows] / (-2 * form.lam)
@@ -109,7 +109,7 @@ class Primal:
 def factor_gram(form: Form) -> tuple[Array, Array]:
     """F over all the sites, and its pivots."""
     entry_bytes = _ENTRY_BYTES * form.outputs
-    full = not form.rules and 200 < form.rows <= min(form.gram.rank, 2000)
+    full = not form.constraints and 200 < form.rows <= min(form.gram.rank, 2000)
     if full and fits(float(entry_bytes) * form.rows**2):
         return pivoted_cholesky_of(form.gram.block(None, None), form.noise)
     kernel, starts = form.kernel, [span.start for span in form.spans]

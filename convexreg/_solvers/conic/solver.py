@@ -43,7 +43,7 @@ class Conic(Solver):
         y = form.y if isinstance(form.loss, Custom) else form.y[:1]
         u = cp.Variable(y.shape)
         conditions = [cp.norm(cp.Variable(2)) <= 1] if form.max_norm else []
-        for rule in form.rules:
+        for rule in form.constraints:
             conditions += rule.conditions(cp.Variable((len(rule.sites), form.outputs)))
         cost = cp.sum(form.loss.expression(y, u)) + cp.sum_squares(u)
         try:
@@ -55,7 +55,7 @@ class Conic(Solver):
     def require_affordable(self, form: Form, retry: bool) -> None:
         work = form.size * form.outputs * min(form.size, form.gram.rank) ** 2
         # A first-order solver takes thousands of steps, and shapes repeat the solve many times.
-        steps = (1 if self.name == "clarabel" else 100) * (100 if form.rules else 1)
+        steps = (1 if self.name == "clarabel" else 100) * (100 if form.constraints else 1)
         if retry and (work * steps > 1e9 or steps > 100):
             raise TooLargeError("a second try through CVXPY would take too long")
 
@@ -66,7 +66,7 @@ class Conic(Solver):
         primal, fine = Primal(form), 1e-3 * settings.tol
         # The polish needs only to see which rows are free, and the last digits are the dearest.
         exact = settings.polish and form.max_norm is None and not Polish().why_not(form)
-        for accuracy in (1e-5, fine) if exact and not form.rules else (fine,):
+        for accuracy in (1e-5, fine) if exact and not form.constraints else (fine,):
             if failure := run(primal.problem, self.name.upper(), accuracy, settings.seconds_left):
                 if accuracy == fine:
                     raise SolverFailure(f"it reported: {failure}")

@@ -31,14 +31,14 @@ class ActiveSet:
         feasible = program.feasible
         self.side = np.sign(w)
 
-        # Adding penalty·flat·flat' to K changes no step, but lets a singular K be factored.
+        # Adding penalty·normals·normals' to K changes no step, but lets a singular K be factored.
         boxes = (feasible.upper - feasible.lower)[np.isfinite(feasible.upper - feasible.lower)]
         linear = program.scale / boxes.sum() if boxes.sum() > 0 else 0.0
         self.curvature = (
-            max(float(np.quantile(program.reach**2 + program.ridge, 0.1)), linear) or 1.0
+            max(float(np.quantile(program.norms**2 + program.ridge, 0.1)), linear) or 1.0
         )
-        self.reach = self.curvature**0.5
-        self.penalty = self.curvature / (float(np.mean((feasible.flat**2).sum(axis=1))) or 1.0)
+        self.typical_norm = self.curvature**0.5
+        self.penalty = self.curvature / (float(np.mean((feasible.normals**2).sum(axis=1))) or 1.0)
 
         free = np.flatnonzero(program.is_free(w))
         # Those nearest to a bound come last, where removing them costs least.
@@ -80,11 +80,11 @@ class ActiveSet:
                 barred[:], batch = False, min(2 * batch, 8 + len(self.free) // 8)
             slopes = self._slopes()
             above, below = program.slopes(self.w, slopes)
-            urge = np.maximum(-above, below) - self.noise
-            urge[self.free], urge[barred] = 0.0, 0.0
-            offenders = np.flatnonzero(urge > 0)
+            violation = np.maximum(-above, below) - self.noise
+            violation[self.free], violation[barred] = 0.0, 0.0
+            offenders = np.flatnonzero(violation > 0)
             # Rules' rows come in any units, so each slope is measured against its own noise.
-            scores = urge[offenders] / np.maximum(self.noise[offenders], 1e-300)
+            scores = violation[offenders] / np.maximum(self.noise[offenders], 1e-300)
             entered = offenders[np.argsort(-scores, kind="stable")[:batch]]
             if entered.size:
                 if len(self.touched) + np.count_nonzero(self.slot[entered] < 0) > len(self.rows):
@@ -101,10 +101,10 @@ class ActiveSet:
         return False, most_steps
 
     def _slopes(self) -> Array:
-        """The gradient plus flat·β."""
+        """The gradient plus normals·β."""
         change = self.w - self.start
         response = change[self.touched] @ self.rows[: len(self.touched)]
-        pull = self.program.feasible.flat @ self.beta
+        pull = self.program.feasible.normals @ self.beta
         return self.start_gradient + response + self.program.ridge * change + pull
 
     def _residual(self, slopes: Array) -> Array:
@@ -119,21 +119,23 @@ class ActiveSet:
 
     def _cancelled(self, variables: Array) -> Array:
         """The rounding error of K's diagonal, which is large in a row whose terms cancel."""
-        return 4 * EPS * self.program.reach[variables] ** 2
+        return 4 * EPS * self.program.norms[variables] ** 2
 
     def _diagonal(self, variables: Array) -> Array:
-        flat = self.program.feasible.flat[variables]
+        normals = self.program.feasible.normals[variables]
         own = self.rows[self.slot[variables], variables] + self.program.ridge[variables]
         own += self._cancelled(variables)
-        return np.maximum(own + self.penalty * (flat**2).sum(axis=1), EPS * self.curvature)
+        return np.maximum(own + self.penalty * (normals**2).sum(axis=1), EPS * self.curvature)
 
     def _hessian(self, rows: Array, columns: Array) -> Array:
         """Rows of the matrix that is factored; ``columns`` ends with ``rows``."""
-        flat, slots = self.program.feasible.flat, self.slot[rows]
+        normals, slots = self.program.feasible.normals, self.slot[rows]
         stored = self.rows[: len(rows)] if rows is self.touched else self.rows[slots]
         entries = stored.take(columns, axis=1)
-        if flat.size:
-            blas.dgemm(self.penalty, flat[columns], flat[rows].T, 1.0, entries.T, overwrite_c=True)
+        if normals.size:
+            blas.dgemm(
+                self.penalty, normals[columns], normals[rows].T, 1.0, entries.T, overwrite_c=True
+            )
         np.fill_diagonal(entries[:, len(columns) - len(rows) :], self._diagonal(rows))
         return entries
 
@@ -146,8 +148,10 @@ class ActiveSet:
     def _step(self, residual: Array) -> tuple[float, Array]:
         """Take one Newton step, as far as the bounds allow. Returns its length and the residual."""
         feasible, free, w = self.program.feasible, self.free, self.w
-        flat, missing = feasible.flat[free], feasible.residual(w)
-        solved = self._solve(np.column_stack([self.penalty * flat @ missing - residual, flat]))
+        normals, missing = feasible.normals[free], feasible.residual(w)
+        solved = self._solve(
+            np.column_stack([self.penalty * normals @ missing - residual, normals])
+        )
         half, reduced = solved[:, 0], solved[:, 1:]
         # The floor leaves β alone in the directions that no free variable pins down.
         schur = reduced.T @ reduced + 1e-13 / self.penalty * np.eye(len(missing))
@@ -165,7 +169,7 @@ class ActiveSet:
         self.beta += length * beta_change
         unboxed = free[np.isinf(low) & (self.program.ridge[free] == 0)]
         if (
-            EPS * self._diagonal(unboxed) ** 0.5 @ np.abs(w[unboxed]) * self.reach
+            EPS * self._diagonal(unboxed) ** 0.5 @ np.abs(w[unboxed]) * self.typical_norm
             > 1e-5 * self.program.scale
         ):
             raise SolverFailure("the multipliers grew without bound")

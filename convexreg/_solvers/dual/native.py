@@ -44,15 +44,15 @@ class Native(ByOutput):
         from convexreg._solvers.dual.smo import Allowance, descend
 
         gram = form.gram
-        if form.rows <= (_SMALL if gram.cheap else 2000) or (form.rules and gram.rank > 32):
+        if form.rows <= (_SMALL if gram.cheap else 2000) or (form.constraints and gram.rank > 32):
             gram.hold_if_room(0.25)
         program = rough = DualProgram.of(form)
         if not (program.matrix.cheap or gram.held is not None):
             rough = replace(program, matrix=RowCache(gram))
         w = np.zeros(len(program)) if start is None else _warm_start(form, program, start)
-        beta, tolerance = np.zeros(len(program.feasible.level)), 1e-3 * program.scale
+        beta, tolerance = np.zeros(len(program.feasible.rhs)), 1e-3 * program.scale
         # Near the last round's solution, rules' rows are too alike for pair steps.
-        descending = not (form.rules and start is not None and settings.polish)
+        descending = not (form.constraints and start is not None and settings.polish)
         gradient = rough.gradient(w, np.float32) if descending else None
         for attempt in range(_ATTEMPTS):
             quick = False
@@ -84,5 +84,5 @@ def _warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:
     for edge in (feasible.lower, feasible.upper):
         rescaled = np.where(np.abs(rescaled - edge) <= 1e-12 * np.abs(rescaled), edge, rescaled)
     mostly_free = 2 * np.count_nonzero(program.is_free(rescaled)) > np.count_nonzero(rescaled)
-    keep = mostly_free and form.lam < start.form.lam and not feasible.level.any()
+    keep = mostly_free and form.lam < start.form.lam and not feasible.rhs.any()
     return np.clip(w if keep else rescaled, feasible.lower, feasible.upper)

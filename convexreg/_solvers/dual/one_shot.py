@@ -56,7 +56,7 @@ def one_shot(form: Form) -> Candidate | None:
         w[free] += step - rise * response
         intercept += rise
     w = np.clip(w, feasible.lower, feasible.upper)
-    return to_candidate(form, w, np.array([intercept / form.offset.flat[0, 0]]))
+    return to_candidate(form, w, np.array([intercept / form.offset.normals[0, 0]]))
 
 
 @compiled

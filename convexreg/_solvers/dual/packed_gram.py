@@ -19,22 +19,26 @@ class PackedGram:
 
     def __init__(self, form: Form) -> None:
         self.gram, self.outputs, self.first_rule = form.gram, form.outputs, form.y.size
-        count = sum(len(rule.bound) for rule in form.rules)
+        count = sum(len(rule.bound) for rule in form.constraints)
         self.size = self.first_rule + count
         what = f"Imposing {count:,} constraints on {form.rows:,} rows"
         require_memory(32.0 * count * form.size * form.outputs, what, "Impose fewer")
         # Each rule row stands for a function: find its values at all the sites.
         borders = []
-        for rule in form.rules:
+        for rule in form.constraints:
             values = [_values(form, rule, sites) for sites in form.sites]
-            seen = [other.matrix @ at for other, at in zip(form.rules, values[1:], strict=True)]
+            seen = [
+                other.matrix @ at for other, at in zip(form.constraints, values[1:], strict=True)
+            ]
             borders.append(np.vstack([values[0], *seen]).T)
         #: The rules' rows of the matrix.
         self.border = np.vstack(borders)
         # Term by term, since a row's rounding errors are those of its terms, which may cancel.
-        reaches = [np.tile(form.reach[span], form.outputs) for span in form.spans]
-        summed = [abs(rule.matrix) @ at for rule, at in zip(form.rules, reaches[1:], strict=True)]
-        self.reach = np.concatenate([reaches[0], *summed])
+        site_norms = [np.tile(form.norms[span], form.outputs) for span in form.spans]
+        summed = [
+            abs(rule.matrix) @ at for rule, at in zip(form.constraints, site_norms[1:], strict=True)
+        ]
+        self.norms = np.concatenate([site_norms[0], *summed])
 
     def block(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
         rows, columns = (np.arange(self.size) if side is None else side for side in (rows, columns))

@@ -41,7 +41,7 @@ class Polish(ByOutput):
         # Interior-point solvers leave every variable off its bound or kink: by less, the harder
         # its slope presses it there.
         slopes = (
-            exact_gradient(form, program, w) + feasible.flat @ beta + program.width * np.sign(w)
+            exact_gradient(form, program, w) + feasible.normals @ beta + program.width * np.sign(w)
         )
         near = np.abs(w).max() * np.clip(np.abs(slopes) / program.scale, 1e-6, 1e-2)
         for edge in (feasible.lower, feasible.upper, np.where(program.width > 0, 0.0, np.inf)):
@@ -97,7 +97,7 @@ def finish(
 
 def exact_gradient(form: Form, program: DualProgram, w: Array) -> Array:
     """Without rules, this shares its product with the certificate of the same point."""
-    if form.rules:
+    if form.constraints:
         return program.gradient(w)
     return (form.gram @ w[:, None])[:, 0] + program.gradient_without_kernel(w)
 
@@ -112,9 +112,9 @@ def _nearest(
     """The free variables and those that most want to move, or None for all."""
     if size >= len(w):
         return None
-    above, below = program.slopes(w, gradient + program.feasible.flat @ beta)
-    urge = np.where(program.is_free(w), np.inf, np.maximum(-above, below))
-    return np.sort(np.argpartition(urge, -size)[-size:])
+    above, below = program.slopes(w, gradient + program.feasible.normals @ beta)
+    violation = np.where(program.is_free(w), np.inf, np.maximum(-above, below))
+    return np.sort(np.argpartition(violation, -size)[-size:])
 
 
 def _meet_equalities(program: DualProgram, w: Array, gradient: Array, beta: Array) -> bool:

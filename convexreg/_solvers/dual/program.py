@@ -1,6 +1,6 @@
 """The dual of every piecewise-quadratic loss, with any offset and linear rules, as one program:
 
-minimize  ½ w'(K + bump·bump' + diag(ridge))w − target·w + width·|w|   over a ``DualSet``
+minimize  ½ w'(K + absorbed·absorbed' + diag(ridge))w − target·w + width·|w|   over a ``DualSet``
 """
 
 from dataclasses import dataclass, replace
@@ -23,8 +23,8 @@ class DualProgram:
     matrix: Any
     #: The rows of K that the variables stand for; None is all of them.
     index: Array | None
-    reach: Array
-    bump: Array
+    norms: Array
+    absorbed: Array
     ridge: Array
     target: Array
     width: Array
@@ -33,20 +33,20 @@ class DualProgram:
     @classmethod
     def of(cls, form: Form) -> "DualProgram":
         assert isinstance(form.loss, PiecewiseQuadratic)
-        pieces = form.loss._pieces(form.y)
-        nothing = [np.zeros(len(rule.bound)) for rule in form.rules]
+        pieces = form.loss.dual_pieces(form.y)
+        nothing = [np.zeros(len(rule.bound)) for rule in form.constraints]
 
         def packed(values: Array | float, rest: list[Array]) -> Array:
             return np.concatenate([np.broadcast_to(values, form.y.shape).ravel("F"), *rest])
 
-        matrix = PackedGram(form) if form.rules else form.gram
+        matrix = PackedGram(form) if form.constraints else form.gram
         return cls(
             matrix,
             None,
-            matrix.reach,
-            lift(form, form.offset.bump),
+            matrix.norms,
+            lift(form, form.offset.absorbed),
             packed(pieces.softness / form.dual_scale, nothing),
-            packed(pieces.target - form.shift, [rule.bound for rule in form.rules]),
+            packed(pieces.target - form.shift, [rule.bound for rule in form.constraints]),
             packed(pieces.width, nothing),
             DualSet.of(form),
         )
@@ -57,9 +57,9 @@ class DualProgram:
     @cached_property
     def scale(self) -> float:
         """The size of the differences that matter among the gradient's entries."""
-        typical = float(np.mean(self.reach**2))
+        typical = float(np.mean(self.norms**2))
         if self.target.any():
-            centre = np.median(self.target) if self.feasible.level.size else 0.0
+            centre = np.median(self.target) if self.feasible.rhs.size else 0.0
             spread = float(np.abs(self.target - centre).mean())
             return spread or float(np.abs(self.target).max())
         return (
@@ -76,11 +76,11 @@ class DualProgram:
         return self.index[variables]
 
     def block(self, rows: Array | None, columns: Array | None, dtype: Any = np.float64) -> Array:
-        """Entries of K + bump·bump'."""
+        """Entries of K + absorbed·absorbed'."""
         entries = self.matrix.block(self.numbers(rows), self.numbers(columns), dtype)
-        if self.bump.size:
+        if self.absorbed.size:
             left, right = (
-                self.bump if side is None else self.bump[side] for side in (rows, columns)
+                self.absorbed if side is None else self.absorbed[side] for side in (rows, columns)
             )
             entries += left.astype(dtype) @ right.T.astype(dtype)
         return entries
@@ -91,8 +91,10 @@ class DualProgram:
         ``rows`` is None for all variables, or else holds none of those that moved.
         """
         values = self.matrix.product(self.numbers(rows), self.numbers(moved), change, dtype)
-        if self.bump.size:
-            values += (self.bump if rows is None else self.bump[rows]) @ (change @ self.bump[moved])
+        if self.absorbed.size:
+            values += (self.absorbed if rows is None else self.absorbed[rows]) @ (
+                change @ self.absorbed[moved]
+            )
         if rows is None:
             values[moved] += self.ridge[moved] * change
         return values
@@ -104,12 +106,12 @@ class DualProgram:
         return values + self.gradient_without_kernel(w)
 
     def gradient_without_kernel(self, w: Array) -> Array:
-        return self.bump @ (w @ self.bump) + self.ridge * w - self.target
+        return self.absorbed @ (w @ self.absorbed) + self.ridge * w - self.target
 
     def rounding(self, w: Array, beta: Array) -> Array:
-        """The rounding error of each entry of gradient + flat·β."""
-        sizes = self.reach + np.abs(self.bump).sum(axis=1)
-        terms = np.abs(self.target) + np.abs(self.feasible.flat) @ np.abs(beta)
+        """The rounding error of each entry of gradient + normals·β."""
+        sizes = self.norms + np.abs(self.absorbed).sum(axis=1)
+        terms = np.abs(self.target) + np.abs(self.feasible.normals) @ np.abs(beta)
         return EPS * (sizes * (sizes @ np.abs(w)) + terms + self.ridge * np.abs(w))
 
     def slopes(self, w: Array, gradient: Array) -> tuple[Array, Array]:
@@ -133,17 +135,17 @@ class DualProgram:
     def restricted(self, variables: Array, w: Array) -> "DualProgram":
         """The program in some variables, the others staying at w. Callers carry the gradient."""
         whole = self.feasible
-        flat = whole.flat[variables]
-        level = whole.residual(w) + w[variables] @ flat
+        normals = whole.normals[variables]
+        rhs = whole.residual(w) + w[variables] @ normals
         return replace(
             self,
             index=self.numbers(variables),
-            reach=self.reach[variables],
-            bump=self.bump[variables],
+            norms=self.norms[variables],
+            absorbed=self.absorbed[variables],
             ridge=self.ridge[variables],
             target=self.target[variables],
             width=self.width[variables],
-            feasible=DualSet(whole.lower[variables], whole.upper[variables], flat, level),
+            feasible=DualSet(whole.lower[variables], whole.upper[variables], normals, rhs),
         )
 
 
@@ -152,7 +154,7 @@ def why_no_program(form: Form) -> str | None:
         return f"SMO needs a piecewise-quadratic loss, got {form.loss!r}"
     if form.hull is not None:
         return "SMO needs a fixed kernel"
-    if any(isinstance(rule, ConvexSet) for rule in form.rules):
+    if any(isinstance(rule, ConvexSet) for rule in form.constraints):
         return "SMO needs the constraints to be linear"
     return None
 

@@ -25,7 +25,7 @@ def is_one_working_set(form: Form) -> bool:
         isinstance(form.loss, PiecewiseQuadratic)
         and form.outputs == 1
         and form.hull is None
-        and not (form.rules or form.offset.level.any())
+        and not (form.constraints or form.offset.rhs.any())
         and form.offset.is_intercept
         and form.rows <= _MOST_ROWS
         and fits(32.0 * form.rows**2)
@@ -65,7 +65,7 @@ def rough_path(form: Form, lams: Array) -> Iterator[Candidate]:
         for bound in (lower, upper):
             v = np.where(np.abs(v - bound) < 1e-12 * np.abs(v).max(), bound, v)
         above, below = program.slopes(v, gradient)
-        level = float(np.mean([end for end in (above.min(), below.max()) if np.isfinite(end)]))
-        values, intercept = gradient + target - ridge * v, centre - scale * level
-        beta = np.array([intercept / form.offset.flat[0, 0]])
+        threshold = float(np.mean([end for end in (above.min(), below.max()) if np.isfinite(end)]))
+        values, intercept = gradient + target - ridge * v, centre - scale * threshold
+        beta = np.array([intercept / form.offset.normals[0, 0]])
         yield to_candidate(replace(form, lam=float(lam)), v * (scale / top), beta)

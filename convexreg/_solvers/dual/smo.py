@@ -28,23 +28,23 @@ def descend(
     program: DualProgram, w: Array, gradient: Array, tolerance: float, allowance: Allowance
 ) -> Array:
     """Improve w and its gradient in place, until slopes differ by ``tolerance``. Returns β."""
-    flat = program.feasible.flat
-    if flat.shape[1] > 1 or (flat.size and np.ptp(flat) > 1e-13 * np.abs(flat).max()):
+    normals = program.feasible.normals
+    if normals.shape[1] > 1 or (normals.size and np.ptp(normals) > 1e-13 * np.abs(normals).max()):
         return _with_multipliers(program, w, gradient, tolerance, allowance)
-    if not flat.size:
+    if not normals.size:
         _descend(program, w, gradient, tolerance, allowance)
         return np.zeros(0)
     gradient += _restore_sum(program, w)
     _descend(program, w, gradient, tolerance, allowance)
     above, below = program.slopes(w, gradient)
     ends = [end for end in (above.min(), below.max()) if np.isfinite(end)]
-    return np.array([-np.mean(ends or [0.0]) / flat[0, 0]])
+    return np.array([-np.mean(ends or [0.0]) / normals[0, 0]])
 
 
 def _restore_sum(program: DualProgram, w: Array) -> Array | float:
     """Meet the one equality by moving few variables; returns the change in the gradient."""
     feasible = program.feasible
-    missing = feasible.residual(w)[0] / feasible.flat[0, 0]
+    missing = feasible.residual(w)[0] / feasible.normals[0, 0]
     if not missing:
         return 0.0
     order = np.argsort(~program.is_free(w), kind="stable")
@@ -62,24 +62,24 @@ def _with_multipliers(
 ) -> Array:
     """Pair steps cannot keep general equalities, so the method of multipliers approaches them."""
     feasible = program.feasible
-    flat = feasible.flat
-    penalty = np.mean(program.reach**2 + program.ridge) / np.mean((flat**2).sum(axis=1))
+    normals = feasible.normals
+    penalty = np.mean(program.norms**2 + program.ridge) / np.mean((normals**2).sum(axis=1))
     relaxed = replace(
         program,
-        bump=np.hstack([program.bump, np.sqrt(penalty) * flat]),
-        feasible=DualSet(feasible.lower, feasible.upper, flat[:, :0], np.zeros(0)),
+        absorbed=np.hstack([program.absorbed, np.sqrt(penalty) * normals]),
+        feasible=DualSet(feasible.lower, feasible.upper, normals[:, :0], np.zeros(0)),
     )
     free = program.is_free(w) & w.any()
-    rows = free if free.sum() >= flat.shape[1] else np.ones(len(w), bool)
-    beta = np.linalg.lstsq(flat[rows], -(gradient + program.width * np.sign(w))[rows])[0]
+    rows = free if free.sum() >= normals.shape[1] else np.ones(len(w), bool)
+    beta = np.linalg.lstsq(normals[rows], -(gradient + program.width * np.sign(w))[rows])[0]
     for slack in 3.0 ** np.arange(4, -16, -1).clip(0):
-        pull = flat @ (beta - penalty * feasible.residual(w))
+        pull = normals @ (beta - penalty * feasible.residual(w))
         gradient += pull
         _descend(relaxed, w, gradient, slack * tolerance, allowance)
         change = -penalty * feasible.residual(w)
         beta += change
-        gradient -= flat @ beta
-        if not allowance or (slack == 1 and np.abs(flat @ change).max() <= tolerance):
+        gradient -= normals @ beta
+        if not allowance or (slack == 1 and np.abs(normals @ change).max() <= tolerance):
             break
     return beta
 
@@ -87,7 +87,7 @@ def _with_multipliers(
 def _descend(
     program: DualProgram, w: Array, gradient: Array, tolerance: float, allowance: Allowance
 ) -> None:
-    keeps_sum, carried = bool(program.feasible.level.size), np.flatnonzero(program.is_free(w))
+    keeps_sum, carried = bool(program.feasible.rhs.size), np.flatnonzero(program.is_free(w))
     while allowance:
         above, below = program.slopes(w, gradient)
         low, high = float(above.min()), float(below.max())
@@ -100,13 +100,13 @@ def _descend(
         if len(w) <= size:
             _solve_working_set(program, None, w, gradient, (low, high), tolerance, allowance)
             continue
-        level = 0.0
+        threshold = 0.0
         if keeps_sum:
-            level = float(np.median(above[carried])) if carried.size else (low + high) / 2
-        rise, fall = level - above, below - level
+            threshold = float(np.median(above[carried])) if carried.size else (low + high) / 2
+        rise, fall = threshold - above, below - threshold
         # A variable that its slope holds firmly at a bound can rest for a while.
-        urge = np.maximum(rise, fall)
-        active = urge >= -min(2 * float(urge[urge >= 0].mean()), high - low)
+        violation = np.maximum(rise, fall)
+        active = violation >= -min(2 * float(violation[violation >= 0].mean()), high - low)
         active[[above.argmin(), below.argmax()]] = True
         if np.count_nonzero(active) < max(len(w) // 2, size):
             # The more free variables, the more each new working set costs, and must achieve.
@@ -151,15 +151,15 @@ def _working_set(
     """Variables that want to rise or fall, and the free ones, against zigzags.
 
     The very worst offenders tend to be neighbours, whom a few steps satisfy together. Scaling
-    each urge by a random factor spreads the set over the data.
+    each violation by a random factor spreads the set over the data.
     """
     carried = draws.permutation(carried)[: 2 * size // 3]
     count, chosen = (size - len(carried)) // 2 - 1, [carried]
     luck = np.exp(-draws.standard_exponential(len(rise)).clip(max=4) * 16)
-    for urge in (rise, fall):
-        score = np.minimum(urge, urge * luck)
+    for violation in (rise, fall):
+        score = np.minimum(violation, violation * luck)
         best = np.argpartition(score, -count)[-count:]
-        chosen += [best[urge[best] > -np.inf], np.array([urge.argmax()])]
+        chosen += [best[violation[best] > -np.inf], np.array([violation.argmax()])]
     return np.unique(np.concatenate(chosen))
 
 
@@ -180,7 +180,7 @@ def _solve_working_set(
     columns = np.array(
         [x[taken] for x in (gradient, w, feasible.lower, feasible.upper, program.width)]
     )
-    if not feasible.level.size:
+    if not feasible.rhs.size:
         # A variable with no cost and no bounds absorbs the sum, so that others can move alone.
         matrix = np.pad(matrix, (0, 1))
         columns = np.column_stack([columns, [0.0, 0.0, -np.inf, np.inf, 0.0]])

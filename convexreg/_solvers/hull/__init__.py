@@ -79,5 +79,7 @@ def primal(form: Form, settings: Settings, fixed: list[Solver]) -> Statement:
         solver = NormSearch(solver)
     member: Any = best_proposal(solver, form, Settings(settings.tol / 10), None).form.kernel
     # With a neighbour on each side, the dual point must have a peak at each atom.
-    near = form.hull._places(member)[:, None] + np.array([-1, 0, 1]) * settings.tol**0.5
-    return statement(form, settings.formulation, np.unique(near.clip(*np.log(form.hull._interval))))
+    near = form.hull.log_gammas(member)[:, None] + np.array([-1, 0, 1]) * settings.tol**0.5
+    return statement(
+        form, settings.formulation, np.unique(near.clip(*np.log(form.hull.gamma_range)))
+    )

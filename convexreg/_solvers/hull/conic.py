@@ -43,13 +43,13 @@ def statement(form: Form, formulation: str | None, places: Array | None = None) 
             f"The QCQP is the dual, and CVXPY has no conjugate of {form.loss!r}. "
             'Use formulation="socp".'
         )
-    if formulation == "qcqp" and any(isinstance(rule, ConvexSet) for rule in form.rules):
+    if formulation == "qcqp" and any(isinstance(rule, ConvexSet) for rule in form.constraints):
         raise InputError('The QCQP needs the constraints to be linear. Use formulation="socp".')
     if isinstance(hull, Hull):
-        return _FORMULATIONS[formulation](form, hull.kernels, hull._mix)
+        return _FORMULATIONS[formulation](form, hull.kernels, hull.mixed)
     assert isinstance(hull, GaussianHull) and places is not None
-    atoms = [hull._atom(gamma) for gamma in np.exp(places).tolist()]
-    return _FORMULATIONS[formulation](form, atoms, lambda weights: hull._mix(places, weights))
+    atoms = [hull.atom(gamma) for gamma in np.exp(places).tolist()]
+    return _FORMULATIONS[formulation](form, atoms, lambda weights: hull.mixed(places, weights))
 
 
 class HullConic(Conic):
@@ -65,11 +65,13 @@ class HullConic(Conic):
             return
         width = form.gram.X.shape[1]
         if isinstance(form.hull, TaskHull):
-            rank = min(form.hull.kernel._rank(width), form.size) * form.outputs
-            work = (len(form.hull._start().tasks) + rank) ** 6 / 16
+            rank = min(form.hull.kernel.feature_count(width), form.size) * form.outputs
+            work = (len(form.hull.first_member().tasks) + rank) ** 6 / 16
         else:
             assert isinstance(form.kernel, Mixture)
-            ranks = sum(min(kernel._rank(width), form.size) for kernel in form.kernel.components)
+            ranks = sum(
+                min(kernel.feature_count(width), form.size) for kernel in form.kernel.components
+            )
             rounds = 16 if isinstance(form.hull, GaussianHull) else 1
             work = rounds * form.outputs * form.size * ranks * min(ranks, form.size)
         if work > 1e9:
@@ -120,7 +122,7 @@ class HullConic(Conic):
         """Each round adds the peaks of v'Gv, with near neighbours, and drops the idle atoms."""
         space, history, best = Continuum(form, settings.tol), [], None
         seeds: Any = space.start, start.form.kernel if start else space.start
-        places = np.union1d(*map(space.hull._places, seeds))
+        places = np.union1d(*map(space.hull.log_gammas, seeds))
         for _ in range(_MOST_ROUNDS):
             try:
                 raw = self._solve(statement(form, settings.formulation, places), settings)
@@ -153,12 +155,12 @@ def _next_places(space: Continuum, graded: Graded, places: Array) -> Array:
     form, candidate = graded.form, graded.candidate
     coef = form.expand(candidate.dual, candidate.multipliers)
     peaks = space.slope(coef, space.tol * abs(graded.certificate.primal) / (32 * form.lam))
-    heights = peaks.profile(places)
-    level = float(heights.max())
-    new = peaks.places[peaks.heights > level]
+    alignments = peaks.profile(places)
+    level = float(alignments.max())
+    new = peaks.places[peaks.alignments > level]
     # Midpoints towards the old atoms on both sides narrow the bracket around each optimal atom.
     after = np.searchsorted(places, new)
     sides = [(new + places[each.clip(0, len(places) - 1)]) / 2 for each in (after - 1, after)]
-    kept = places[heights >= level - 8 * (peaks.largest - level) - 1e-5 * level]
+    kept = places[alignments >= level - 8 * (peaks.largest - level) - 1e-5 * level]
     joined = np.unique(np.concatenate([kept, new, *sides]))
     return joined[np.diff(joined, prepend=-np.inf) > space.resolution / 16]

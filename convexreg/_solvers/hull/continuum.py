@@ -21,20 +21,20 @@ class Continuum(Space):
         super().__init__(form, tol)
         assert isinstance(form.hull, GaussianHull)
         self.hull = form.hull
-        #: Moving an atom this far from a peak of the heights costs a small part of ``tol``.
+        #: Moving an atom this far from a peak of the alignments costs a small part of ``tol``.
         self.resolution = min(math.sqrt(tol) / 4, 0.01)
 
     def slope(self, coef: Array, accuracy: float) -> "Peaks":
-        return Peaks(self, self.hull._profile(self.form.sites, coef, accuracy))
+        return Peaks(self, self.hull.width_profile(self.form.sites, coef, accuracy))
 
     def blend(self, first: Mixture, second: Mixture, share: float) -> Mixture:
-        places = np.append(self.hull._places(first), self.hull._places(second))
+        places = np.append(self.hull.log_gammas(first), self.hull.log_gammas(second))
         weights = np.append((1 - share) * first.weights, share * second.weights)
-        return self.hull._mix(places, weights)
+        return self.hull.mixed(places, weights)
 
     def pruned(self, member: Mixture, least: float) -> Mixture:
         weights = np.where(member.weights < min(least, member.weights.max()), 0.0, member.weights)
-        fewer = self.merged(self.hull._places(member), weights, 8 * self.resolution)
+        fewer = self.merged(self.hull.log_gammas(member), weights, 8 * self.resolution)
         return member if len(fewer.weights) == len(weights) else fewer
 
     def merged(self, places: Array, weights: Array, radius: float) -> Mixture:
@@ -43,16 +43,16 @@ class Continuum(Space):
         order = order[weights[order] > 0]
         run = np.cumsum(np.diff(places[order], prepend=places[order[0]]) > radius)
         totals = np.bincount(run, weights[order])
-        return self.hull._mix(np.bincount(run, (weights * places)[order]) / totals, totals)
+        return self.hull.mixed(np.bincount(run, (weights * places)[order]) / totals, totals)
 
 
 class Peaks(Slope):
-    """The height of every gamma, from a profile that is cheap to evaluate."""
+    """The alignment of every gamma, from a profile that is cheap to evaluate."""
 
     def __init__(self, space: Continuum, profile: WidthProfile) -> None:
         self.space, self.profile = space, profile
-        self.places, self.heights = profile.peaks()
-        self.largest = float(self.heights.max())
+        self.places, self.alignments = profile.peaks()
+        self.largest = float(self.alignments.max())
 
     def columns(self, member: Mixture) -> Array:
         return self.profile.columns
@@ -63,9 +63,9 @@ class Peaks(Slope):
         count = 2 + int((profile.high - profile.low) / spacing)
         places, weights = np.linspace(profile.low, profile.high, count), None
         basis = profile.basis(places)
-        roots, heights = root @ basis, profile.series @ basis
+        roots, alignments = root @ basis, profile.series @ basis
         while True:
-            weights = simplex_minimum(roots, target, reward * heights, weights)
+            weights = simplex_minimum(roots, target, reward * alignments, weights)
             if spacing <= self.space.resolution:
                 break
             spacing /= 5
@@ -74,22 +74,22 @@ class Peaks(Slope):
             near = near[(profile.low < near) & (near < profile.high)]
             basis = profile.basis(near)
             roots = np.hstack([roots, root @ basis])
-            heights = np.append(heights, profile.series @ basis)
+            alignments = np.append(alignments, profile.series @ basis)
             places, weights = np.append(places, near), np.pad(weights, (0, len(near)))
-        return self.space.merged(places, weights, 2.5 * spacing), float(weights @ heights)
+        return self.space.merged(places, weights, 2.5 * spacing), float(weights @ alignments)
 
     def reweighted(self, member: Mixture, power: float) -> Mixture:
-        places = self.space.hull._places(member)
-        heights = self.profile.series @ self.profile.basis(places)
-        weights = reweight(member.weights, heights, power)
-        return self.space.hull._mix(places, np.where(weights > 1e-10, weights, 0.0))
+        places = self.space.hull.log_gammas(member)
+        alignments = self.profile.series @ self.profile.basis(places)
+        weights = reweight(member.weights, alignments, power)
+        return self.space.hull.mixed(places, np.where(weights > 1e-10, weights, 0.0))
 
     def with_best_atom(self, member: Mixture, share: float) -> Mixture:
         """Adds the highest Gaussian. A near neighbour merges with it, and so slides towards it."""
-        hull, best = self.space.hull, self.places[self.heights.argmax()]
-        places, weights = hull._places(member), (1 - share) * member.weights
+        hull, best = self.space.hull, self.places[self.alignments.argmax()]
+        places, weights = hull.log_gammas(member), (1 - share) * member.weights
         nearest = int(np.abs(places - best).argmin())
         if abs(places[nearest] - best) > 0.3:
-            return hull._mix(np.append(places, best), np.append(weights, share))
+            return hull.mixed(np.append(places, best), np.append(weights, share))
         places[nearest] += share * (best - places[nearest]) / (weights[nearest] + share)
         return self.space.merged(places, member.weights, 0.05)

@@ -28,12 +28,14 @@ def whitened(fit: Graded, columns: Array) -> Array:
     for t, part in enumerate(parts):
         own = slice(None) if len(parts) == 1 else slice(t, t + 1)
         dual, fitted = candidate.dual[:, own], fit.evaluation.fitted[:, own]
-        free, flat, whiten = _half_inverse(part, pack(part, dual, candidate.multipliers), fitted)
+        free, normals, whiten = _half_inverse(part, pack(part, dual, candidate.multipliers), fitted)
         if not free.size:
             continue
         packed = [columns[:, span, own].T.reshape(-1, len(columns)) for span in part.spans]
-        packed[1:] = [rule.matrix @ at for rule, at in zip(part.rules, packed[1:], strict=True)]
-        white = whiten(np.hstack([np.vstack(packed)[free], flat]))
+        packed[1:] = [
+            rule.matrix @ at for rule, at in zip(part.constraints, packed[1:], strict=True)
+        ]
+        white = whiten(np.hstack([np.vstack(packed)[free], normals]))
         white, tied = white[:, : len(columns)], white[:, len(columns) :]
         if tied.size:
             basis = linalg.orth(tied)
@@ -47,35 +49,43 @@ def _half_inverse(
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
     """The free variables, their equalities, and L⁻¹ for a factor L of their Hessian."""
     if isinstance(form.loss, Logistic):
-        bend = (form.dual_scale * form.loss._curvature(fitted))[:, 0]
+        bend = (form.dual_scale * form.loss.curvature(fitted))[:, 0]
         free = np.flatnonzero(bend > 1e-12 * bend.max())
-        ridge, flat, bump = 1 / bend[free], form.offset.flat[free], form.offset.bump[free]
+        ridge, normals, absorbed = (
+            1 / bend[free],
+            form.offset.normals[free],
+            form.offset.absorbed[free],
+        )
         matrix = form.gram
     else:
         program = DualProgram.of(form)
         free = np.flatnonzero(program.is_free(w) & (w != 0))
-        ridge, flat, bump = program.ridge[free], program.feasible.flat[free], program.bump[free]
+        ridge, normals, absorbed = (
+            program.ridge[free],
+            program.feasible.normals[free],
+            program.absorbed[free],
+        )
         matrix = program.matrix
     if not free.size:
-        return free, flat, lambda values: values
-    if not form.rules and 2 * form.gram.rank < len(free) and ridge.all():
+        return free, normals, lambda values: values
+    if not form.constraints and 2 * form.gram.rank < len(free) and ridge.all():
         require_memory(32.0 * len(free) * form.gram.rank, "Learning this kernel", _WAY_OUT)
-        features = np.hstack([form.kernel._features(form.gram.X[free]), bump])
-        return free, flat, _low_rank_whitener(features, ridge)
+        features = np.hstack([form.kernel.feature_map(form.gram.X[free]), absorbed])
+        return free, normals, _low_rank_whitener(features, ridge)
 
     require_memory(16.0 * len(free) ** 2, f"Learning a kernel on {len(free):,} rows", _WAY_OUT)
     # A step needs few digits. Single precision has them if the ridge stands clear of its rounding.
-    rough = len(free) > 500 and ridge.min() > 1e-6 * len(free) ** 0.5 * form.reach.max() ** 2
+    rough = len(free) > 500 and ridge.min() > 1e-6 * len(free) ** 0.5 * form.norms.max() ** 2
     dtype = np.float32 if rough else np.float64
 
     def hessian() -> Array:
-        chosen = None if len(free) == form.rows and not form.rules else free
+        chosen = None if len(free) == form.rows and not form.constraints else free
         entries = matrix.block(chosen, chosen, dtype)
-        if bump.size:
-            entries += bump @ bump.T
+        if absorbed.size:
+            entries += absorbed @ absorbed.T
         typical = float(entries.diagonal().mean()) or 1.0
-        if flat.any() and not ridge.all():  # Changes no step, but lets a singular K be factored.
-            entries += (typical * len(flat) / (flat**2).sum() * flat) @ flat.T
+        if normals.any() and not ridge.all():  # Changes no step, but lets a singular K be factored.
+            entries += (typical * len(normals) / (normals**2).sum() * normals) @ normals.T
         entries[np.diag_indices(len(free))] += ridge + EPS * typical
         return entries
 
@@ -86,7 +96,7 @@ def _half_inverse(
         scaled = (values / sizes).astype(dtype)
         return sizes * linalg.solve_triangular(factor, scaled, lower=True, check_finite=False)
 
-    return free, flat, whiten
+    return free, normals, whiten
 
 
 def _low_rank_whitener(features: Array, ridge: Array) -> Callable[[Array], Array]:

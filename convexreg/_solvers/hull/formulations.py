@@ -132,8 +132,8 @@ class TaskSdp(_Penalized):
     def __init__(self, form: Form, hull: TaskHull) -> None:
         import cvxpy as cp
 
-        self.form, self.mix = form, hull._mix
-        count, own = len(hull._start().tasks), hull._numbers(form.sites)
+        self.form, self.mix = form, hull.mixed
+        count, own = len(hull.first_member().tasks), hull.task_numbers(form.sites)
         what = "tasks plus the rank of the kernel for each output"
         require_small_sdp(count, what)
         (factor,) = _factors(form, [hull.kernel])
@@ -167,13 +167,13 @@ class Qcqp(Statement):
         self.x = x = cp.Variable(len(box.lower))
         own = x[:count].reshape(form.y.shape, order="F")
         pulls, cost = [own], _conjugates(form, own)
-        for rule in form.rules:
+        for rule in form.constraints:
             force, count = x[count : count + len(rule.bound)], count + len(rule.bound)
             pulls.append((rule.matrix.T @ force).reshape((-1, form.outputs), order="F"))
             cost -= rule.bound @ force
         coef, copy = cp.vstack(pulls), cp.Variable((form.size, form.outputs))
-        if frame.bump.size:
-            cost += cp.sum_squares(frame.bump.T @ coef) / (2 * unit)
+        if frame.absorbed.size:
+            cost += cp.sum_squares(frame.absorbed.T @ coef) / (2 * unit)
 
         self.t = cp.Variable()
         images = [sparse.csr_array(factor.T) @ copy for factor in _factors(form, kernels)]
@@ -183,7 +183,7 @@ class Qcqp(Statement):
             self.caps = [form.max_norm * cp.norm(each, "fro") <= self.t for each in images]
         # The multipliers of these two are the kernel's part of the values, and the free offset.
         self.link = coef - copy == 0
-        self.ties = [box.flat.T @ x == unit * box.level] if box.level.size else []
+        self.ties = [box.normals.T @ x == unit * box.rhs] if box.rhs.size else []
         low, high = np.flatnonzero(box.lower > -np.inf), np.flatnonzero(box.upper < np.inf)
         walls = [x[low] >= unit * box.lower[low]] if low.size else []
         walls += [x[high] <= unit * box.upper[high]] if high.size else []
@@ -242,7 +242,7 @@ def _conjugates(form: Form, x: Any) -> Any:
     if not isinstance(form.loss, PiecewiseQuadratic):
         share = cp.multiply(form.y / weights, x)
         return cost - cp.sum(cp.multiply(weights, cp.entr(share) + cp.entr(1 - share)))
-    pieces = form.loss._pieces(form.y)
+    pieces = form.loss.dual_pieces(form.y)
     cost -= cp.sum(cp.multiply(pieces.target, x))
     if pieces.width:
         cost += pieces.width * cp.sum(cp.abs(x))

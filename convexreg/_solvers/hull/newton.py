@@ -51,7 +51,7 @@ class HullNewton(Solver):
                     return
             if settings.expired:
                 break
-            if kept and point.height >= (1 - 2 * kept) * point.slope.largest:
+            if kept and point.alignment >= (1 - 2 * kept) * point.slope.largest:
                 kept = max(kept / 30, tol / 30)
             fit, length = _step(search, point, kept)
             if fit is not None:
@@ -76,11 +76,11 @@ def _step(search: Search, point: Point, kept: float) -> tuple[Graded | None, flo
         even = space.fixed(space.start).apply(point.coef)
     rest = (point.values - kept * even) / (1 - kept)
     root = whitened(point.fit, np.concatenate([point.slope.columns(point.member), rest[None]]))
-    goal, height = point.slope.minimize(root[:, :-1], root[:, -1], 1 / (1 - kept))
+    goal, alignment = point.slope.minimize(root[:, :-1], root[:, -1], 1 / (1 - kept))
     if kept:
         goal = space.blend(goal, space.start, kept)
-        height += kept * (float((point.coef * even).sum()) - height)
-    promise = search.form.lam * max(height - point.height, 0.0)
+        alignment += kept * (float((point.coef * even).sum()) - alignment)
+    promise = search.form.lam * max(alignment - point.alignment, 0.0)
     for length in (1.0, 0.5, 0.2, 0.05, 0.01, 1e-3, 1e-4):
         member = goal if length == 1 else space.blend(point.member, goal, length)
         fit = search.improved(member, point.fit, 0.05 * length * promise)

@@ -34,7 +34,7 @@ class Point:
     #: The dual point's coefficients v, K @ v and v'Kv, at the fit's own kernel.
     coef: Any
     values: Any
-    height: float
+    alignment: float
     #: An estimate of the relative gap.
     gap: float
 
@@ -53,8 +53,8 @@ class Search:
         self.form, self.settings, self.name = form, settings, name
         plain = replace(form, hull=None)
         self._inner = next((s for s in fixed if not s.why_not(plain)), None)
-        # The heights err in proportion to the dual point, which only an exact fit pins down.
-        tol = max(1e-3 * settings.tol, 1e-13) if form.loss._exact else settings.tol / 8
+        # The alignments err in proportion to the dual point, which only an exact fit pins down.
+        tol = max(1e-3 * settings.tol, 1e-13) if form.loss.exact_conjugate else settings.tol / 8
         self._exact = Settings(tol, deadline=settings.deadline)
         self._history: list[tuple[float, float]] = []
         self.best: Point | None = None
@@ -81,19 +81,19 @@ class Search:
         candidate, certificate, lam = fit.candidate, fit.certificate, self.form.lam
         coef = self.form.expand(candidate.dual, candidate.multipliers)
         values, size = fit.form.apply(coef), abs(certificate.primal)
-        height, tol = float((coef * values).sum()), self.settings.tol
-        # Far from the optimum, rough heights serve: a step at best squares the gap.
+        alignment, tol = float((coef * values).sum()), self.settings.tol
+        # Far from the optimum, rough alignments serve: a step at best squares the gap.
         before = min(self._history[-1][1], 1.0) if self._history else 1.0
         for accuracy in (max(tol, min(before**2 / 10, 1e-3)), tol):
             slope = self.space.slope(coef, accuracy * size / (32 * lam))
-            rise = lam * max(slope.largest - height, 0.0)
+            rise = lam * max(slope.largest - alignment, 0.0)
             gap = rise / max(size, abs(certificate.primal - rise), 1e-300)
             if accuracy == tol or gap > accuracy:
                 break
         gap += certificate.relative_gap
         if not certificate.relative_gap and size <= 1e3 * certificate.gap:
             gap = 0.0  # A perfect fit, to rounding.
-        point = Point(fit, slope, coef, values, height, gap)
+        point = Point(fit, slope, coef, values, alignment, gap)
         if self.best is None or gap < self.best.gap:
             self.best = point
         self._history.append((certificate.primal, gap))

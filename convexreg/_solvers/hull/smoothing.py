@@ -28,18 +28,18 @@ class Rounded(PiecewiseQuadratic):
     loss: Any
     radius: float
 
-    def _pieces(self, y: Array) -> Pieces:
-        return self.loss._pieces(y)._replace(softness=self.radius)
+    def dual_pieces(self, y: Array) -> Pieces:
+        return self.loss.dual_pieces(y)._replace(softness=self.radius)
 
     def expression(self, y: Array, u: Any) -> Any:
         raise NotImplementedError("only the native solvers see a rounded loss")
 
-    def _output(self, index: int) -> Loss:
-        return Rounded(self.loss._output(index), self.radius)
+    def for_output(self, index: int) -> Loss:
+        return Rounded(self.loss.for_output(index), self.radius)
 
 
 def is_kinked(form: Form) -> bool:
-    return isinstance(form.loss, PiecewiseQuadratic) and not form.loss._pieces(form.y).softness
+    return isinstance(form.loss, PiecewiseQuadratic) and not form.loss.dual_pieces(form.y).softness
 
 
 class Smoothing(Solver):

@@ -1,7 +1,7 @@
 """A hull as the solvers see it: members to move between, and the objective's slope among them.
 
 The optimal objective J is convex in the kernel, with the derivative −lam·v'Kv towards a kernel K.
-We call v'Kv the kernel's height: a member is optimal when no other is higher than it.
+We call v'Kv the kernel's alignment: a member is optimal when no other is higher than it.
 """
 
 from abc import ABC, abstractmethod
@@ -13,9 +13,9 @@ from convexreg._runtime.arrays import Array
 
 
 class Slope(ABC):
-    """The heights of all members, for one dual point."""
+    """The alignments of all members, for one dual point."""
 
-    #: The largest height, as a guide; the certificate finds its own.
+    #: The largest alignment, as a guide; the certificate finds its own.
     largest: float
 
     @abstractmethod
@@ -24,7 +24,7 @@ class Slope(ABC):
 
     @abstractmethod
     def minimize(self, root: Array, target: Array, reward: float) -> tuple[Any, float]:
-        """The member that minimizes ‖root·x − target‖² − reward·height, and its height.
+        """The member that minimizes ‖root·x − target‖² − reward·alignment, and its alignment.
 
         x holds its coordinates among the kernels of the last ``columns``.
         """
@@ -41,7 +41,7 @@ class Slope(ABC):
 class Space(ABC):
     def __init__(self, form: Form, tol: float) -> None:
         assert form.hull is not None
-        self.form, self.tol, self.start = form, tol, form.hull._start()
+        self.form, self.tol, self.start = form, tol, form.hull.first_member()
 
     def fixed(self, member: Any) -> Form:
         """The problem with this kernel alone."""
@@ -49,7 +49,7 @@ class Space(ABC):
 
     @abstractmethod
     def slope(self, coef: Array, accuracy: float) -> Slope:
-        """The heights for these coefficients, to within ``accuracy``."""
+        """The alignments for these coefficients, to within ``accuracy``."""
 
     @abstractmethod
     def blend(self, first: Any, second: Any, share: float) -> Any:

@@ -20,26 +20,26 @@ class Tasks(Space):
         assert isinstance(form.hull, TaskHull)
         self.hull = form.hull
         #: The directions that the latest Newton steps were offered, newest first.
-        self.recent = np.zeros((len(self.hull._start().tasks), 0))
+        self.recent = np.zeros((len(self.hull.first_member().tasks), 0))
 
     def slope(self, coef: Array, accuracy: float) -> Slope:
         return _Spectrum(self, coef)
 
     def blend(self, first: TaskKernel, second: TaskKernel, share: float) -> TaskKernel:
-        return self.hull._mix((1 - share) * first.task_matrix + share * second.task_matrix)
+        return self.hull.mixed((1 - share) * first.task_matrix + share * second.task_matrix)
 
     def pruned(self, member: TaskKernel, least: float) -> TaskKernel:
-        sizes = (member._root**2).sum(axis=0)
-        root = member._root[:, sizes >= min(least, sizes.max())]
-        return member if root.shape == member._root.shape else self.hull._mix(root @ root.T)
+        sizes = (member.task_factor**2).sum(axis=0)
+        root = member.task_factor[:, sizes >= min(least, sizes.max())]
+        return member if root.shape == member.task_factor.shape else self.hull.mixed(root @ root.T)
 
 
 class _Spectrum(Slope):
-    """A task matrix A has the height trace(A·H), so the largest is H's top eigenvalue."""
+    """A task matrix A has the alignment trace(A·H), so the largest is H's top eigenvalue."""
 
     def __init__(self, space: Tasks, coef: Array) -> None:
         self.space, self.coef = space, coef
-        self.squares = space.hull._squares(space.form.sites, coef)
+        self.squares = space.hull.task_alignments(space.form.sites, coef)
         self.sizes, self.vectors = np.linalg.eigh(self.squares)
         self.largest = max(float(self.sizes[-1]), 0.0)
 
@@ -49,16 +49,16 @@ class _Spectrum(Slope):
         self.triangle = triangle = Triangle(self.basis.shape[1])
         count, what = len(triangle.rows), f"Learning a task matrix of order {len(self.squares)}"
         require_memory(48.0 * count * (count + self.coef.size), what, 'Use solver="alternating"')
-        own = self.basis[hull._numbers(sites)].T[:, :, None]
-        pulls = np.tensordot(self.basis, hull._by_task(sites, self.coef), (0, 1))
+        own = self.basis[hull.task_numbers(sites)].T[:, :, None]
+        pulls = np.tensordot(self.basis, hull.by_task(sites, self.coef), (0, 1))
         i, j = triangle.rows, triangle.columns
         return triangle.scale[:, None, None] * (own[i] * pulls[j] + own[j] * pulls[i])
 
     def minimize(self, root: Array, target: Array, reward: float) -> tuple[TaskKernel, float]:
         basis = self.basis
-        heights = self.triangle.vector(basis.T @ self.squares @ basis)
-        small = spectraplex_minimum(root, target, reward * heights, self.triangle)
-        member = self.space.hull._mix(basis @ small @ basis.T)
+        alignments = self.triangle.vector(basis.T @ self.squares @ basis)
+        small = spectraplex_minimum(root, target, reward * alignments, self.triangle)
+        member = self.space.hull.mixed(basis @ small @ basis.T)
         member = self.space.pruned(member, 1e-4 * self.space.tol)
         return member, float((member.task_matrix * self.squares).sum())
 
@@ -76,7 +76,7 @@ class _Spectrum(Slope):
             pull = self.vectors * (power / 2 * ratios) @ self.vectors.T
             exponents, vectors = np.linalg.eigh(logarithm + pull)
             sizes = np.exp(exponents - exponents[-1])
-        return self.space.hull._mix(vectors * np.maximum(sizes, 1e-12 * sizes.max()) @ vectors.T)
+        return self.space.hull.mixed(vectors * np.maximum(sizes, 1e-12 * sizes.max()) @ vectors.T)
 
     def _subspace(self, member: TaskKernel) -> Array:
         """The member's range, the directions in which H turns it, and H's top eigenvectors."""

@@ -33,10 +33,10 @@ class TraceNorm(Solver):
         hull = form.hull
         if (
             isinstance(hull, TaskHull)
-            and len(hull._start().tasks) > FULL_ORDER
-            and hull.kernel._rank(form.gram.X.shape[1]) <= min(form.rows, 2048)
+            and len(hull.first_member().tasks) > FULL_ORDER
+            and hull.kernel.feature_count(form.gram.X.shape[1]) <= min(form.rows, 2048)
             and _stiffness(form)
-            and not form.rules
+            and not form.constraints
         ):
             return None
         return "proximal steps need many tasks, few features, a smooth loss and no constraints"
@@ -53,7 +53,7 @@ class TraceNorm(Solver):
             if residual > goal and not last:
                 continue
             vectors, sizes, _ = np.linalg.svd(theta, full_matrices=False)
-            member = form.hull._mix(vectors * sizes @ vectors.T) if theta.any() else form.kernel
+            member = form.hull.mixed(vectors * sizes @ vectors.T) if theta.any() else form.kernel
             point = search.visit(search.fit(member, None))
             if point.gap <= settings.tol or last or goal < 1e-12:
                 yield from search.candidates(point)
@@ -66,31 +66,31 @@ class TraceNorm(Solver):
 def _stiffness(form: Form) -> float:
     """The largest second derivative of the loss, or 0 if it has a kink."""
     if isinstance(form.loss, PiecewiseQuadratic):
-        softness = form.loss._pieces(form.y).softness
+        softness = form.loss.dual_pieces(form.y).softness
         return softness and 1 / softness
     return 0.25 if isinstance(form.loss, Logistic) else 0.0
 
 
 def _iterates(form: Form, hull: TaskHull) -> Iterator[tuple[Array, float]]:
     """Θ, a row for each task, and the relative error of its optimality condition: FISTA."""
-    X, count, frame = form.gram.X, len(hull._start().tasks), form.offset
-    rank = int(hull.kernel._rank(X.shape[1]))
+    X, count, frame = form.gram.X, len(hull.first_member().tasks), form.offset
+    rank = int(hull.kernel.feature_count(X.shape[1]))
     require_memory(48.0 * form.rows * rank, "Holding the tasks' features", "Use fewer features")
-    features, own = hull.kernel._features(X), hull._numbers(form.sites)
+    features, own = hull.kernel.feature_map(X), hull.task_numbers(form.sites)
     places = (rank * own[:, None] + np.arange(rank)).ravel()
     starts = rank * np.arange(form.rows + 1)
     design = sparse.csr_array((features.ravel(), places, starts), (form.rows, count * rank))
     # The offset's functions are scaled to the features' curvature, so that one step size serves.
     weighted = np.sqrt(form.weights) * features
     top = max(np.linalg.norm(weighted[own == t], 2) for t in np.unique(own)) or 1.0
-    gain = top / (np.linalg.norm(np.sqrt(form.weights) * frame.bump) or 1.0)
+    gain = top / (np.linalg.norm(np.sqrt(form.weights) * frame.absorbed) or 1.0)
     gain = min(gain, top / form.lam**0.5)
-    blocks = design, sparse.csr_array(top * frame.flat), sparse.csr_array(gain * frame.bump)
+    blocks = design, sparse.csr_array(top * frame.normals), sparse.csr_array(gain * frame.absorbed)
     design, size = sparse.hstack(blocks, "csr"), count * rank
     used = sum(block.shape[1] > 0 for block in blocks)
-    rate = 1 / (top**2 * (used * _stiffness(form) + 2 * bool(frame.bump.size)))
-    linear = np.concatenate([np.zeros(size), top * frame.level, np.zeros(frame.bump.shape[1])])
-    ridge = gain**2 * (np.arange(len(linear)) >= size + len(frame.level))
+    rate = 1 / (top**2 * (used * _stiffness(form) + 2 * bool(frame.absorbed.size)))
+    linear = np.concatenate([np.zeros(size), top * frame.rhs, np.zeros(frame.absorbed.shape[1])])
+    ridge = gain**2 * (np.arange(len(linear)) >= size + len(frame.rhs))
 
     x = ahead = np.zeros((len(linear), form.outputs))
     age, shift = 0, form.shift

@@ -23,8 +23,10 @@ class Weights(Space):
         held: list[int] = []
         for number, kernel in enumerate(self.hull.kernels):
             # Features, and large Gaussians, are as quick to compute as to read from memory.
-            quick = 8 * kernel._rank(X.shape[1]) < rows or (rows > 700 and shares_distances(kernel))
-            if not (quick or form.rules) and fits(32.0 * (len(held) + 1) * rows**2):
+            quick = 8 * kernel.feature_count(X.shape[1]) < rows or (
+                rows > 700 and shares_distances(kernel)
+            )
+            if not (quick or form.constraints) and fits(32.0 * (len(held) + 1) * rows**2):
                 held.append(number)
         self.held = np.array(held, dtype=np.intp)
         self.streamed = np.setdiff1d(np.arange(len(self.hull.kernels)), self.held)
@@ -52,37 +54,37 @@ class Weights(Space):
         if self.streamed.size:
             kernels = [self.hull.kernels[k] for k in self.streamed]
             columns[self.streamed] = products(kernels, self.form.sites, coef, accuracy)
-        heights = np.maximum(np.tensordot(columns, coef), 0.0)
-        return _Heights(self.hull, columns, heights, float(heights.max()))
+        alignments = np.maximum(np.tensordot(columns, coef), 0.0)
+        return _Alignments(self.hull, columns, alignments, float(alignments.max()))
 
     def blend(self, first: Mixture, second: Mixture, share: float) -> Mixture:
-        return self.hull._mix((1 - share) * first.weights + share * second.weights)
+        return self.hull.mixed((1 - share) * first.weights + share * second.weights)
 
     def pruned(self, member: Mixture, least: float) -> Mixture:
         weights = np.where(member.weights < min(least, member.weights.max()), 0.0, member.weights)
-        return member if (weights == member.weights).all() else self.hull._mix(weights)
+        return member if (weights == member.weights).all() else self.hull.mixed(weights)
 
 
 @dataclass(eq=False)
-class _Heights(Slope):
+class _Alignments(Slope):
     hull: Hull
     products: Array
-    heights: Array
+    alignments: Array
     largest: float
 
     def columns(self, member: Mixture) -> Array:
         return self.products
 
     def minimize(self, root: Array, target: Array, reward: float) -> tuple[Mixture, float]:
-        weights = simplex_minimum(root, target, reward * self.heights)
-        return self.hull._mix(weights), float(weights @ self.heights)
+        weights = simplex_minimum(root, target, reward * self.alignments)
+        return self.hull.mixed(weights), float(weights @ self.alignments)
 
     def reweighted(self, member: Mixture, power: float) -> Mixture:
-        return self.hull._mix(reweight(member.weights, self.heights, power))
+        return self.hull.mixed(reweight(member.weights, self.alignments, power))
 
 
-def reweight(weights: Array, heights: Array, power: float) -> Array:
+def reweight(weights: Array, alignments: Array, power: float) -> Array:
     """μ_k·√height_k, the norm of f's part in kernel k. A floor lets every weight come back."""
-    ratios = np.maximum(heights, 0.0) / max(heights.max(), 1e-300)
+    ratios = np.maximum(alignments, 0.0) / max(alignments.max(), 1e-300)
     scaled = weights * np.maximum(ratios ** (power / 2), 1e-4)
     return np.maximum(scaled / scaled.sum(), 1e-12)

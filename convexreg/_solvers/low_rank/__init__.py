@@ -56,15 +56,15 @@ class LowRank(Solver):
     def why_not(self, form: Form) -> str | None:
         if form.hull is not None or not has_features(form):
             return "streaming needs a fixed kernel of low rank"
-        if not (form.gram.rank or form.offset.flat.size or form.offset.bump.size):
+        if not (form.gram.rank or form.offset.normals.size or form.offset.absorbed.size):
             return "streaming needs something to fit"
-        return "streaming takes no constraints" if form.rules else None
+        return "streaming takes no constraints" if form.constraints else None
 
     def propose(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         design, frame, kernel = Design(form), form.offset, form.kernel
-        centres = kernel._bind_rows(form.gram.X) if isinstance(kernel, Projected) else None
+        centres = kernel.centre_rows(form.gram.X) if isinstance(kernel, Projected) else None
         on_centres = centres is not None and bool((centres >= 0).all())
         # A model built from the dual point feels the gradient to first order, and needs more.
         rough = on_centres and form.rows * design.size > _CHEAP
@@ -133,16 +133,16 @@ def _coordinates(design: Design, form: Form, start: Candidate | None) -> Array:
     if start is not None:
         gamma = frame.bound.root @ start.offset
         free = frame.basis @ (start.offset - frame.penalized @ gamma)
-        theta = form.kernel._weights(form.gram.X, start.coef)
-        return np.vstack([theta, gamma, frame.flat.T @ (form.weights * free)])
+        theta = form.kernel.feature_weights(form.gram.X, start.coef)
+        return np.vstack([theta, gamma, frame.normals.T @ (form.weights * free)])
     if form.loss.targets == "real":
-        z[design.penalized :] = frame.flat.T @ (form.weights * (form.y - form.shift))
+        z[design.penalized :] = frame.normals.T @ (form.weights * (form.y - form.shift))
     return z
 
 
 def _on_few_rows(form: Form, theta: Array) -> Array:
     """c with Φ'c = θ on independent rows. At a tiny lam the dual point's own sum cancels badly."""
-    features = form.kernel._features(form.gram.X)
+    features = form.kernel.feature_map(form.gram.X)
     unit = np.abs(features).max(axis=0)[:, None] + 1e-300
     rows = linalg.qr(features.T / unit, mode="r", pivoting=True)[1][: len(theta)]
     coef = np.zeros(form.y.shape)

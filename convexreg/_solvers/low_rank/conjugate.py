@@ -17,16 +17,16 @@ def sample_size(design: Design) -> float:
     return max(12.0 * design.size, 2e10 / design.size**2 * (0.5 if design.holds else 1.0))
 
 
-def lots(rows: int) -> Array:
+def uniform_draws(rows: int) -> Array:
     """A number in [0, 1) for each row: those below a row's chance put it in the sample."""
     return np.random.default_rng(0).random(rows, np.float32)
 
 
-def sampled(weights: Array, lots: Array, rate: float) -> Array:
+def sampled(weights: Array, uniforms: Array, rate: float) -> Array:
     """Weights of a sample whose chances are min(1, rate·weight), unbiased for ``weights``."""
     if rate == np.inf:
         return weights
-    return np.where(lots < rate * weights, np.maximum(weights, 1 / rate), 0.0)
+    return np.where(uniforms < rate * weights, np.maximum(weights, 1 / rate), 0.0)
 
 
 def inverse(factor: Array, right: Array) -> Array:
@@ -43,7 +43,7 @@ def conjugate_gradients(
 ) -> Array:
     """x, once ``design.gap`` of each column's residual is below its goal.
 
-    ``product`` is one pass over the rows: it multiplies by B'·W·B, for B = [S, bump, flat].
+    ``product`` is one pass over the rows: it multiplies by B'·W·B, for B = [S, absorbed, normals].
     """
     x, direction, residual = np.zeros(right.shape), np.zeros(right.shape), right
     previous = np.full(right.shape[1], np.inf)

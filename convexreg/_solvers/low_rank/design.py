@@ -1,4 +1,4 @@
-"""The design matrix A = [Φ, bump, flat] as an operator over blocks of rows.
+"""The design matrix A = [Φ, absorbed, normals] as an operator over blocks of rows.
 
 With z = (θ, γ, β), the objective is Σ q_i·ℓ(A_i·z + shift_i) + lam·(‖θ‖² + ‖γ‖² + 2·level·β).
 A Nyström kernel has Φ = S·L⁻ᵀ, with S = K(X, centres). Passes multiply by S alone, and L is applied
@@ -43,7 +43,7 @@ class Features:
         """S, ``step`` rows at a time; or if ``lazy``, as ``Tiles`` where the kernel has them."""
         parts = blocks(X.shape[0], step)
         if self.centres is None:
-            yield from (self.kernel._features(X[part]) for part in parts)
+            yield from (self.kernel.feature_map(X[part]) for part in parts)
         elif X.shape[0] * self.rank < _FEW:
             yield from (self.kernel.gram(X[part], self.centres) for part in parts)
         else:
@@ -65,7 +65,7 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Some rows of [S, bump, flat]."""
+    """Some rows of [S, absorbed, normals]."""
 
     features: Features
     X: Window
@@ -119,7 +119,7 @@ class Block:
             index = part if rows is None else rows[part]
             if not isinstance(sections, np.ndarray):
                 own = coef[:, 0], weights[index] / heaviest, values[index, 0] / unit
-                there, back = sections.there_and_back(*own)
+                there, back = sections.normal_product(*own)
                 values[index, 0], total[:, 0] = unit * there, total[:, 0] + back
                 continue
             values[index] += unit * (sections @ coef.astype(sections.dtype, copy=False))
@@ -168,11 +168,11 @@ class Design:
     def __init__(self, form: Form) -> None:
         kernel, frame = form.kernel, form.offset
         self.X, self.rank, self.lam = Partitioned.of(form.gram.X), int(form.gram.rank), form.lam
-        offset = np.hstack([frame.bump, frame.flat])
-        self.size, self.penalized = self.rank + offset.shape[1], self.rank + frame.bump.shape[1]
+        offset = np.hstack([frame.absorbed, frame.normals])
+        self.size, self.penalized = self.rank + offset.shape[1], self.rank + frame.absorbed.shape[1]
         self.ridge = 2 * form.lam * (np.arange(self.size) < self.penalized)
-        self.linear = np.concatenate([np.zeros(self.penalized), 2 * form.lam * frame.level])
-        self.reach = float(form.gram.reach.max())
+        self.linear = np.concatenate([np.zeros(self.penalized), 2 * form.lam * frame.rhs])
+        self.largest_norm = float(form.gram.norms.max())
         require_memory(48.0 * self.size**2, f"A solve of rank {self.size:,}", "Lower the rank")
         self.features = Features(kernel, self.rank)
         if isinstance(kernel, Projected) and self.rank:
@@ -189,11 +189,11 @@ class Design:
         return fits(48.0 * self.size**2 + 2.5 * 8.0 * rows * self.rank)
 
     def raw(self, z: Array) -> Array:
-        """Coordinates in A as coordinates in [S, bump, flat]."""
+        """Coordinates in A as coordinates in [S, absorbed, normals]."""
         return self._solved(z, transposed=True)
 
     def pulled(self, raw: Array) -> Array:
-        """[S, bump, flat]'·w as A'·w."""
+        """[S, absorbed, normals]'·w as A'·w."""
         return self._solved(raw, transposed=False)
 
     def penalty(self, z: Array) -> Array:
@@ -202,14 +202,14 @@ class Design:
     def gap(self, gradient: Array) -> Array:
         """The gradient's share of the duality gap, once the dual point meets the equalities."""
         squares = gradient**2
-        free = (1 + self.reach**2) * squares[self.penalized :].sum(axis=0)
+        free = (1 + self.largest_norm**2) * squares[self.penalized :].sum(axis=0)
         return (squares[: self.penalized].sum(axis=0) + free) / (4 * self.lam)
 
     def precision(self, curvature: float) -> Any:
         """float32 where its errors in Φ stay well below the ridge, for a loss of that curvature."""
-        if self.holds or self.factor is None or not 1e-6 < self.reach < 1e6:
+        if self.holds or self.factor is None or not 1e-6 < self.largest_norm < 1e6:
             return np.float64
-        error = 2e-7 * self.reach**2 * self._amplification
+        error = 2e-7 * self.largest_norm**2 * self._amplification
         return np.float32 if curvature * error**2 < 0.01 * self.lam else np.float64
 
     def factored(self, hessian: Array | float, damping: float) -> Array:

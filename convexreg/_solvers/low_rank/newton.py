@@ -15,7 +15,12 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.blocks import Blocks
 from convexreg._solvers.base import Settings
-from convexreg._solvers.low_rank.conjugate import conjugate_gradients, inverse, lots, sample_size
+from convexreg._solvers.low_rank.conjugate import (
+    conjugate_gradients,
+    inverse,
+    sample_size,
+    uniform_draws,
+)
 from convexreg._solvers.low_rank.design import Design
 from convexreg._solvers.low_rank.rows import DISTANCES, Rows
 from convexreg.losses.piecewise import PiecewiseQuadratic
@@ -49,7 +54,7 @@ class Search:
     def __init__(self, design: Design, form: Form, settings: Settings) -> None:
         self.design, self.form, self.settings = design, form, settings
         loss = form.loss
-        self.pieces = loss._pieces(form.y) if isinstance(loss, PiecewiseQuadratic) else None
+        self.pieces = loss.dual_pieces(form.y) if isinstance(loss, PiecewiseQuadratic) else None
         self.softness = self.pieces.softness if self.pieces else 4.0
         #: The present smoothing, and the gap at which the present round would be the last.
         self.smoothing, self.goal = 0.0, 0.0
@@ -91,15 +96,15 @@ class Search:
         lower, upper = (ends[:, 0] for ends in form.loss.slopes(form.y))
         errors = (np.zeros(form.y.shape) + form.shift - (pieces.target if pieces else 0.0))[:, 0]
         weights, slopes = form.weights[:, 0], np.zeros(form.rows) if anchor is None else anchor
-        own = map(design.X.split, (weights, lots(form.rows), lower, upper, errors, slopes))
+        own = map(design.X.split, (weights, uniform_draws(form.rows), lower, upper, errors, slopes))
         shape = (pieces.width, pieces.softness) if pieces else None
         rows = design.blocks.map(Rows.of, shape, each=list(zip(*own, strict=True)))
         if pieces:  # Wide enough that most rows start on the curved part.
-            flat = form.offset.flat * (form.loss.targets == "real")
+            normals = form.offset.normals * (form.loss.targets == "real")
             spread = np.average(
-                np.abs(errors - flat @ (flat.T @ (weights * errors))), weights=weights
+                np.abs(errors - normals @ (normals.T @ (weights * errors))), weights=weights
             )
-            smoothing = 2 * (spread or design.reach**2 / 4 or 1.0) / (upper - lower).max()
+            smoothing = 2 * (spread or design.largest_norm**2 / 4 or 1.0) / (upper - lower).max()
             smoothing /= 1.0 if anchor is None else _SHARPENING**2
             self.smoothing = float(smoothing) if smoothing > pieces.softness else 0.0
             rows = rows.map(Rows.smoothed, self.smoothing)

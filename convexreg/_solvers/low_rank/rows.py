@@ -21,7 +21,7 @@ from convexreg.losses.piecewise import Pieces
 
 #: Distances to the curved part of the loss, in units of the smoothing's own width.
 DISTANCES = np.concatenate([[0.0], 2.0 ** np.arange(-4, 40, 0.5)])
-_PER_ROW = "weights", "lots", "lower", "upper", "errors", "anchor", "slopes"
+_PER_ROW = "weights", "uniforms", "lower", "upper", "errors", "anchor", "slopes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Rows:
     #: (width, softness) of the loss's ``Pieces``, or None for the logistic loss.
     shape: tuple[float, float] | None
     weights: Array
-    lots: Array
+    uniforms: Array
     lower: Array
     upper: Array
     #: u − target. Steps are added to it, so that its rounding errors shrink along with them.
@@ -46,8 +46,10 @@ class Rows:
 
     @classmethod
     def of(cls, block: Block, own: tuple[Array, ...], shape: tuple[float, float] | None) -> "Rows":
-        weights, lots, lower, upper, errors, anchor = own
-        return cls(block, shape, weights, lots, lower, upper, errors, anchor, np.zeros(len(lots)))
+        weights, uniforms, lower, upper, errors, anchor = own
+        return cls(
+            block, shape, weights, uniforms, lower, upper, errors, anchor, np.zeros(len(uniforms))
+        )
 
     def __sizeof__(self) -> int:
         return self.block.X.__sizeof__()
@@ -87,15 +89,15 @@ class Rows:
 
     def recounted(self, rate: float) -> Array:
         """How many rows a new Hessian needs, and how many an update of the running one."""
-        wanted = sampled(self._curvatures, self.lots, rate)
+        wanted = sampled(self._curvatures, self.uniforms, rate)
         return np.array([np.count_nonzero(wanted), np.count_nonzero(wanted - self.counted)])
 
     def hessian(self, rate: float, update: bool) -> Array | float:
-        wanted = sampled(self._curvatures, self.lots, rate)
+        wanted = sampled(self._curvatures, self.uniforms, rate)
         return self.block.hessian(wanted - self.counted if update else wanted, np.float64)
 
     def counting(self, rate: float) -> "Rows":
-        return replace(self, counted=sampled(self._curvatures, self.lots, rate))
+        return replace(self, counted=sampled(self._curvatures, self.uniforms, rate))
 
     def product(self, raw: Array, dtype: Any) -> Array:
         return self.block.normal(self._curvatures, raw, dtype)[0]

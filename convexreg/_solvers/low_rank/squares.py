@@ -12,9 +12,9 @@ from convexreg._solvers.base import Settings
 from convexreg._solvers.low_rank.conjugate import (
     conjugate_gradients,
     inverse,
-    lots,
     sample_size,
     sampled,
+    uniform_draws,
 )
 from convexreg._solvers.low_rank.design import Block, Design
 
@@ -27,7 +27,7 @@ class Residuals:
 
     block: Block
     weights: Array
-    lots: Array
+    uniforms: Array
     target: Array
     pulls: Array | None = None
     #: The loss's gradient in the block's coordinates, above a last row with the loss itself.
@@ -49,7 +49,7 @@ class Residuals:
         return self.block.normal(self.weights, raw, dtype)[0]
 
     def hessian(self, rate: float, dtype: Any) -> Array | float:
-        return self.block.hessian(sampled(self.weights, self.lots, rate), dtype)
+        return self.block.hessian(sampled(self.weights, self.uniforms, rate), dtype)
 
     def own_totals(self) -> Array | None:
         return self.totals
@@ -63,7 +63,7 @@ def least_squares(
 ) -> Iterator[tuple[Array, Array]]:
     """z and q·a, whenever the relative gap seems to be within ``accuracy``, which then tightens."""
     weights, target = 2 * form.weights[:, 0], form.y - form.shift
-    own = zip(*map(design.X.split, (weights, lots(form.rows), target)), strict=True)
+    own = zip(*map(design.X.split, (weights, uniform_draws(form.rows), target)), strict=True)
     rows = design.blocks.map(Residuals.of, each=list(own))
     rate = np.inf if form.rows <= sample_size(design) else sample_size(design) / weights.sum()
     dtype = design.precision(weights.sum())

@@ -18,7 +18,7 @@ class ClosedForm(Solver):
             return f"it needs the square loss, got {form.loss!r}"
         if form.hull is not None:
             return "it needs a fixed kernel"
-        return "it takes no constraints" if form.rules else None
+        return "it takes no constraints" if form.constraints else None
 
     def require_affordable(self, form: Form, retry: bool) -> None:
         require_streamable(form)
@@ -28,18 +28,18 @@ class ClosedForm(Solver):
     ) -> Iterator[Candidate]:
         require_streamable(form)
         ridge, frame = form.lam / form.weights, form.offset
-        level = np.tile(frame.level[:, None], form.outputs)
+        rhs = np.tile(frame.rhs[:, None], form.outputs)
         system = RidgeSystem(form, ridge)
         # The gap is quadratic in the residual, and each step of a large system is costly.
         accuracy = 1e-3 * settings.tol if form.rows > 1500 else 0.0
-        coef, beta = system.solve(form.y - form.shift, level, accuracy, settings)
+        coef, beta = system.solve(form.y - form.shift, rhs, accuracy, settings)
         candidate = Candidate.from_dual(form, coef, beta)
         yield candidate
 
         system = RidgeSystem(form, ridge, careful=True)
         for _ in range(2):
             fitted = form.gram @ coef + frame.basis @ candidate.offset + form.shift
-            missing = form.y - fitted - ridge * coef, level - frame.flat.T @ coef
+            missing = form.y - fitted - ridge * coef, rhs - frame.normals.T @ coef
             coef_change, beta_change = system.solve(*missing, 1e-8, settings)
             coef, beta = coef + coef_change, beta + beta_change
             yield (candidate := Candidate.from_dual(form, coef, beta))

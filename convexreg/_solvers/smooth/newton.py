@@ -22,7 +22,7 @@ class Newton(ByOutput):
             return f"Newton's method needs the logistic loss, got {form.loss!r}"
         if form.hull is not None:
             return "Newton's method needs a fixed kernel"
-        return "Newton's method takes no constraints" if form.rules else None
+        return "Newton's method takes no constraints" if form.constraints else None
 
     def require_affordable(self, form: Form, retry: bool) -> None:
         require_streamable(form)
@@ -36,15 +36,15 @@ class Newton(ByOutput):
             form.gram.hold_if_room(0.6)
 
         def smooth_part(coef: Array) -> Array:
-            return form.gram @ coef + frame.bump @ (frame.bump.T @ coef)
+            return form.gram @ coef + frame.absorbed @ (frame.absorbed.T @ coef)
 
         def objective(coef: Array, values: Array, beta: Array) -> float:
-            risk = form.weights * loss.value(form.y, values + frame.flat @ beta + form.shift)
+            risk = form.weights * loss.value(form.y, values + frame.normals @ beta + form.shift)
             return float(
-                risk.sum() + form.lam * ((coef * values).sum() + 2 * frame.level @ beta[:, 0])
+                risk.sum() + form.lam * ((coef * values).sum() + 2 * frame.rhs @ beta[:, 0])
             )
 
-        point = np.zeros(form.y.shape), np.zeros(form.y.shape), np.zeros((len(frame.level), 1))
+        point = np.zeros(form.y.shape), np.zeros(form.y.shape), np.zeros((len(frame.rhs), 1))
         if start is not None:
             warm = start.coef, smooth_part(start.coef), frame.free_part(start.offset)
             point = min(point, warm, key=lambda each: objective(*each))
@@ -52,13 +52,13 @@ class Newton(ByOutput):
         flat_steps = 0
         for step in range(_MOST_STEPS):
             coef, values, beta = point
-            fitted, before = values + frame.flat @ beta + form.shift, objective(*point)
+            fitted, before = values + frame.normals @ beta + form.shift, objective(*point)
             settings.tell(f"Newton: step {step}, objective {before:.8g}")
-            ridge = 1 / (form.dual_scale * np.maximum(loss._curvature(fitted), 1e-30))
+            ridge = 1 / (form.dual_scale * np.maximum(loss.curvature(fitted), 1e-30))
             mismatch = coef + form.dual_scale * loss.subdifferential(form.y, fitted)[0]
-            level = frame.level[:, None] - frame.flat.T @ coef
+            rhs = frame.rhs[:, None] - frame.normals.T @ coef
             system = RidgeSystem(form, ridge)
-            change, beta_change = system.solve(-ridge * mismatch, level, 1e-6, settings)
+            change, beta_change = system.solve(-ridge * mismatch, rhs, 1e-6, settings)
             direction = change, smooth_part(change), beta_change
             for length in 0.5 ** np.arange(40):
                 trial = tuple(x + length * dx for x, dx in zip(point, direction, strict=True))

@@ -1,6 +1,6 @@
 """The linear system of the square loss, which is also each Newton step of a smooth loss:
 
-    (K + bump·bump' + diag(ridge))·c + flat·β = target,    flat' c = level
+    (K + absorbed·absorbed' + diag(ridge))·c + normals·β = target,    normals' c = rhs
 
 Conjugate gradients solve it in float64, around the best preconditioner that memory allows.
 """
@@ -43,23 +43,23 @@ class RidgeSystem:
         """``careful`` rules out a preconditioner in single precision."""
         self.form, self.ridge = form, ridge
         self._inverse = _preconditioner(form, ridge[:, 0], careful)
-        self._flat_solved = self._inverse(form.offset.flat)
-        self._schur = np.linalg.pinv(form.offset.flat.T @ self._flat_solved, 1e-15)
+        self._normals_solved = self._inverse(form.offset.normals)
+        self._schur = np.linalg.pinv(form.offset.normals.T @ self._normals_solved, 1e-15)
 
     def solve(
-        self, target: Array, level: Array, accuracy: float, settings: Settings
+        self, target: Array, rhs: Array, accuracy: float, settings: Settings
     ) -> tuple[Array, Array]:
         """c and β, once the residual has fallen by the factor ``accuracy``, or to rounding."""
-        flat, scale = self.form.offset.flat, self.ridge**-0.5
+        normals, scale = self.form.offset.normals, self.ridge**-0.5
         # The part that the offset fits would swamp the rest if the target is far from zero.
-        beta = np.linalg.lstsq(scale * flat, scale * target)[0]
-        coef = self._flat_solved @ self._schur @ level
-        residual = target - flat @ beta - (self._multiply(coef) if level.any() else 0.0)
+        beta = np.linalg.lstsq(scale * normals, scale * target)[0]
+        coef = self._normals_solved @ self._schur @ rhs
+        residual = target - normals @ beta - (self._multiply(coef) if rhs.any() else 0.0)
         goal = max(accuracy, 4 * EPS) * np.linalg.norm(scale * residual, axis=0)
         direction, previous = np.zeros(coef.shape), np.full(coef.shape[1], np.inf)
         for step in range(_MOST_STEPS):
-            change = self._schur @ (self._flat_solved.T @ residual)
-            beta, residual = beta + change, residual - flat @ change
+            change = self._schur @ (self._normals_solved.T @ residual)
+            beta, residual = beta + change, residual - normals @ change
             left = np.linalg.norm(scale * residual, axis=0)
             if (left <= goal).all() or (step and settings.expired):
                 break
@@ -75,36 +75,36 @@ class RidgeSystem:
             length = moving * energy / np.where(moving, curvature, 1.0)
             coef, residual = coef + length * direction, residual - length * image
             previous = np.where(moving, energy, np.inf)
-        return coef + self._flat_solved @ self._schur @ (level - flat.T @ coef), beta
+        return coef + self._normals_solved @ self._schur @ (rhs - normals.T @ coef), beta
 
     def _project(self, coef: Array) -> Array:
-        return coef - self._flat_solved @ (self._schur @ (self.form.offset.flat.T @ coef))
+        return coef - self._normals_solved @ (self._schur @ (self.form.offset.normals.T @ coef))
 
     def _multiply(self, coef: Array) -> Array:
-        bump = self.form.offset.bump
-        return self.form.gram @ coef + bump @ (bump.T @ coef) + self.ridge * coef
+        absorbed = self.form.offset.absorbed
+        return self.form.gram @ coef + absorbed @ (absorbed.T @ coef) + self.ridge * coef
 
 
 def _preconditioner(form: Form, ridge: Array, careful: bool) -> Inverse:
-    gram, rows, bump = form.gram, form.rows, form.offset.bump
+    gram, rows, absorbed = form.gram, form.rows, form.offset.absorbed
     if 2 * gram.rank < rows and fits(32.0 * rows * gram.rank):
-        return _woodbury(np.hstack([gram.kernel._features(gram.X), bump]), ridge)
+        return _woodbury(np.hstack([gram.kernel.feature_map(gram.X), absorbed]), ridge)
     # In single precision the ridge must stand clear of K's rounding errors.
-    single = not careful and rows > 1500 and (gram.reach**2 / ridge).max() * rows**0.5 < 1e6
+    single = not careful and rows > 1500 and (gram.norms**2 / ridge).max() * rows**0.5 < 1e6
     dtype = np.float32 if single else np.float64
     size = np.dtype(dtype).itemsize * rows**2.0
     if not fits(size):
         rank = int(min(budget_bytes() / (40 * rows), 1500, rows // 4)) or 1
         sketch = Projected.draw(gram.kernel, gram.X, rank, seed=0)
-        return _woodbury(np.hstack([sketch._features(gram.X), bump]), ridge)
+        return _woodbury(np.hstack([sketch.feature_map(gram.X), absorbed]), ridge)
     if not single and fits(size + 8.0 * rows**2):
         gram.hold()
 
     def matrix() -> Array:
         entries = gram.block(None, None, dtype)
-        if bump.size:
+        if absorbed.size:
             update = linalg.get_blas_funcs("syrk", dtype=dtype)
-            update(1.0, bump, beta=1.0, c=entries.T, lower=True, overwrite_c=True)
+            update(1.0, absorbed, beta=1.0, c=entries.T, lower=True, overwrite_c=True)
         entries[np.diag_indices(rows)] += ridge
         return entries
 

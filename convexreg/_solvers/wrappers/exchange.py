@@ -35,8 +35,8 @@ class Exchange(Solver):
     ) -> Iterator[Candidate]:
         finer = replace(settings, tol=settings.tol / 4)
         if start is not None:
-            form = form.with_rules(start.form.rules)
-        margins, share, stalls, previous = [0.0] * len(form.rules), 0.2, 0, np.inf
+            form = form.with_constraints(start.form.constraints)
+        margins, share, stalls, previous = [0.0] * len(form.constraints), 0.2, 0, np.inf
         for round_ in range(_MOST_ROUNDS):
             settings.tell(f"shapes: round {round_}, {form.size - form.rows:,} places")
             try:
@@ -59,7 +59,7 @@ class Exchange(Solver):
             )
             # With no margin to spend, dips at the level of rounding are forgiven.
             floors = [4 * (not share) * graded.evaluation.rounding[s].max() for s in form.spans[1:]]
-            dips = [_dip(rule, graded) for rule in form.rules]
+            dips = [_dip(rule, graded) for rule in form.constraints]
             holds = all(dip <= floor for dip, floor in zip(dips, floors, strict=True))
             stalls += holds and not stalls
             if stalls or settings.expired or round_ == _MOST_ROUNDS - 1:
@@ -78,16 +78,18 @@ class Exchange(Solver):
 def working_form(form: Form, margins: list[float]) -> Form:
     """The finite problem at the shapes' current places."""
     rules = []
-    for rule, span, margin in zip(form.rules, form.spans[1:], margins, strict=True):
-        live = (form.reach[span] > 0) | form.offset.basis[span].any(axis=1)
+    for rule, span, margin in zip(form.constraints, form.spans[1:], margins, strict=True):
+        live = (form.norms[span] > 0) | form.offset.basis[span].any(axis=1)
         rules.append(rule.tightened(margin, live) if isinstance(rule, ShapeRule) else rule)
-    return replace(form, rules=tuple(rules))
+    return replace(form, constraints=tuple(rules))
 
 
 def affordable_margins(graded: Graded, share: float) -> list[float]:
     """For each rule, the margin that costs its part of this share of the objective."""
     certificate = graded.certificate
-    spend = share * min(abs(certificate.primal), abs(certificate.dual)) / len(graded.form.rules)
+    spend = (
+        share * min(abs(certificate.primal), abs(certificate.dual)) / len(graded.form.constraints)
+    )
     margins = []
     for span, multipliers in zip(graded.form.spans[1:], graded.candidate.multipliers, strict=True):
         force, size = np.abs(multipliers).sum(), np.abs(graded.evaluation.values[span]).max()
@@ -98,7 +100,7 @@ def affordable_margins(graded: Graded, share: float) -> list[float]:
 
 
 def _as_declared(candidate: Candidate, form: Form) -> Candidate:
-    return replace(candidate, form=replace(candidate.form, rules=form.rules))
+    return replace(candidate, form=replace(candidate.form, constraints=form.constraints))
 
 
 def _dip(rule: Rule, graded: Graded) -> float:
@@ -120,11 +122,11 @@ def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Can
         rule.refined(_probe(rule, solved, norm), floor, old)
         if isinstance(rule, ShapeRule)
         else (rule, old)
-        for rule, floor, old in zip(form.rules, floors, solved.multipliers, strict=True)
+        for rule, floor, old in zip(form.constraints, floors, solved.multipliers, strict=True)
     )
     rules, multipliers = zip(*pairs, strict=True)
-    form = form.with_rules(rules)
-    moved = replace(solved.form, rules=form.rules, offset=form.offset)
+    form = form.with_constraints(rules)
+    moved = replace(solved.form, constraints=form.constraints, offset=form.offset)
     coef = moved.expand(solved.dual, multipliers)
     return form, replace(solved, form=moved, coef=coef, multipliers=multipliers)
 
@@ -133,7 +135,7 @@ def _patched(candidate: Candidate, norm: float) -> Candidate | None:
     """The model with each dip filled where it is, which costs far less than a margin everywhere."""
     form, offset = candidate.form, candidate.offset
     rules, coef = [], [candidate.coef[: form.rows]]
-    for rule, span in zip(form.rules, form.spans[1:], strict=True):
+    for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         coef.append(candidate.coef[span])
         if isinstance(rule, ShapeRule):
             for sites, own, line in rule.patches(_probe(rule, candidate, norm)):
@@ -143,5 +145,5 @@ def _patched(candidate: Candidate, norm: float) -> Candidate | None:
     if offset is candidate.offset:
         return None
     return replace(
-        candidate, form=form.with_rules(tuple(rules)), coef=np.vstack(coef), offset=offset
+        candidate, form=form.with_constraints(tuple(rules)), coef=np.vstack(coef), offset=offset
     )

@@ -1,7 +1,7 @@
 """Models that between them hold every kind of object in the format.
 
-``python -m tests._io.models.specimens`` writes them, with their predictions, to the folder of the current
-version. It overwrites nothing: a released file is a promise.
+``python -m tests._io.models.specimens`` writes them, with their predictions, to the folder of the
+current version. It overwrites nothing: a released file is a promise.
 """
 
 import json

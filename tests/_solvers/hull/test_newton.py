@@ -46,7 +46,7 @@ def test_the_hessian_matches_finite_differences(loss, second):
     y, hull = np.sign(Y) if loss.targets == "labels" else Y, Hull([Linear(), second])
     form = Problem(X, y, loss=loss, kernel=hull, lam=0.01)._form
     search = Search(form, Settings(1e-10), registry.FIXED, "test")
-    fits = [search.fit(hull._mix(np.array([mu, 1 - mu])), None) for mu in (0.3999, 0.4, 0.4001)]
+    fits = [search.fit(hull.mixed(np.array([mu, 1 - mu])), None) for mu in (0.3999, 0.4, 0.4001)]
     root = whitened(fits[1], products(hull.kernels, form.sites, fits[1].candidate.dual))
     bend = np.diff([fit.certificate.primal for fit in fits], 2)[0] / 1e-8
     assert 2 * 0.01 * np.sum((root[:, 0] - root[:, 1]) ** 2) == pytest.approx(bend, rel=1e-3)

@@ -82,7 +82,7 @@ def test_ridge_on_several_targets_without_holding_the_features():
     kernel = kernels.Nystrom(kernels.Gaussian(1.0), 300)
     problem = Problem(X, y, loss=losses.Square(), kernel=kernel, lam=1e-5)
     expected = problem.solve()
-    features = expected.kernel._features(X)
+    features = expected.kernel.feature_map(X)
     ridge = Ridge(alpha=1e-5 * len(X)).fit(features, y)
     tracemalloc.start()
     with memory_budget(0.05):
@@ -95,7 +95,7 @@ def test_ridge_on_several_targets_without_holding_the_features():
 
 def test_sample_is_unbiased():
     weights = np.tile([1.0, 50.0], 50_000)
-    sample = conjugate.sampled(weights, conjugate.lots(len(weights)), rate=0.1)
+    sample = conjugate.sampled(weights, conjugate.uniform_draws(len(weights)), rate=0.1)
     assert (sample[1::2] == 50).all()
     assert sample[::2].mean() == pytest.approx(1.0, rel=0.05)
 
