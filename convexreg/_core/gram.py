@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.arrays import Array, Matrix, blocks, read_only
 from convexreg._runtime.memory import fits, require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.sites import Sites
 
 
 class Gram:
     """K(X, X). ``rows`` and ``columns`` are arrays of distinct row numbers; None is every row.
 
     A ``dtype`` of float32 permits single precision, for proposals that float64 will check.
+    The judge reads the same object as the solvers, so all that it keeps is read-only.
     """
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         self.kernel, self.X, self.size = kernel, X, int(X.shape[0])
         self.rank = kernel.feature_count(X.shape[1])
-        self.held: Array | None = None
+        self._held: Array | None = None
         self._last: tuple[Array, Array] | None = None
 
     @staticmethod
@@ -34,9 +36,24 @@ class Gram:
     def on_rows(self, rows: Array) -> "Gram":
         return type(self)(self.kernel, self.X[rows])
 
+    def holding(self, matrix: Array) -> "Gram":
+        """Another operator, which takes a solver's word for the entries."""
+        other = type(self)(self.kernel, self.X)
+        other._held = read_only(matrix)
+        return other
+
+    @property
+    def held(self) -> Array | None:
+        return self._held
+
+    @property
+    def sites(self) -> Sites:
+        """The functionals whose inner products these are."""
+        return Sites(self.X)
+
     @cached_property
     def diagonal(self) -> Array:
-        return self.kernel.diagonal(self.X)
+        return read_only(self.kernel.diagonal(self.X))
 
     @cached_property
     def first_equal(self) -> Array:
@@ -50,7 +67,7 @@ class Gram:
     @cached_property
     def norms(self) -> Array:
         """A bound on √K(x, x) for each row."""
-        return np.sqrt(np.maximum(self.kernel.diagonal_bound(self.X), 0.0))
+        return read_only(np.sqrt(np.maximum(self.kernel.diagonal_bound(self.X), 0.0)))
 
     @property
     def cheap(self) -> bool:
@@ -58,11 +75,11 @@ class Gram:
         return self.rank <= 32
 
     def hold(self) -> Array:
-        """The whole matrix, kept for later calls. Callers must not write to it."""
-        if self.held is None:
+        """The whole matrix, kept for later calls."""
+        if self._held is None:
             require_memory(8.0 * self.size**2, f"The Gram matrix of {self.size:,} rows")
-            self.held = self._compute(None, None, np.float64)
-        return self.held
+            self._held = read_only(self._compute(None, None, np.float64))
+        return self._held
 
     def hold_if_room(self, share: float) -> None:
         if fits(8.0 * self.size**2 / share):

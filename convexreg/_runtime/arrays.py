@@ -22,6 +22,13 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
+def read_only(array: Array) -> Array:
+    """A view that refuses writes."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def as_floats(name: str, values: Any) -> Array:
     """Copy ``values`` into a finite float64 array."""
     try:

@@ -66,7 +66,8 @@ class Search:
         self._inner.require_affordable(form, retry=False)
         gram = form.gram
         if gram.held is None and 2 * gram.rank >= form.rows and fits(40.0 * form.rows**2):
-            gram.held = member.gram(gram.X, gram.X)  # Whole, so that its symmetry is used.
+            # Whole, so that its symmetry is used.
+            form = replace(form, gram=gram.holding(member.gram(gram.X, gram.X)))
         return best_proposal(self._inner, form, self._exact, start)
 
     def improved(self, member: Any, old: Graded, gain: float = 0.0) -> Graded | None:

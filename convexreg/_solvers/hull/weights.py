@@ -1,6 +1,6 @@
 """The weights of a finite hull."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,11 +40,12 @@ class Weights(Space):
         if weights.any():
             used = np.flatnonzero(weights)
             some = slice(None) if 4 * len(used) > len(weights) else used
-            form.gram.held = np.tensordot(weights[some], self.grams[some], 1)
+            matrix = np.tensordot(weights[some], self.grams[some], 1)
             if member.weights[self.streamed].any():
                 rest = tuple(member.components[k] for k in self.streamed)
                 X = form.gram.X
-                form.gram.held += Mixture(rest, member.weights[self.streamed]).gram(X, X)
+                matrix += Mixture(rest, member.weights[self.streamed]).gram(X, X)
+            form = replace(form, gram=form.gram.holding(matrix))
         return form
 
     def slope(self, coef: Array, accuracy: float) -> Slope:
