@@ -8,7 +8,7 @@ difference. The problem needs a fixed kernel, ``lam``, and no constraints.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -136,7 +136,7 @@ def absorbed_offset(problem: Problem) -> Equivalence:
         )
     nothing = OffsetFrame.of(BoundOffset.free(Span()), np.zeros((form.rows, 0)), form.weights[:, 0])
     declared = _solved(form)
-    other = _solved(replace(_enlarged(form, frame.penalized), offset=nothing))
+    other = _solved(_enlarged(form, frame.penalized).observing(offset=nothing))
     coef = other.candidate.coef
 
     def shown(offset: Array) -> Any:
@@ -213,7 +213,7 @@ def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
 def _plain_form(problem: Problem) -> Form:
     require_instance("problem", problem, Problem, "networks.svm(X, y, kernel=kernel, C=1)")
     form = standard_form(problem)[0]
-    if form.hull is not None or form.max_norm is not None or form.constraints:
+    if form.constraints or not form.regularizer.strongly_convex:
         raise InputError(
             "The equivalences are for a fixed kernel, lam and no constraints. Declare the problem "
             "with solution.kernel and solution.lam, and without constraints."

@@ -11,7 +11,8 @@ from convexreg._analysis.existence import Existence, existence
 from convexreg._analysis.feasibility import contradictory
 from convexreg._certify.judge import Evaluation, Graded, grade
 from convexreg._core.binding import Layout, bind
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._core.formula import formula
 from convexreg._core.nystrom import under_full_kernel
 from convexreg._fitting import solving
@@ -75,7 +76,9 @@ class Problem:
             class_weight=class_weight,
             constraints=self._constraints,
         )
-        self._form = replace(self._regularized(form, max_norm), diagonal_shift=self._diagonal_shift)
+        self._form = self._regularized(form, max_norm).observing(
+            diagonal_shift=self._diagonal_shift
+        )
 
     @property
     def loss(self) -> Loss:
@@ -127,12 +130,12 @@ class Problem:
         progress: bool | None = None,
     ) -> list[Solution]:
         """A solution for each lam, in the order given; each starts from that of the next larger."""
-        if self._form.max_norm is not None:
+        if self._form.regularizer.radius < math.inf:
             raise InputError("path varies lam, so declare the problem with lam and not max_norm.")
         values = as_floats("lams", list(lams) if isinstance(lams, Iterable) else lams)
         if values.ndim != 1:
             raise InputError(f"lams must be a list of numbers, got {lams!r}.")
-        forms = [replace(self._form, lam=require_number("lam", float(lam))) for lam in values]
+        forms = [self._form.with_lam(require_number("lam", float(lam))) for lam in values]
         if len(forms) > 2 and self._form.gram.rank > 32 and not self._form.gram.cheap:
             self._form.gram.hold_if_room(0.25)
         solutions, start = {}, None
@@ -147,8 +150,9 @@ class Problem:
     ) -> float:
         """P at any coefficients. Under a hull, ``kernel`` is their member of it."""
         candidate = self._candidate(coef, offset_coef, kernel)
+        form = candidate.completed(self._form)
         with np.errstate(over="ignore", invalid="ignore"):
-            return Evaluation.of(candidate.form, candidate.coef, candidate.offset).objective
+            return Evaluation.of(form, candidate.coef, candidate.offset).objective
 
     def certify(
         self,
@@ -170,25 +174,25 @@ class Problem:
         >>> coef[svc.support_] = svc.dual_coef_[0]
         >>> problem.certify(coef, svc.intercept_).relative_gap
         """
-        tol = solving.tolerance(self._form, tol)
+        form, layout, tol = self._form, self._layout, solving.tolerance(self._form, tol)
         if isinstance(coef, Solution):
-            if dual is None and (full := under_full_kernel(judgement(coef).candidate, self._form)):
-                return grade(full, tol).certificate
+            theirs = judgement(coef)
+            if dual is None and (full := under_full_kernel(theirs.form, theirs.candidate, form)):
+                return grade(form, full, tol).certificate
             candidate = self._adopt(coef)
         else:
             candidate = self._candidate(coef, offset_coef, kernel)
-        form, layout = candidate.form, self._layout
         if dual is not None:
             point = layout.read("dual", dual, layout.rows, form.outputs)[layout.kept]
-            return grade(replace(candidate, dual=point), tol).certificate
-        own = grade(candidate, tol)
+            return grade(form, replace(candidate, dual=point), tol).certificate
+        own = grade(form, candidate, tol)
         if own.certificate.optimal:
             return own.certificate
         try:
             best = solving.solve(self._form, "auto", Settings(tol / 8)).graded.candidate
         except ConvexRegError:
             return own.certificate
-        helped = grade(candidate.with_dual_of(best), tol)
+        helped = grade(form, candidate.with_dual_of(best), tol)
         return (helped if helped.beats(own) else own).certificate
 
     def existence(self) -> Existence:
@@ -225,7 +229,7 @@ class Problem:
         if max_norm is None:
             if self._lam is None and (self._kernel is not None or penalized):
                 raise InputError("Give lam, the weight of ‖f‖², or max_norm, a bound on ‖f‖.")
-            return replace(form, lam=self._lam or 1.0)
+            return form.with_lam(self._lam or 1.0)
         if self._lam is not None:
             raise InputError(f"Give lam or max_norm, not both: got {self._lam:g} and {max_norm}.")
         if penalized or self._kernel is None:
@@ -237,7 +241,9 @@ class Problem:
         # The equivalent lam is at most the loss of the zero model over max_norm².
         at_zero = abs(float(np.mean(form.loss.value(form.y, np.zeros(form.y.shape)))))
         guess = at_zero if 0 < at_zero < math.inf else 1.0
-        return replace(form, max_norm=radius, lam=guess / (16 * radius**2))
+        return replace(
+            form, regularizer=form.regularizer.as_bound(guess / (16 * radius**2), radius)
+        )
 
     def _solve(
         self, form: Form, solver: str, settings: Settings, start: Candidate | None
@@ -247,21 +253,15 @@ class Problem:
         return self._solution(outcome.graded, outcome.solver)
 
     def _solution(self, graded: Graded, solver: str) -> Solution:
-        has_lam = self._lam is not None or self._form.max_norm is not None
+        has_lam = self._lam is not None or self._form.regularizer.radius < math.inf
         return self._solution_type(graded, self._layout, self._constraints, solver, has_lam)
 
-    def _member_form(self, kernel: Kernel | None) -> Form:
-        form = self._form
-        if form.hull is None:
-            if kernel is not None:
-                raise InputError("kernel names a member of a hull, and this problem has none.")
-            return form
-        if kernel is None:
-            raise InputError("Under a hull, give kernel: the member that the coefficients go with.")
-        return form.with_kernel(form.hull.as_member(kernel, self._layout.sample))
-
     def _candidate(self, coef: Any, offset_coef: Any, kernel: Kernel | None) -> Candidate:
-        form, layout = self._member_form(kernel), self._layout
+        form, layout = self._form, self._layout
+        if kernel is not None:
+            form = form.with_kernel(form.regularizer.member(kernel))
+        elif form.regularizer.learns_kernel:
+            raise InputError("Under a hull, give kernel: the member that the coefficients go with.")
         given = layout.read("coef", coef, layout.rows, form.outputs)
         if np.delete(given, layout.kept, axis=0).any():
             raise InputError("coef must be 0 in the rows of zero weight, which count as dropped.")
@@ -276,14 +276,13 @@ class Problem:
         """A solution as a candidate here: whole if it is this problem's, else its coefficients."""
         theirs = judgement(solution).candidate
         if solution._layout is self._layout:
-            lam = self._form.lam if self._form.max_norm is None else theirs.form.lam
-            return replace(theirs, form=replace(theirs.form, lam=lam))
-        if theirs.coef[theirs.form.rows :].any():
+            return theirs
+        if theirs.coef[len(theirs.dual) :].any():
             raise InputError(
                 "This solution has terms from another problem's constraints, so its coefficients "
                 "do not describe it here. Certify it with its own problem."
             )
-        kernel = solution.kernel if self._form.hull is not None else None
+        kernel = solution.kernel if self._form.regularizer.learns_kernel else None
         return self._candidate(solution.coef, solution.offset_coef, kernel)
 
 

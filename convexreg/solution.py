@@ -12,7 +12,7 @@ from convexreg._analysis.uniqueness import Uniqueness, offset_ranges, uniqueness
 from convexreg._certify.judge import Graded
 from convexreg._core.binding import Layout
 from convexreg._fitting.solving import exact
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import Array, read_only
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Constraint
@@ -84,8 +84,7 @@ class Solution:
         Under ``max_norm`` it is the equivalent one: 0 if the bound is slack.
         """
         form = self._graded.form
-        slack = form.max_norm is not None and self.norm < form.max_norm * (1 - 1e-4)
-        return 0.0 if slack or not self._has_lam else form.lam
+        return 0.0 if form.regularizer.is_slack(self.norm) or not self._has_lam else form.lam
 
     @property
     def kernel(self) -> Kernel | None:
@@ -97,13 +96,13 @@ class Solution:
     def coef(self) -> Array:
         """c: one for each row of X, and exactly 0 off the support."""
         coef = self._graded.candidate.coef[: self._graded.form.rows]
-        return _read_only(self._layout.spread(coef))
+        return read_only(self._layout.spread(coef))
 
     @cached_property
     def offset_coef(self) -> Array:
         """d: one for each offset function, as declared."""
         declared = self._graded.form.offset.bound.space.to_declared()
-        return _read_only(self._layout.shown(declared @ self._graded.candidate.offset))
+        return read_only(self._layout.shown(declared @ self._graded.candidate.offset))
 
     @cached_property
     def subgradients(self) -> Array:
@@ -111,18 +110,18 @@ class Solution:
 
         c_i = −q_i·a_i / (2·lam), unless ``coef`` gives the same f on fewer rows, as for Nyström.
         """
-        return _read_only(self._layout.spread(self._graded.subgradients))
+        return read_only(self._layout.spread(self._graded.subgradients))
 
     @cached_property
     def support(self) -> Array:
         """The numbers of the rows whose coefficient is not 0."""
-        return _read_only(np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1)))
+        return read_only(np.flatnonzero(self.coef.reshape(len(self.coef), -1).any(axis=1)))
 
     @property
     def multipliers(self) -> tuple[Array, ...]:
         """An array for each constraint: the objective's gain for each unit of loosening."""
         found = self._graded.candidate.multipliers
-        return tuple(_read_only(np.concatenate(found[span])) for span in self._layout.rule_spans)
+        return tuple(read_only(np.concatenate(found[span])) for span in self._layout.rule_spans)
 
     @property
     def history(self) -> Array:
@@ -150,10 +149,8 @@ class Solution:
     @cached_property
     def model(self) -> Model:
         """The fitted function alone."""
-        candidate = self._graded.candidate
-        return self._layout.model(
-            candidate.form, candidate.coef, candidate.offset, self.certificate
-        )
+        form, found = self._graded.form, self._graded.candidate
+        return self._layout.model(form, found.coef, found.offset, self.certificate)
 
     def predict(self, X: Any) -> Array:
         """The real value f(x) + g(x) for each row of X. A classifier's label is its sign."""
@@ -212,11 +209,6 @@ class Ball(Solution):
 
     def _fields(self) -> list[tuple[str, Any]]:
         return [*super()._fields(), ("radius", self.radius)]
-
-
-def _read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
 
 
 def judgement(solution: Solution) -> Graded:

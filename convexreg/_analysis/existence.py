@@ -8,7 +8,7 @@ the free offset. Far along a direction δ it changes at the rate
 where lowest and highest are the loss's limiting slopes.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,7 @@ from convexreg._core.dual_set import DualSet
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.report import report
-from convexreg.constraints.base import ConvexSet
-from convexreg.constraints.shape_rule import ShapeRule
-from convexreg.losses import Logistic
-from convexreg.losses.piecewise import PiecewiseQuadratic
+from convexreg.constraints.base import Fitted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,18 +60,18 @@ def existence(form: Form) -> Existence:
         both = (form.y > 0).any(axis=0) & (form.y < 0).any(axis=0)
         if constant and loss.targets == "labels" and both.all():
             return Existence(True, "Proposition 6: a margin loss, and both classes occur.")
-        if isinstance(loss, PiecewiseQuadratic):
+        if loss.piecewise_quadratic:
             return Existence(True, _ATTAINED)
 
     parts = form.parts()
     for output, part in enumerate(parts):
-        if escape := _escape(part, level_counts=not isinstance(loss, PiecewiseQuadratic)):
+        if escape := _escape(part, level_counts=not loss.piecewise_quadratic):
             direction = np.zeros((len(frame.free), form.outputs))
             steps = frame.free @ escape[0].reshape(part.outputs, -1).T
             direction[:, output : output + part.outputs] = steps
             direction[np.abs(direction) < 16 * EPS * np.abs(direction).max()] = 0.0
             return _verdict(form, direction, falling=escape[1])
-    if isinstance(loss, PiecewiseQuadratic):
+    if loss.piecewise_quadratic:
         return Existence(True, _ATTAINED)
     return Existence(True, "Recession test: the objective rises along every offset direction.")
 
@@ -86,32 +83,19 @@ _ATTAINED = (
 
 
 def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
-    inexact = any(isinstance(rule, ConvexSet | ShapeRule) for rule in form.constraints)
-    if inexact and not _shapes_allow(form, direction):
+    function = form.function(np.zeros((form.size, form.outputs)), direction)
+    if not all(r.surely_recedes(Fitted(function, form.kernel, 0.0)) for r in form.constraints):
         return Existence(None, "The loss allows an escape, and the constraints may or may not.")
     if falling:
         reason = "the objective falls without bound along an offset direction"
         if form.offset.rhs.any():
             reason += "; with a linear penalty, lam must not exceed the weight that resists it"
         return Existence(False, f"Recession test: {reason}.", direction)
-    if isinstance(form.loss, Logistic):
+    if form.loss.strictly_convex:
         reason = "an offset raises some margins and lowers none, so the loss falls forever"
         return Existence(False, f"Recession test: {reason}.", direction)
     reason = "the objective never rises along an offset direction, and may or may not level off"
     return Existence(None, f"Recession test: {reason}.")
-
-
-def _shapes_allow(form: Form, direction: Array) -> bool:
-    """Whether the direction keeps every shape everywhere, and not only at its first places."""
-    function = form.function(np.zeros((form.size, form.outputs)), direction)
-    for rule in form.constraints:
-        if isinstance(rule, ConvexSet):
-            return False
-        if isinstance(rule, ShapeRule):
-            cone = replace(rule.shape, limits=0 * rule.shape.limits).first_rule()
-            if cone.excess_anywhere(function, form.kernel, 0.0) > 1e-9 * np.abs(direction).max():
-                return False
-    return True
 
 
 def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
@@ -120,7 +104,7 @@ def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
     The rate is the support function of the dual's box, less what its equalities ask for.
     """
     dual = DualSet.of(form)
-    opaque = [np.full(len(r.bound), isinstance(r, ConvexSet)) for r in form.constraints]
+    opaque = [np.full(len(r.bound), not r.linear) for r in form.constraints]
     known = ~np.concatenate([np.zeros(form.y.size, bool), *opaque])
     normals, lower, upper = dual.normals[known], dual.lower[known], dual.upper[known]
 

@@ -17,12 +17,12 @@ def contradictory(form: Form) -> bool:
     sites = form.sites[1:]
     gram = np.block([[left.gram(form.kernel, right) for right in sites] for left in sites])
     # Only a direction that K lacks outright, to rounding, can make rules contradictory.
-    factor = pivoted_cholesky(lambda j: gram[:, j], gram.diagonal(), form.noise)[0]
+    factor = pivoted_cholesky(lambda j: gram[:, j], gram.diagonal(), form.observations.noise)[0]
     basis = form.offset.basis[form.rows :]
     theta, offset = (cp.Variable((max(m.shape[1], 1), form.outputs)) for m in (factor, basis))
     conditions = []
-    if form.max_norm is not None and form.hull is None:
-        conditions.append(cp.norm(theta, "fro") <= form.max_norm)
+    if form.regularizer.radius < np.inf and not form.regularizer.learns_kernel:
+        conditions.append(cp.norm(theta, "fro") <= form.regularizer.radius)
     else:
         factor = factor / np.abs(factor).max(axis=0, initial=0.0)
     values = _padded(factor) @ theta + _padded(basis) @ offset

@@ -14,8 +14,6 @@ from convexreg._certify.judge import Graded, grade
 from convexreg._core.dual_set import lift
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
-from convexreg.constraints.base import Rule
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 # A subgradient this close to the end of its interval, relative to the largest, is at that end.
 _TIE = 1e-9
@@ -34,8 +32,8 @@ class OptimalOffsets:
 
 def decidable(form: Form) -> bool:
     """Whether the optimal offsets can be computed exactly."""
-    known = form.loss.strictly_convex or isinstance(form.loss, PiecewiseQuadratic)
-    return known and all(type(rule) is Rule for rule in form.constraints)
+    known = form.loss.strictly_convex or form.loss.piecewise_quadratic
+    return known and all(rule.linear and rule.finite for rule in form.constraints)
 
 
 def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
@@ -68,7 +66,7 @@ def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
 
 def _room(form: Form, fitted: Array, subgradients: Array) -> tuple[Array, Array]:
     """How far each fitted value may fall and rise, with its subgradient still one."""
-    if not isinstance(form.loss, PiecewiseQuadratic):
+    if not form.loss.piecewise_quadratic:
         return np.zeros(fitted.shape), np.zeros(fitted.shape)
     target, lower, upper, width, softness = form.loss.dual_pieces(form.y)
     # Where all subgradients are rounding noise, the loss's own slopes give the scale.
@@ -113,7 +111,7 @@ def settled(graded: Graded) -> Graded:
         moved.append(point.reshape(start.shape, order="F"))
     # Rounding can put the end of a half-line just outside the set; then stop just short of it.
     for chosen in (np.hstack(moved) + share * (offset - np.hstack(moved)) for share in (0, 1e-13)):
-        result = grade(replace(graded.candidate, offset=chosen), graded.certificate.tol)
+        result = grade(form, replace(graded.candidate, offset=chosen), graded.certificate.tol)
         if result.certificate.optimal:
             return result
     return graded

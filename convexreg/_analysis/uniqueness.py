@@ -53,9 +53,7 @@ def uniqueness(graded: Graded, several: bool) -> Uniqueness:
     """The verdict, from a solution that is exact to rounding."""
     form, certificate = graded.form, graded.certificate
     ranges, reason = offset_ranges(graded), _reason(graded)
-    function_unique = True if form.hull is None and form.max_norm is None else None
-    if form.max_norm is not None and certificate.error_bound < np.inf:
-        function_unique = True
+    function_unique = form.regularizer.strongly_convex or certificate.error_bound < np.inf or None
     if function_unique is None:
         reason = "Only the objective is certified: f is unique for a fixed kernel and lam > 0."
     elif not existence(form).exists:
@@ -125,7 +123,7 @@ def _reason(graded: Graded) -> str:
             "Proposition 8 makes f unique; the offset's range needs a built-in loss and no shape."
         )
     constant = len(frame.rhs) == 1 and np.ptp(frame.normals) == 0 and not frame.rhs.any()
-    if isinstance(form.loss, Hinge) and constant and form.outputs == 1 and not form.constraints:
+    if form.loss == Hinge() and constant and form.outputs == 1 and not form.constraints:
         return _proposition_9(graded)
     return (
         "Proposition 8 makes f unique. The optimal offsets are those that keep every subgradient "
@@ -156,4 +154,4 @@ def _has_full_rank(form: Form) -> bool | None:
     if form.rows > _MOST_ROWS_RANKED or not fits(16.0 * form.rows**2):
         return None
     values = np.linalg.eigvalsh(form.gram.block(None, None))
-    return bool(values[0] > max(form.noise, EPS) * form.rows * values[-1])
+    return bool(values[0] > max(form.observations.noise, EPS) * form.rows * values[-1])

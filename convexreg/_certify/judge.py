@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from convexreg._core.candidate import Candidate
 from convexreg._core.dual_set import feasible_dual
-from convexreg._core.form import Candidate, Form
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg.certificate import Certificate
-from convexreg.constraints.base import ConvexSet
-from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.constraints.base import Fitted
+from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.nystrom import Projected
+from convexreg.offsets.expansion import Expansion
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +44,8 @@ class Evaluation:
         fitted = values[: form.rows] + form.shift
         losses = form.loss.value(form.y, fitted)
         square = max(float((coef * kernel_values).sum()), 0.0)
-        objective = float((form.weights * losses).sum())
-        if form.max_norm is None:
-            objective += form.lam * (square + form.offset.penalty(offset))
+        penalty = form.regularizer.value(square + form.offset.penalty(offset))
+        objective = float((form.weights * losses).sum()) + penalty
         return cls(kernel_values, values, EPS * terms, fitted, losses, math.sqrt(square), objective)
 
 
@@ -52,6 +53,8 @@ class Evaluation:
 class Graded:
     """A candidate, with its dual point made feasible, and its certificate."""
 
+    #: The declared form, completed by the candidate's choices.
+    form: Form
     candidate: Candidate
     evaluation: Evaluation
     certificate: Certificate
@@ -61,8 +64,8 @@ class Graded:
     rounding_gap: float
 
     @property
-    def form(self) -> Form:
-        return self.candidate.form
+    def function(self) -> Expansion:
+        return self.form.function(self.candidate.coef, self.candidate.offset)
 
     def beats(self, other: "Graded | None") -> bool:
         def rank(graded: Graded) -> tuple[bool, bool, float]:
@@ -71,14 +74,11 @@ class Graded:
         return other is None or rank(self) < rank(other)
 
 
-def grade(candidate: Candidate, tol: float) -> Graded:
-    """Judge a candidate from the form and its coefficients alone."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return _grade(candidate, tol)
-
-
-def _grade(given: Candidate, tol: float) -> Graded:
-    form = given.form
+@np.errstate(over="ignore", invalid="ignore")
+def grade(declared: Form, given: Candidate, tol: float) -> Graded:
+    """Judge a solver's numbers against the problem as it was declared."""
+    form = given.completed(declared)
+    given = replace(given, lam=form.lam, kernel=form.kernel)
     at = Evaluation.of(form, given.coef, given.offset)
     repaired = feasible_dual(form, given.dual, given.multipliers)
     candidate = replace(given, dual=repaired[0], multipliers=repaired[1]) if repaired else given
@@ -87,13 +87,13 @@ def _grade(given: Candidate, tol: float) -> Graded:
 
     slack, padded_slack = _loss_slack(form, at, subgradients)
     distance = _distance(form, candidate.coef - dual_coef, at.objective)
-    gap = float((form.weights * padded_slack).sum()) + _offset_gap(candidate, dual_coef)
+    gap = float((form.weights * padded_slack).sum()) + _offset_gap(form, given.offset, dual_coef)
     for rule, span, multipliers in zip(
         form.constraints, form.spans[1:], candidate.multipliers, strict=True
     ):
         gap += rule.slack(multipliers, at.values[span])
         gap += float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
-    norm_gap, growth = _norm_gap(form, at, dual_coef, distance, tol)
+    norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
     gap = gap + norm_gap if repaired and not math.isnan(gap + norm_gap) else math.inf
 
     floor = _objective_rounding(form, at, given.offset)
@@ -103,11 +103,8 @@ def _grade(given: Candidate, tol: float) -> Graded:
     if gap > max(tol * abs(at.objective), floor):
         gap = min(gap, _gap_to_zero_dual(form, at))
     relative = 0.0 if gap <= floor else _relative(gap, at.objective)
-    excess, feasible = _excess(candidate, at, tol)
-    numerical = (
-        any(isinstance(rule, ConvexSet) for rule in form.constraints)
-        or not form.loss.exact_conjugate
-    )
+    excess, feasible = _excess(form, candidate, at, tol)
+    exact = form.loss.exact_conjugate and all(rule.linear for rule in form.constraints)
     own = form.offset.basis.T @ form.expand(given.dual, given.multipliers)
     root, linear = form.offset.bound.root, form.offset.bound.linear[:, None]
     certificate = Certificate(
@@ -123,28 +120,18 @@ def _grade(given: Candidate, tol: float) -> Graded:
             np.abs(own - root.T @ root @ given.offset - linear / 2).max(initial=0)
         ),
         constraint_residual=excess,
-        rigorous=form.noise <= EPS and not numerical,
+        rigorous=form.observations.noise <= EPS and exact,
         tol=tol,
         note=_note(form),
     )
     rounding_gap = float((form.weights * (padded_slack - slack)).sum())
-    return Graded(candidate, at, certificate, subgradients, feasible, rounding_gap)
+    return Graded(form, candidate, at, certificate, subgradients, feasible, rounding_gap)
 
 
 def _loss_slack(form: Form, at: Evaluation, subgradients: Array) -> tuple[Array, Array]:
     """Each row's Fenchel-Young slack, and its largest value within the rounding error of u."""
-    slack = form.loss.fenchel_young_gap(form.y, at.fitted, subgradients)
-    moves = at.rounding[: form.rows], -at.rounding[: form.rows]
-    if form.loss.exact_conjugate:
-        moved = [
-            form.loss.fenchel_young_gap(form.y, at.fitted + move, subgradients) for move in moves
-        ]
-    else:  # Spares two more searches for the conjugate.
-        rises = (
-            form.loss.value(form.y, at.fitted + m) - at.losses - subgradients * m for m in moves
-        )
-        moved = [slack + np.where(np.isfinite(rise), rise, 0.0) for rise in rises]
-    return slack, np.maximum(np.maximum(*moved), np.maximum(slack, 0.0))
+    slack, worst = form.loss.gap_within(form.y, at.fitted, subgradients, at.rounding[: form.rows])
+    return slack, np.maximum(worst, np.maximum(slack, 0.0))
 
 
 def _distance(form: Form, difference: Array, objective: float) -> float:
@@ -155,47 +142,43 @@ def _distance(form: Form, difference: Array, objective: float) -> float:
     return math.sqrt(square)
 
 
-def _offset_gap(candidate: Candidate, dual_coef: Array) -> float:
-    frame, offset = candidate.form.offset, candidate.offset
+def _offset_gap(form: Form, offset: Array, dual_coef: Array) -> float:
+    frame = form.offset
     gamma = frame.bound.root @ offset
     # The equalities hold to rounding only, and what is left of them counts against the model.
     missing = frame.basis.T @ dual_coef - frame.bound.linear[:, None] / 2
     leftover = abs(float((missing * (offset - frame.penalized @ gamma)).sum()))
-    return candidate.form.lam * (
-        float(((gamma - frame.absorbed.T @ dual_coef) ** 2).sum()) + 2 * leftover
-    )
+    return form.lam * (float(((gamma - frame.absorbed.T @ dual_coef) ** 2).sum()) + 2 * leftover)
 
 
-def _norm_gap(
-    form: Form, at: Evaluation, dual_coef: Array, distance: float, tol: float
-) -> tuple[float, float]:
-    """The kernel's share of the gap, and a ``growth`` with growth·‖f − f*‖² ≤ gap."""
-    if form.hull is None and form.max_norm is None:
-        return form.lam * distance**2, form.lam
-    square = form.square(dual_coef)
-    if form.max_norm is not None and at.norm < form.max_norm / 1.01:
-        square = min(square, _square_of_merged(form, dual_coef))
-    largest = square
-    if form.hull is not None:
-        accuracy = tol * abs(at.objective) / (8 * form.lam)
-        largest = max(form.hull.largest_alignment(form.sites, dual_coef, accuracy), square)
-    if form.max_norm is None:
-        own = min(max(float((dual_coef * form.apply(dual_coef)).sum()), 0.0), square)
-        return form.lam * (distance**2 + largest - own), 0.0
-    reached = float((dual_coef * at.kernel_values).sum())
-    gap = 2 * form.lam * abs(form.max_norm * math.sqrt(largest) - reached)
-    # Both f and f* are within √(gap / multiplier) of the dual point's function.
-    multiplier = form.lam * math.sqrt(square) / form.max_norm
-    binding = form.hull is None and at.norm >= form.max_norm * (1 - 1e-4)
-    return gap, multiplier / 4 if binding else 0.0
+@dataclass(eq=False)
+class _Pairing:
+    """The measurements that a regularizer may ask for; each costs a product with K."""
 
+    form: Form
+    at: Evaluation
+    dual_coef: Array
+    norm: float
+    distance: float
+    tol: float
 
-def _square_of_merged(form: Form, coef: Array) -> float:
-    """``form.square`` with equal rows added up first. Under a slack bound they cancel to 0."""
-    merged = coef.copy()
-    merged[: form.rows] = 0.0
-    np.add.at(merged, form.gram.first_equal, coef[: form.rows])
-    return (math.sqrt(form.square(merged)) + EPS * float((form.norms @ np.abs(coef)).sum())) ** 2
+    def inner_product(self) -> float:
+        return float((self.dual_coef * self.at.kernel_values).sum())
+
+    def square(self, *, cancelling: bool = False) -> float:
+        form, coef = self.form, self.dual_coef
+        if not cancelling:
+            return form.square(coef)
+        merged = np.vstack([np.zeros(form.y.shape), coef[form.rows :]])
+        np.add.at(merged, form.gram.first_equal, coef[: form.rows])
+        rounding = EPS * float((form.norms @ np.abs(coef)).sum())
+        return min(form.square(coef), (math.sqrt(form.square(merged)) + rounding) ** 2)
+
+    def shortfall(self, hull: KernelSet) -> tuple[float, float]:
+        form, coef = self.form, self.dual_coef
+        accuracy = self.tol * abs(self.at.objective) / (8 * form.lam)
+        own = min(max(float((coef * form.apply(coef)).sum()), 0.0), form.square(coef))
+        return hull.largest_alignment(form.sites, coef, accuracy), own
 
 
 def _gap_to_zero_dual(form: Form, at: Evaluation) -> float:
@@ -224,7 +207,7 @@ def _objective_rounding(form: Form, at: Evaluation, offset: Array) -> float:
         return total if math.isfinite(total) else 0.0
 
     # A perfect fit has no penalty under max_norm, so all that is left of P is f's rounding.
-    if form.max_norm is not None:
+    if not form.regularizer.value(1.0):
         whole = change(at.rounding[: form.rows] / EPS)
         if abs(at.objective) <= whole:
             return whole
@@ -235,24 +218,19 @@ def _relative(gap: float, primal: float) -> float:
     return gap / max(abs(primal), abs(primal - gap)) if gap < math.inf else math.inf
 
 
-def _excess(candidate: Candidate, at: Evaluation, tol: float) -> tuple[float, bool]:
+def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tuple[float, bool]:
     """The most by which a constraint is broken, and whether each is within its allowance."""
-    form = candidate.form
-    pairs = [(0.0, 0.0)]
-    if form.max_norm is not None:
-        pairs.append((at.norm - form.max_norm, 16 * EPS * form.max_norm))
+    radius = form.regularizer.radius
+    pairs = [(max(at.norm - radius, 0.0), 16 * EPS * radius)]
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
-        rounding = 8 * float(at.rounding[span].max())
-        if isinstance(rule, ShapeRule):
-            pairs.append((rule.excess_anywhere(candidate.function, form.kernel, at.norm), rounding))
-        else:
-            size = max(float(np.abs(at.values).max()), float(np.abs(form.y).max()))
-            gain = float(abs(rule.matrix).sum(axis=1).max())
-            pairs.append((rule.excess(at.values[span]), gain * min(tol, 1e-8) * size))
+        model = Fitted(form.function(candidate.coef, candidate.offset), form.kernel, at.norm)
+        size = max(float(np.abs(at.values).max()), float(np.abs(form.y).max()))
+        allowance = rule.allowance(float(at.rounding[span].max()), min(tol, 1e-8) * size)
+        pairs.append((rule.violation(model, at.values[span]), allowance))
     return max(excess for excess, _ in pairs), all(excess <= limit for excess, limit in pairs)
 
 
 def _note(form: Form) -> str:
     if any(isinstance(part, Projected) for part in form.kernel.subkernels()):
         return "exact for the Nyström problem, not for the full kernel"
-    return "covers every kernel of the hull, and bounds the objective only" if form.hull else ""
+    return form.regularizer.note

@@ -10,7 +10,9 @@ import numpy as np
 from convexreg._core.form import Form
 from convexreg._core.gram import Gram
 from convexreg._core.nystrom import ProjectedGram
+from convexreg._core.observations import Observations
 from convexreg._core.offset_frame import OffsetFrame
+from convexreg._core.regularizers import Learned, Tikhonov
 from convexreg._core.weights import class_weights, sample_weights
 from convexreg._data.schema import Column, Sample, Schema
 from convexreg._linalg.cholesky import semidefinite_noise
@@ -32,9 +34,8 @@ from convexreg.kernels.given import Lookup, Precomputed
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.nystrom import Nystrom, Projected
 from convexreg.kernels.sites import Sites, Term
-from convexreg.losses import Custom, Logistic, Loss
+from convexreg.losses import Loss
 from convexreg.losses.contract import require_sound_dual
-from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.model import Model
 from convexreg.offsets.declarations import Offset, Sum
 from convexreg.offsets.expansion import Expansion
@@ -78,8 +79,8 @@ class Layout:
     def model(
         self, form: Form, coef: Array, offset: Array, certificate: Certificate | None = None
     ) -> Model:
-        function = form.function(coef, offset)
-        if form.diagonal_shift and function.terms[0].kernel is not form.kernel:
+        function, shift = form.function(coef, offset), form.observations.diagonal_shift
+        if shift and function.terms[0].kernel is not form.kernel:
             # The shift takes K(x, x) from the first term, and Nyström's has the full kernel.
             zero = Term(form.kernel, Sites(function.terms[0].sites.points[:1]), 0 * coef[:1])
             function = replace(function, terms=(zero, *function.terms))
@@ -87,7 +88,7 @@ class Layout:
             (term,) = function.terms
             terms = (Term(Precomputed(), term.sites, term.coef),)
             function = Expansion(terms, function.space, offset)
-        return Model(self.schema, function, self.several, certificate, form.diagonal_shift)
+        return Model(self.schema, function, self.several, certificate, shift)
 
 
 def bind(
@@ -110,8 +111,7 @@ def bind(
     for constraint in constraints:
         require_instance("Each constraint", constraint, Constraint, "constraints.Increasing(0)")
 
-    built_in = isinstance(loss, PiecewiseQuadratic | Logistic)
-    streams = isinstance(kernel, Nystrom | Projected) and built_in and not constraints
+    streams = isinstance(kernel, Nystrom | Projected) and loss.has_native_solver and not constraints
     schema, matrix = Schema.read(X, in_place=streams)
     rows = int(matrix.shape[0])
     targets, several = _targets(y, rows, loss)
@@ -142,15 +142,16 @@ def bind(
     gram = (ProjectedGram if isinstance(member, Projected) else Gram.of)(member, sample.X)
     if not gram.norms.max() < LARGEST**0.5:
         raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
-    frame = OffsetFrame.of(bound, bound.space.at(Sites(sample.X)), weights[kept])
+    basis = bound.space.with_targets(bound.space.at(gram.sites), targets[kept])
+    frame = OffsetFrame.of(bound, basis, weights[kept])
     _require_null_space(member, sample, frame)
     noise = max(
         (_noise(k, sample) for k in (hull.untested_kernels() if hull else [member])), default=EPS
     )
-    form = Form(loss, targets[kept], weights[kept, None], 1.0, gram, frame, hull=hull, noise=noise)
-    if isinstance(loss, Custom):
-        loss.require_sound(form.y)
-    elif not type(loss).__module__.startswith("convexreg."):
+    observations = Observations(targets[kept], weights[kept, None], gram, frame, noise=noise)
+    form = Form(observations, loss, Learned(Tikhonov(1.0), hull, sample) if hull else Tikhonov(1.0))
+    loss.require_sound(form.y)
+    if loss.exact_conjugate and not type(loss).__module__.startswith("convexreg."):
         require_sound_dual(loss, form.y)
     setting = Setting(sample, member, bound.space, loss, form.outputs, several)
     groups = [(rule := each.bound_to(setting), *rule.companions()) for each in constraints]

@@ -88,9 +88,9 @@ class DualSet:
         return None
 
 
-def pack(form: Form, dual: Array, multipliers: tuple[Array, ...]) -> Array:
+def pack(dual: Array, multipliers: tuple[Array, ...], lam: float) -> Array:
     """A dual point as one vector: v, an output at a time, then −multipliers / (2·lam)."""
-    return np.concatenate([dual.ravel("F"), *(each / (-2 * form.lam) for each in multipliers)])
+    return np.concatenate([dual.ravel("F"), *(each / (-2 * lam) for each in multipliers)])
 
 
 def unpack(form: Form, w: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -118,7 +118,7 @@ def feasible_dual(
     parts = form.parts()
     repaired = []
     for part, columns in zip(parts, np.hsplit(dual, len(parts)), strict=True):
-        w = DualSet.of(part).repair(pack(part, columns, multipliers))
+        w = DualSet.of(part).repair(pack(columns, multipliers, form.lam))
         if w is None:
             return None
         repaired.append(unpack(part, w))

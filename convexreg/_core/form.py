@@ -1,18 +1,19 @@
-"""The standard form, and a candidate for its solution."""
+"""The standard form: observations, a loss, a regularizer and constraints."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from convexreg._core.gram import Gram
+from convexreg._core.observations import Observations
 from convexreg._core.offset_frame import OffsetFrame
+from convexreg._core.regularizers import Regularizer
 from convexreg._runtime.arrays import EPS, Array
 from convexreg.constraints.base import Rule
 from convexreg.kernels.base import Kernel
-from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.sites import Sites, Term
 from convexreg.losses.base import Loss
 from convexreg.offsets.expansion import Expansion
@@ -20,25 +21,30 @@ from convexreg.offsets.expansion import Expansion
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """A problem on its rows of positive weight."""
-
+    observations: Observations
     loss: Loss
-    #: Shape (rows, outputs).
-    y: Array
-    #: q, of shape (rows, 1).
-    weights: Array
-    #: Under ``max_norm`` this only scales the dual point; at the optimum it is the multiplier.
-    lam: float
-    #: Under a hull, the Gram matrix of the current member.
-    gram: Gram
-    offset: OffsetFrame
-    #: shift = diagonal_shift·K(x, x).
-    diagonal_shift: float = 0.0
+    regularizer: Regularizer
     constraints: tuple[Rule, ...] = ()
-    max_norm: float | None = None
-    hull: KernelSet | None = None
-    #: How far K may be from semidefinite, per entry; above EPS, certificates are not rigorous.
-    noise: float = EPS
+
+    @property
+    def y(self) -> Array:
+        return self.observations.y
+
+    @property
+    def weights(self) -> Array:
+        return self.observations.weights
+
+    @property
+    def gram(self) -> Gram:
+        return self.observations.gram
+
+    @property
+    def offset(self) -> OffsetFrame:
+        return self.observations.offset
+
+    @property
+    def lam(self) -> float:
+        return self.regularizer.lam
 
     @property
     def rows(self) -> int:
@@ -59,7 +65,8 @@ class Form:
 
     @property
     def shift(self) -> Array | float:
-        return self.diagonal_shift and self.diagonal_shift * self.gram.diagonal[:, None]
+        factor = self.observations.diagonal_shift
+        return factor and factor * self.gram.diagonal[:, None]
 
     @property
     def dual_scale(self) -> Array:
@@ -68,7 +75,7 @@ class Form:
 
     @cached_property
     def sites(self) -> tuple[Sites, ...]:
-        return Sites(self.gram.X), *(rule.sites for rule in self.constraints)
+        return self.gram.sites, *(rule.sites for rule in self.constraints)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -104,7 +111,8 @@ class Form:
         """An upper bound on coef' K coef, summed over outputs, that allows for rounding."""
         sizes = self.norms[:, None] * np.abs(coef)
         if self.gram.rank <= 4 * self.rows and not self.constraints:
-            # Explicit features square the rounding error along with the norm.
+            # Explicit features square the rounding error along with the norm. That is worth more
+            # of them than ``has_few_features`` allows, since they are summed and never held.
             norms = np.linalg.norm(self.kernel.feature_weights(self.gram.X, coef), axis=0)
             return float(((norms + EPS * sizes.sum(axis=0)) ** 2).sum())
         rounding = EPS * sizes.sum(axis=0) @ np.linalg.norm(sizes, axis=0)
@@ -119,69 +127,43 @@ class Form:
         return np.vstack([dual, *(pull / (-2 * self.lam) for pull in pulls)])
 
     def parts(self) -> list["Form"]:
-        """Independent problems: one for each output, unless rules tie the outputs together."""
-        if self.constraints or self.outputs == 1:
+        """Independent problems: one for each output, unless the loss or a rule ties them."""
+        if self.constraints or self.outputs == 1 or not self.loss.separable:
             return [self]
-        losses = map(self.loss.for_output, range(self.outputs))
-        return [replace(self, loss=loss, y=self.y[:, [t]]) for t, loss in enumerate(losses)]
+        return [
+            replace(self.observing(y=self.y[:, [t]]), loss=self.loss.for_output(t))
+            for t in range(self.outputs)
+        ]
+
+    def observing(self, **changes: Any) -> "Form":
+        return replace(self, observations=replace(self.observations, **changes))
+
+    def on_rows(self, rows: Array, y: Array, gram: Gram | None = None) -> "Form":
+        """Without the other rows' terms. The weights and lam stay as they are, and so does C."""
+        return replace(self, observations=self.observations.on_rows(rows, y, gram))
+
+    def with_lam(self, lam: float) -> "Form":
+        return replace(self, regularizer=self.regularizer.with_lam(lam))
 
     def with_kernel(self, kernel: Kernel) -> "Form":
-        return replace(self, gram=Gram.of(kernel, self.gram.X))
+        return self.observing(gram=Gram.of(kernel, self.gram.X))
 
     def with_constraints(self, rules: tuple[Rule, ...]) -> "Form":
         bound = self.offset.bound
-        basis = np.vstack(
-            [self.offset.basis[: self.rows], *(bound.space.at(r.sites) for r in rules)]
-        )
-        return replace(
-            self, constraints=rules, offset=OffsetFrame.of(bound, basis, self.weights[:, 0])
-        )
+        basis = [self.offset.basis[: self.rows], *(bound.space.at(rule.sites) for rule in rules)]
+        frame = OffsetFrame.of(bound, np.vstack(basis), self.weights[:, 0])
+        return replace(self.observing(offset=frame), constraints=rules)
+
+    @property
+    def selections(self) -> tuple[Any, ...]:
+        return tuple(rule.selection for rule in self.constraints)
+
+    def selecting(self, selections: tuple[Any, ...]) -> "Form":
+        """The form with each shape imposed at some places, by rules built from its declaration."""
+        pairs = zip(self.constraints, selections, strict=True)
+        rules = tuple(rule.selecting(selection) for rule, selection in pairs)
+        return self if rules == self.constraints else self.with_constraints(rules)
 
     def _terms(self, coef: Array) -> tuple[Term, ...]:
         pairs = zip(self.sites, self.spans, strict=True)
         return tuple(Term.compact(self.kernel, sites, coef[span]) for sites, span in pairs)
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A model and a dual point. Neither is trusted."""
-
-    #: The form with what the solver chose: a hull's member, a shape's places, Ivanov's lam.
-    form: Form
-    coef: Array
-    offset: Array
-    #: v on the training rows, and each rule's multipliers.
-    dual: Array
-    multipliers: tuple[Array, ...] = ()
-    #: (objective, relative gap) after each round of a solver that learns the kernel.
-    history: tuple[tuple[float, float], ...] = ()
-
-    @classmethod
-    def from_dual(
-        cls, form: Form, dual: Array, beta: Array, multipliers: tuple[Array, ...] = ()
-    ) -> "Candidate":
-        """The model that the representer theorem builds from a dual point."""
-        coef = form.expand(dual, multipliers)
-        return cls(form, coef, form.offset.coefficients(beta, coef), dual, multipliers)
-
-    @classmethod
-    def zero(cls, form: Form) -> "Candidate":
-        beta = np.zeros((form.offset.free.shape[1], form.outputs))
-        multipliers = tuple(np.zeros(len(rule.bound)) for rule in form.constraints)
-        return cls.from_dual(form, np.zeros(form.y.shape), beta, multipliers)
-
-    @property
-    def function(self) -> Expansion:
-        return self.form.function(self.coef, self.offset)
-
-    def with_dual_of(self, other: "Candidate") -> "Candidate":
-        """This model with another's dual point, whose rules may have gained sites."""
-        form = replace(other.form, gram=self.form.gram)
-        if self.coef[form.rows :].any():  # Its own terms sit on sites that the other may lack.
-            return self
-        coef = np.pad(self.coef[: form.rows], ((0, form.size - form.rows), (0, 0)))
-        return Candidate(form, coef, self.offset, other.dual, other.multipliers)
-
-    def is_finite(self) -> bool:
-        arrays = self.coef, self.offset, self.dual, *self.multipliers
-        return all(math.isfinite(float(np.abs(a).max(initial=0.0)) * 1e150) for a in arrays)

@@ -15,19 +15,20 @@ def formula(
     form: Form, layout: Layout, kernel: Any, offset: Any, constraints: Sequence[Any]
 ) -> str:
     bound, constant = form.offset.bound, isinstance(offset, Constant)
+    radius, factor = form.regularizer.radius, form.observations.diagonal_shift
     weighted = not np.allclose(form.weights, 1 / form.rows, rtol=1e-12, atol=0)
     objective = f"{'Σ q_i·' if weighted else '(1/n) Σ '}{form.loss.row_formula()}"
-    penalties = ["‖f‖²"] * (kernel is not None and form.max_norm is None)
+    penalties = ["‖f‖²"] * (kernel is not None and radius == np.inf)
     penalties += ["b²" if constant else "d'Rd"] * bool(bound.root.size)
     penalties += ["b"] * bool(bound.linear.any())
     objective += "".join(f" + lam·{penalty}" for penalty in penalties)
     terms = ["f(x_i)"] * (kernel is not None)
     terms += ["b" if constant else "ψ(x_i)·d"] * (offset is not None)
-    shift = f" − K(x_i, x_i)/{-1 / form.diagonal_shift:g}" if form.diagonal_shift else ""
+    shift = f" − K(x_i, x_i)/{-1 / factor:g}" if factor else ""
 
     fields: list[tuple[str, Any]] = [("minimize", objective)]
-    if form.max_norm is not None:
-        fields.append(("subject to", f"‖f‖ ≤ {form.max_norm:g}"))
+    if radius < np.inf:
+        fields.append(("subject to", f"‖f‖ ≤ {radius:g}"))
     fields += [("subject to", constraint) for constraint in constraints]
     fields.append(("where", f"u_i = {' + '.join(terms) or '0'}{shift}"))
     if kernel is not None:

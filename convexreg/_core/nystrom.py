@@ -1,11 +1,12 @@
 """The Nyström kernel in a form: its Gram matrix, and its models under the full kernel."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._core.gram import Gram
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
@@ -30,27 +31,27 @@ class ProjectedGram(Gram):
         return self.kernel.gram(left, right).astype(dtype, copy=False)
 
 
-def on_centres(candidate: Candidate) -> Candidate:
+def on_centres(form: Form, candidate: Candidate) -> Candidate:
     """The candidate with the coefficients that predictions use, if its centres are rows."""
-    form, kernel = candidate.form, candidate.form.kernel
+    kernel = form.kernel
     if not isinstance(kernel, Projected) or form.constraints:
         return candidate
     already = np.isin(np.flatnonzero(candidate.coef.any(axis=1)), kernel.rows).all()
     if already or (kernel.centre_rows(form.gram.X) < 0).any():
         return candidate
-    return replace(candidate, coef=_centres_coef(candidate, kernel))
+    return replace(candidate, coef=_centres_coef(form, candidate))
 
 
-def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:
+def under_full_kernel(solved: Form, theirs: Candidate, form: Form) -> Candidate | None:
     """A Nyström model and its dual point as a candidate for ``form``, which has the full kernel.
 
     None if the two kernels are not of those kinds. Grading it takes one pass over the Gram matrix.
     """
-    kernel = theirs.form.kernel
+    kernel = solved.kernel
     if not isinstance(kernel, Projected) or isinstance(form.kernel, Projected):
         return None
-    alike = theirs.form.y.shape == form.y.shape and len(theirs.offset) == len(form.offset.free)
-    if form.kernel != kernel.kernel or form.constraints or theirs.form.constraints or not alike:
+    alike = solved.y.shape == form.y.shape and len(theirs.offset) == len(form.offset.free)
+    if form.kernel != kernel.kernel or form.constraints or solved.constraints or not alike:
         raise InputError(
             f"This solution approximates {kernel.kernel!r}. To grade it against that kernel, "
             "declare the same rows, weights and offset with it, and no constraints."
@@ -59,12 +60,14 @@ def under_full_kernel(theirs: Candidate, form: Form) -> Candidate | None:
         raise InputError(
             "This solution's centres are not rows of this problem. Declare it on the same X."
         )
-    dual = theirs.dual * (theirs.form.lam / form.lam)
-    return Candidate(form, _centres_coef(theirs, kernel), theirs.offset, dual)
+    dual = theirs.dual * (theirs.lam / form.lam)
+    return Candidate.of(form, _centres_coef(solved, theirs), theirs.offset, dual)
 
 
-def _centres_coef(candidate: Candidate, kernel: Projected) -> Array:
+def _centres_coef(form: Form, candidate: Candidate) -> Array:
     """A coefficient for each row: the model's own on the centres, and 0 on the others."""
     coef = np.zeros(candidate.coef.shape)
-    coef[kernel.rows] = candidate.function.terms[0].coef
+    coef[cast(Projected, form.kernel).rows] = (
+        form.function(candidate.coef, candidate.offset).terms[0].coef
+    )
     return coef

@@ -1,6 +1,6 @@
 """The offset's coefficients, split by what determines them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,6 +57,13 @@ class OffsetFrame:
     def is_intercept(self) -> bool:
         """Whether the offset is one constant, with no quadratic penalty."""
         return self.basis.shape[1] == self.normals.shape[1] == 1 and not np.ptp(self.normals)
+
+    def intercept_on(self, weights: Array) -> "OffsetFrame":
+        """An intercept's frame on fewer rows, which needs rescaling only, and no factorization."""
+        unit, rows = float(weights.sum() * self.normals[0, 0] ** 2) ** -0.5, slice(len(weights))
+        fewer = replace(self, basis=self.basis[rows], absorbed=self.absorbed[rows])
+        normals = unit * self.normals[rows]
+        return replace(fewer, free=unit * self.free, normals=normals, rhs=unit * self.rhs)
 
     def coefficients(self, beta: Array, coef: Array) -> Array:
         """d for the free part β and the γ that is optimal with the kernel coefficients."""

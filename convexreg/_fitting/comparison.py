@@ -49,7 +49,7 @@ def compare(form: Form, time_limit: float | None) -> Comparison:
     solving.require_minimizer(form)
     solving.require_feasible(form)
     ours = [solver.name for solver in registry.automatic(form) if solver.name not in CONIC_NAMES]
-    for_hulls = [] if form.hull is None else ["alternating"]
+    for_hulls = ["alternating"] if registry.named(form, "alternating") else []
     names = dict.fromkeys(["closed_form", "native", *ours, *for_hulls, *CONIC_NAMES])
     rows: dict[str, Row] = {}
     answers: dict[str, Graded] = {}
@@ -81,7 +81,7 @@ def compare(form: Form, time_limit: float | None) -> Comparison:
 
 def _distance(first: Graded, second: Graded) -> float:
     """‖f₁ − f₂‖. Under a hull the two lie in different spaces, and there is none."""
-    if first.form.hull is not None:
+    if first.form.regularizer.learns_kernel:
         return math.nan
     rows, one, other = first.form.rows, first.candidate.coef, second.candidate.coef
     both = first.form.with_constraints(first.form.constraints + second.form.constraints)

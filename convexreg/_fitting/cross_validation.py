@@ -1,23 +1,26 @@
-"""Predictions at held-out rows over a grid of kernels and lam, with the work shared."""
+"""Predictions at held-out rows over a grid of kernels and lam, with the work shared.
+
+This solves a problem for each lam. Filters have no objective, and get every lam of a fold from one
+eigendecomposition, in ``spectral.criteria``; both take their folds from ``Form.on_rows``.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from convexreg._core.binding import Layout
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._core.gram import Gram
-from convexreg._core.subset import on_rows
 from convexreg._fitting import solving
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import fits
 from convexreg._runtime.threads import parallel_map
 from convexreg._solvers.base import Settings
 from convexreg.kernels.sites import Sites
-from convexreg.losses import Square
 from convexreg.spectral.criteria import fill_left_out
 from convexreg.spectral.spectrum import decompose, decomposition_bytes
 from convexreg.spectral.system import System
@@ -49,7 +52,7 @@ def fold_predictions(
     It is NaN at the lams that were not solved by the deadline.
     """
     for form in forms:
-        if form.hull is None and not (form.gram.cheap or settings.expired):
+        if not (form.regularizer.learns_kernel or form.gram.cheap or settings.expired):
             form.gram.hold_if_room(0.25 / len(forms))
     jobs, order = list(product(forms, splits, tasks)), np.argsort(-lams, kind="stable")
 
@@ -64,9 +67,10 @@ def fold_predictions(
         if not rows.size or (form.loss.targets == "labels" and len(signs) == 1):
             return np.full(values.shape, _CERTAIN * signs.sum())
         gram = None if form.gram.held is None else _Part(form.gram, rows)
-        path = _path(on_rows(form, rows, task.y[rows], gram), lams[order], solver, settings)
+        part = form.on_rows(rows, task.y[rows], gram)
+        path = _path(part, lams[order], solver, settings)
         if path:
-            values[order[: len(path)]] = _values(form, rows, test, path)
+            values[order[: len(path)]] = _values(form, part, rows, test, path)
         return values
 
     results = iter(parallel_map(run, range(len(jobs))))
@@ -96,7 +100,7 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
     The path ends early at the deadline.
     """
     path: list[Candidate] = []
-    if solver == "auto" and form.rows > _SMALL and not isinstance(form.loss, Square):
+    if solver == "auto" and form.rows > _SMALL and not form.loss.quadratic:
         from convexreg._solvers.dual.rough_path import is_one_working_set, rough_path
 
         for candidate in rough_path(form, lams) if is_one_working_set(form) else ():
@@ -108,16 +112,16 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
         if settings.expired:
             break
         start = path[-1] if path else None
-        outcome = solving.solve(replace(form, lam=float(lam)), solver, quiet, start)
+        outcome = solving.solve(form.with_lam(float(lam)), solver, quiet, start)
         if outcome.graded.certificate.optimal or not settings.expired:
             path.append(outcome.graded.candidate)
     return path
 
 
-def _values(form: Form, rows: Array, test: Array, path: list[Candidate]) -> Array:
-    if form.constraints or form.hull is not None:
+def _values(form: Form, part: Form, rows: Array, test: Array, path: list[Candidate]) -> Array:
+    if form.constraints or form.regularizer.learns_kernel:
         sites = Sites(form.gram.X[test])
-        return np.stack([candidate.function.at(sites) for candidate in path])
+        return np.stack([c.completed(part).function(c.coef, c.offset).at(sites) for c in path])
     coef = np.hstack([candidate.coef for candidate in path])
     used = coef.any(axis=1)
     values = form.offset.basis[test] @ np.hstack([candidate.offset for candidate in path])
@@ -129,8 +133,8 @@ def has_exact_loo(form: Form, layout: Layout) -> bool:
     """``exact_loo_predictions`` needs the square loss, a fixed kernel and a free offset."""
     bound = form.offset.bound
     return (
-        isinstance(form.loss, Square)
-        and form.hull is None
+        form.loss.quadratic
+        and form.regularizer.strongly_convex
         and not (form.constraints or bound.root.size or bound.linear.any())
         and fits(decomposition_bytes(_system(form, layout)))
     )

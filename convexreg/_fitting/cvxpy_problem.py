@@ -1,6 +1,6 @@
 """The CVXPY problem that ``to_cvxpy`` hands to the user."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from convexreg._analysis.optimal_offsets import settled
 from convexreg._certify.judge import Graded
 from convexreg._core.binding import Layout
-from convexreg._core.form import Candidate, Form
+from convexreg._core.form import Form
 from convexreg._fitting import solving
 from convexreg._runtime.report import report
 from convexreg._solvers import registry
@@ -18,7 +18,6 @@ from convexreg._solvers.base import Settings, best_graded
 from convexreg._solvers.conic.solver import polished
 from convexreg._solvers.driver import Outcome
 from convexreg._solvers.wrappers.exchange import affordable_margins, working_form
-from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import InfeasibleError, InputError, NoMinimizerError
 from convexreg.solution import Solution
 
@@ -44,12 +43,11 @@ class CvxpyProblem:
     ) -> None:
         solving.require_formulation(form, formulation)
         self._settings = Settings(solving.tolerance(form, None), formulation=formulation)
-        self._rules, self._finish = form.constraints, finish
-        if any(isinstance(rule, ShapeRule) for rule in form.constraints):
+        self._declared, self._finish = form, finish
+        if not all(rule.finite for rule in form.constraints):
             graded = solving.solve(form, "auto", self._settings).graded
-            self._rules = graded.form.constraints
-            margins = affordable_margins(graded, self._settings.tol / 2)
-            form = working_form(form.with_constraints(self._rules), margins)
+            self._declared = form.selecting(graded.candidate.selections)
+            form = working_form(self._declared, affordable_margins(graded, self._settings.tol / 2))
         self._form, self._primal = form, registry.primal(form, self._settings)
         self.problem = self._primal.problem
         self.fitted = layout.shown(self._primal.values[: form.rows] + form.shift)
@@ -61,7 +59,8 @@ class CvxpyProblem:
         raw = self._primal.candidates()
         finished = polish and raw[0].is_finite()
         stream = chain(polished(self._form, raw[0], self._settings) if finished else (), raw)
-        graded = best_graded(self._as_declared(stream), self._settings)
+        selected = (replace(each, selections=self._declared.selections) for each in stream)
+        graded = best_graded(self._declared, selected, self._settings)
         outcome = Outcome(
             settled(graded) if polish else graded, self.problem.solver_stats.solver_name.lower()
         )
@@ -75,11 +74,6 @@ class CvxpyProblem:
             ("status", self.problem.status or "unsolved: call .problem.solve(), then .solution()"),
         ]
         return report("CVXPY problem", fields)
-
-    def _as_declared(self, candidates: Iterator[Candidate]) -> Iterator[Candidate]:
-        return (
-            replace(each, form=replace(each.form, constraints=self._rules)) for each in candidates
-        )
 
     def _require_solved(self) -> None:
         problem = self._handed

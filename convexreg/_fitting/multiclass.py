@@ -15,7 +15,6 @@ from convexreg._certify.judge import grade
 from convexreg._core.binding import Layout
 from convexreg._core.form import Form
 from convexreg._core.gram import GaussianGram
-from convexreg._core.subset import on_rows
 from convexreg._fitting import solving
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.threads import in_turn, out_of_turn, parallel_map
@@ -25,7 +24,6 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.kernels.sites import Sites, Term
-from convexreg.losses import Square
 from convexreg.model import Model
 from convexreg.offsets.expansion import SharedExpansion
 
@@ -62,7 +60,8 @@ def class_scores(code: Array, values: Array, logistic: bool) -> Array:
 
 def binary_problems(form: Form, code: Array) -> list[slice]:
     """The columns of the code that are solved together: all, if one factorization serves them."""
-    if code.all() and isinstance(form.loss, Square) and form.hull is None and not form.constraints:
+    linear = form.loss.quadratic and form.regularizer.strongly_convex and not form.constraints
+    if code.all() and linear:
         return [slice(0, code.shape[1])]
     return [slice(column, column + 1) for column in range(code.shape[1])]
 
@@ -92,24 +91,24 @@ def solve_classes(
         with in_turn(turn):
             rows = np.flatnonzero((code[:, columns.start] != 0).take(labels))
             own = labels[rows]
-            part = on_rows(form, rows, code[:, columns].astype(float).take(own, axis=0))
+            part = form.on_rows(rows, code[:, columns].astype(float).take(own, axis=0))
             outcome = _solve(part, solver, settings)
             found, certificate = outcome.graded.candidate, outcome.graded.certificate
-            if form.constraints or form.hull is not None or not certificate.optimal:
+            if form.constraints or form.regularizer.learns_kernel or not certificate.optimal:
                 # An outcome holds its Gram matrix, so only the worst is kept.
                 doubtful[:] = [
                     max([*doubtful, outcome], key=lambda o: _doubt(o.graded.certificate))
                 ]
             coef[rows[:, None], slots[:, columns].take(own, axis=0)] = found.coef[: len(rows)]
             offset[:, columns] = found.offset
-            return certificate, found.form.kernel, found.function.terms
+            return certificate, found.kernel, outcome.graded.function.terms
 
     problems = binary_problems(form, code)
     certificates, kernels, own_terms = zip(*parallel_map(solve, problems), strict=True)
     for outcome in doubtful:
         solving.warn_if_doubtful(outcome, settings, stacklevel=4)
     # A learned kernel is one problem's own, and a Nyström model leaves the training rows.
-    on_support = form.hull is None and own_terms[0][0].kernel is form.kernel
+    on_support = not form.regularizer.learns_kernel and own_terms[0][0].kernel is form.kernel
     pieces = _by_class(form, layout, labels, code, coef) if on_support else []
     pieces += _by_sites(
         [
@@ -131,7 +130,7 @@ def _solve(form: Form, solver: str, settings: Settings) -> Outcome:
         from convexreg._solvers.dual.one_shot import one_shot
 
         start = one_shot(form)
-    if start is not None and (graded := grade(start, settings.tol)).certificate.optimal:
+    if start is not None and (graded := grade(form, start, settings.tol)).certificate.optimal:
         # A row strictly between its bounds leaves no other optimal offset to choose from.
         shares = np.abs(graded.subgradients)
         if ((shares > 1e-6) & (shares < 1 - 1e-6)).any():

@@ -14,7 +14,8 @@ from convexreg._analysis.existence import existence
 from convexreg._analysis.feasibility import contradictory
 from convexreg._analysis.optimal_offsets import decidable, settled
 from convexreg._certify.judge import Graded, grade
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._core.nystrom import on_centres
 from convexreg._runtime.arrays import EPS, require_number
 from convexreg._runtime.progress import progress_line
@@ -26,9 +27,7 @@ from convexreg.kernels.base import Zero
 
 
 def tolerance(form: Form, tol: float | None) -> float:
-    if tol is None:
-        return 1e-8 if form.hull is None else 1e-6
-    return require_number("tol", tol, at_most=0.5)
+    return form.regularizer.default_tol if tol is None else require_number("tol", tol, at_most=0.5)
 
 
 @contextmanager
@@ -47,7 +46,7 @@ def settings_for(
 
 
 def require_formulation(form: Form, formulation: Any) -> None:
-    if formulation is not None and form.hull is None:
+    if formulation is not None and not form.regularizer.learns_kernel:
         raise InputError(f"formulation={formulation!r} is for hulls of kernels. Leave it out.")
     if formulation not in (None, "socp", "qcqp", "sdp"):
         raise InputError(f'formulation must be "socp", "qcqp" or "sdp", got {formulation!r}.')
@@ -79,33 +78,32 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
     graded = outcome.graded
     if not graded.feasible:
         require_feasible(graded.form)
-    if (moved := on_centres(graded.candidate)) is not graded.candidate:
-        regraded = grade(moved, settings.tol)
+    if (moved := on_centres(graded.form, graded.candidate)) is not graded.candidate:
+        regraded = grade(graded.form, moved, settings.tol)
         graded = regraded if regraded.certificate.optimal else graded
     if form.kernel == Zero():  # The dual point is no part of the model.
-        graded = grade(
-            replace(graded.candidate, coef=0 * graded.candidate.coef + 0.0), settings.tol
-        )
+        without = replace(graded.candidate, coef=np.zeros(graded.candidate.coef.shape))
+        graded = grade(graded.form, without, settings.tol)
     return replace(outcome, graded=settled(graded) if settings.polish else graded)
 
 
 def exact(graded: Graded) -> Graded:
     """The same problem's solution, to rounding error where the solvers can reach it."""
     form, certificate = graded.form, graded.certificate
-    if form.hull is not None or not decidable(form):
+    if form.regularizer.learns_kernel or not decidable(form):
         return graded
     if certificate.optimal and certificate.gap <= 2 * graded.rounding_gap + 1e-14 * abs(
         certificate.primal
     ):
         return graded
     finer = driver.solve(form, "auto", Settings(1e-11), graded.candidate).graded
-    finer = settled(grade(finer.candidate, min(certificate.tol, 1e-8)))
+    finer = settled(grade(form, finer.candidate, min(certificate.tol, 1e-8)))
     return finer if finer.beats(graded) else graded
 
 
 def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> None:
     form, certificate = outcome.graded.form, outcome.graded.certificate
-    if form.hull is not None and (caution := form.hull.caution(form.kernel)):
+    if caution := form.regularizer.caution(form.kernel):
         warnings.warn(caution, UserWarning, stacklevel=stacklevel + 1)
     if not certificate.optimal:
         fault = (
@@ -123,7 +121,8 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
 def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     graded, form = outcome.graded, outcome.graded.form
     certificate, largest = graded.certificate, float(form.gram.norms.max()) ** 2
-    smoother = "raise lam (lower C)" if form.max_norm is None else "lower max_norm"
+    bounded, norm = form.regularizer.radius < math.inf, graded.evaluation.norm
+    smoother = "lower max_norm" if bounded else "raise lam (lower C)"
     if settings.expired:
         return "The time limit ended the solve: raise time_limit."
     if not graded.feasible:
@@ -132,9 +131,9 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
             f"standardize the data, or {smoother}."
         )
     # Under max_norm, lam is the bound's multiplier, which is all but 0 if the bound is idle.
-    if form.max_norm and (0 < graded.evaluation.norm < 0.99 * form.max_norm or form.lam < 1e-50):
+    if (norm and form.regularizer.is_slack(norm)) or (bounded and form.lam < 1e-50):
         return (
-            f"max_norm does not bind: ‖f‖ is {graded.evaluation.norm:.3g}, so nothing regularizes "
+            f"max_norm does not bind: ‖f‖ is {norm:.3g}, so nothing regularizes "
             "the fit. Lower max_norm, or give lam."
         )
     if form.loss.targets == "none" and abs(certificate.primal) + certificate.gap < 1e-12 * largest:

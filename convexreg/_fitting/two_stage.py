@@ -1,6 +1,6 @@
 """Choosing a kernel by the training error of its ridge fit: criterion (6.3) of Micchelli et al."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from convexreg._solvers import registry
 from convexreg._solvers.base import Settings
 from convexreg._solvers.hull.curvature import whitened
 from convexreg._solvers.hull.search import Search
+from convexreg._solvers.hull.space import hull_of
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.mixture import Mixture
 from convexreg.losses import Square
@@ -81,8 +82,7 @@ def two_stage(
     form, layout = bind(
         X, y, loss=Square(), kernel=kernel, offset=offset, sample_weight=sample_weight
     )
-    form, hull = replace(form, lam=lam), form.hull
-    assert isinstance(hull, Hull)
+    form, hull = form.with_lam(lam), hull_of(form)
     outcome = solving.solve(form, "auto", settings)
     solving.warn_if_doubtful(outcome, settings, stacklevel=2)
     convex: Any = outcome.graded.form.kernel

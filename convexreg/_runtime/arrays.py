@@ -29,6 +29,14 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def freeze(*arrays: Matrix) -> None:
+    """Make these dense or sparse arrays refuse writes. Rows that stay on disk do already."""
+    for array in arrays:
+        entries = array.data if hasattr(array, "nnz") else array
+        if isinstance(entries, np.ndarray):
+            entries.flags.writeable = False
+
+
 def as_floats(name: str, values: Any) -> Array:
     """Copy ``values`` into a finite float64 array."""
     try:

@@ -11,8 +11,9 @@ from itertools import islice
 import numpy as np
 
 from convexreg._certify.judge import Graded, grade
-from convexreg._core.form import Candidate, Form
-from convexreg.errors import ConvexRegError
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
+from convexreg.errors import ConvexRegError, InputError
 
 
 class SolverFailure(ConvexRegError):
@@ -42,7 +43,7 @@ class Solver(ABC):
     """A source of candidates for a form."""
 
     name: str
-    #: Whether it takes ``max_norm`` itself. If not, it is run along a search for lam.
+    #: Whether it takes a bound on the norm itself. If not, it is run along a search for lam.
     takes_max_norm = False
 
     @abstractmethod
@@ -69,17 +70,17 @@ class Solver(ABC):
 def best_proposal(
     solver: Solver, form: Form, settings: Settings, start: Candidate | None
 ) -> Graded:
-    return best_graded(solver.propose(form, settings, start), settings)
+    return best_graded(form, solver.propose(form, settings, start), settings)
 
 
 # Only finite candidates are graded, so a solver's overflow needs no warning of its own.
 @np.errstate(over="ignore", invalid="ignore")
-def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
+def best_graded(form: Form, candidates: Iterator[Candidate], settings: Settings) -> Graded:
     """The first candidate that is certified, or else the best."""
     best = None
     for candidate in _until_failure(candidates):
         if candidate.is_finite():
-            graded = grade(candidate, settings.tol)
+            graded = _grade(form, candidate, settings.tol)
             settings.tell(f"certificate: relative gap {graded.certificate.relative_gap:.1e}")
             best = graded if graded.beats(best) else best
             if graded.certificate.optimal or settings.expired:
@@ -88,10 +89,17 @@ def best_graded(candidates: Iterator[Candidate], settings: Settings) -> Graded:
         raise SolverFailure("its numbers overflowed")
     if settings.polish and (best.certificate.relative_gap > 0.1 or not best.feasible):
         # Where P = 0, or shapes leave room for f = 0 alone, a model that is merely close fails.
-        for plain in _without_kernel(best.candidate):
-            if (graded := grade(plain, settings.tol)).certificate.optimal:
+        for plain in _without_kernel(best.form, best.candidate):
+            if (graded := grade(best.form, plain, settings.tol)).certificate.optimal:
                 return graded
     return best
+
+
+def _grade(form: Form, candidate: Candidate, tol: float) -> Graded:
+    try:
+        return grade(form, candidate, tol)
+    except InputError as error:
+        raise SolverFailure(f"its answer is not one that the problem allows: {error}") from None
 
 
 def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
@@ -101,9 +109,9 @@ def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
         yield from candidates
 
 
-def _without_kernel(near: Candidate) -> Iterator[Candidate]:
+def _without_kernel(form: Form, near: Candidate) -> Iterator[Candidate]:
     """The same dual point with f = 0 and an offset: its own, none, or the best fit to y."""
-    form, frame = near.form, near.form.offset
+    frame = form.offset
     fitted = frame.free @ np.linalg.lstsq(frame.normals[: form.rows], form.y - form.shift)[0]
     for offset in (near.offset, np.zeros(near.offset.shape), fitted):
         yield replace(near, coef=np.zeros(near.coef.shape), offset=offset)

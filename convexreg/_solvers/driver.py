@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from convexreg._certify.judge import Graded, grade
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers import registry
-from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
+from convexreg._solvers.base import Settings, SolverFailure, best_proposal
 from convexreg._solvers.conic.solver import CONIC_NAMES
-from convexreg._solvers.wrappers.exchange import Exchange
-from convexreg._solvers.wrappers.norm_search import NormSearch
-from convexreg.constraints.shape_rule import ShapeRule
+from convexreg._solvers.wrappers.exchange import exchanging
+from convexreg._solvers.wrappers.norm_search import norm_bounded
 from convexreg.errors import InputError, TooLargeError
 
 
@@ -40,7 +40,9 @@ def solve(form: Form, name: str, settings: Settings, start: Candidate | None = N
                 continue
             if automatic:
                 solver.require_affordable(best.form if best else form, retry=best is not None)
-            graded = best_proposal(_wrapped(solver, form), form, settings, start)
+            graded = best_proposal(
+                exchanging(norm_bounded(solver, form), form), form, settings, start
+            )
         except TooLargeError:
             if best is None:
                 raise
@@ -56,14 +58,4 @@ def solve(form: Form, name: str, settings: Settings, start: Candidate | None = N
         raise InputError(
             f'Solver {name!r} does not apply: {"; ".join(reasons)}. Use solver="auto".'
         )
-    return Outcome(best or grade(Candidate.zero(form), settings.tol), chosen, tuple(failures))
-
-
-def _wrapped(solver: Solver, form: Form) -> Solver:
-    if form.max_norm is not None and not solver.takes_max_norm:
-        solver = NormSearch(solver)
-    return (
-        Exchange(solver)
-        if any(isinstance(rule, ShapeRule) for rule in form.constraints)
-        else solver
-    )
+    return Outcome(best or grade(form, Candidate.zero(form), settings.tol), chosen, tuple(failures))

@@ -18,21 +18,34 @@ _LOW_RANK: list[Solver] = [low_rank.Squares("closed_form"), low_rank.SmoothedNew
 
 
 def automatic(form: Form) -> list[Solver]:
-    return _ordered(form, _LOW_RANK, FIXED) if form.hull is None else hull.automatic(FIXED)
+    return _catalogue(form).automatic(form)
 
 
 def named(form: Form, name: str) -> list[Solver]:
     """The solvers of this name: ours, or else one of CVXPY's. Empty if there is none."""
-    if form.hull is not None:
-        return hull.named(name, FIXED)
-    streaming = [low_rank.Squares("native"), *_LOW_RANK]
-    ours = _ordered(form, *([s for s in group if s.name == name] for group in (streaming, FIXED)))
-    return ours or ([Conic(name)] if is_conic(name) else [])
+    return _catalogue(form).named(form, name)
 
 
 def primal(form: Form, settings: Settings) -> Any:
     """The CVXPY statement that ``to_cvxpy`` hands over."""
-    return Primal(form) if form.hull is None else hull.primal(form, settings, FIXED)
+    return _catalogue(form).primal(form, settings)
+
+
+class _FixedKernel:
+    def automatic(self, form: Form) -> list[Solver]:
+        return _ordered(form, _LOW_RANK, FIXED)
+
+    def named(self, form: Form, name: str) -> list[Solver]:
+        groups = [low_rank.Squares("native"), *_LOW_RANK], FIXED
+        ours = _ordered(form, *([s for s in group if s.name == name] for group in groups))
+        return ours or ([Conic(name)] if is_conic(name) else [])
+
+    def primal(self, form: Form, settings: Settings) -> Primal:
+        return Primal(form)
+
+
+def _catalogue(form: Form) -> _FixedKernel | hull.Catalogue:
+    return hull.Catalogue(FIXED) if form.regularizer.learns_kernel else _FixedKernel()
 
 
 def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[Solver]:

@@ -13,7 +13,6 @@ from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
-from convexreg.kernels.sites import Sites
 from convexreg.losses import Hinge, Loss, Square, SquaredHinge
 from convexreg.solution import Solution, judgement
 
@@ -100,7 +99,8 @@ def generalization(
         raise InputError(f"y_max is {y_max:g}, but |y| reaches {seen:g}. Raise it.")
     n, kappa, at_zero = form.rows, _kappa(form, kappa), loss_limits(form.loss, 0.0, y_max)[1]
     check(n, eta)
-    radius = form.max_norm or math.sqrt(at_zero / form.lam)
+    bounded = form.regularizer.radius < math.inf
+    radius = form.regularizer.radius if bounded else math.sqrt(at_zero / form.lam)
     if solution.norm > radius * (1 + 1e-6):
         raise InputError(f"‖f‖ exceeds {radius:g}, so this is no minimizer. Solve to optimality.")
     reach = min(math.inf if clip is None else require_number("clip", clip), kappa * radius)
@@ -111,7 +111,7 @@ def generalization(
     log = math.log(2 / eta)
     if regularization_error is not None:
         error = require_number("regularization_error", regularization_error, zero=True)
-        if form.max_norm is not None:
+        if bounded:
             raise InputError("regularization_error needs a problem with lam, and not max_norm.")
         terms = {
             "regularization": error,
@@ -127,7 +127,7 @@ def generalization(
         "deviation": largest * math.sqrt(log / (2 * n)),
     }
     quantity += "" if clip is None else f", clipped to ±{clip:g},"
-    sampling = SAMPLING.replace("kernel", "hull") if form.hull else SAMPLING
+    sampling = SAMPLING.replace("kernel", "hull") if form.regularizer.learns_kernel else SAMPLING
     return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, (sampling, *assumptions))
 
 
@@ -155,11 +155,7 @@ def _rademacher(form: Form, kappa: float, eta: float, draws: int, seed: int) -> 
     check(n, eta)
     rng = np.random.default_rng(require_count("seed", seed, least=0))
     signs = rng.choice([-1.0, 1.0], (n, require_count("draws", draws)))
-    if form.hull is None:
-        squares = list((signs * (form.gram @ signs)).sum(axis=0))
-    else:
-        accuracy = 0.01 * n * kappa**2
-        squares = [form.hull.largest_alignment(form.sites, v[:, None], accuracy) for v in signs.T]
+    squares = form.regularizer.largest_alignments(form.gram, signs, 0.01 * n * kappa**2)
     terms = {
         "estimate": float(np.sqrt(np.maximum(squares, 0.0)).mean() / n),
         "deviation": kappa * math.sqrt(2 * math.log(1 / eta) / n),
@@ -170,10 +166,7 @@ def _rademacher(form: Form, kappa: float, eta: float, draws: int, seed: int) -> 
 
 def _kappa(form: Form, given: float | None) -> float:
     """The given κ, or else the least that fits the rows and every member of the hull."""
-    squares = form.gram.diagonal
-    if form.hull is not None:
-        sites, one = (Sites(form.gram.X[[row]]) for row in range(form.rows)), np.ones((1, 1))
-        squares = np.array([form.hull.largest_alignment([site], one, 1e-9) for site in sites])
+    squares = form.regularizer.largest_diagonal(form.gram)
     seen = math.sqrt(max(float(squares.max()), 0.0))
     if given is not None and require_number("kappa", given) < seen * (1 - 1e-6):
         raise InputError(f"kappa is {given:g}, but √K(x, x) reaches {seen:g} on X. Raise it.")

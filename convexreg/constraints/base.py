@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from convexreg._runtime.cvxpy_call import run
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 from convexreg.losses.base import Loss
+from convexreg.offsets.expansion import Expansion
 from convexreg.offsets.spaces import Space
 
 
@@ -28,6 +29,14 @@ class Setting:
     several: bool
 
 
+class Fitted(NamedTuple):
+    """A model, as a rule needs to know it."""
+
+    function: Expansion
+    kernel: Kernel
+    norm: float
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """matrix @ p ≤ bound, with equality in the ``equal`` rows.
@@ -39,6 +48,17 @@ class Rule:
     matrix: Any
     bound: Array
     equal: Array
+    #: Whether the rows are linear, and whether they are all that the constraint asks.
+    linear: ClassVar[bool] = True
+    finite: ClassVar[bool] = True
+
+    @property
+    def selection(self) -> Any:
+        """Plain numbers that say which of a constraint's infinitely many rows these are."""
+        return None
+
+    def selecting(self, selection: Any) -> "Rule":
+        return self
 
     def companions(self) -> tuple["Rule", ...]:
         """Rules that this one's constraint also implies, on sites of another kind."""
@@ -61,6 +81,30 @@ class Rule:
         over = self.rows(values) - self.bound
         return float(np.where(self.equal, np.abs(over), over).max(initial=0.0))
 
+    def violation(self, model: Fitted, values: Array) -> float:
+        """The most by which a model, with these values at the sites, breaks the constraint."""
+        return self.excess(values)
+
+    def allowance(self, rounding: float, tolerance: float) -> float:
+        """The violation to forgive, given the values' rounding error and a tolerance on them."""
+        return float(abs(self.matrix).sum(axis=1).max()) * tolerance
+
+    def surely_recedes(self, direction: Fitted) -> bool:
+        """Whether a direction that the rows allow without end is one that the constraint allows."""
+        return self.linear
+
+    def tightened(self, margin: float, live: Array) -> "Rule":
+        """A finite rule, with room for the constraint's other rows, at the ``live`` sites."""
+        return self
+
+    def refined(self, model: Fitted, floor: float, multipliers: Array) -> tuple["Rule", Array]:
+        """With rows added where the model's violation is above ``floor``, and their multipliers."""
+        return self, multipliers
+
+    def patched(self, model: Fitted) -> tuple["Rule", list[Array], Array | float]:
+        """With more sites, and the coefficients there and offset that cover the violations."""
+        return self, [], 0.0
+
     def conditions(self, values: Any) -> list[Any]:
         """The rule as CVXPY constraints."""
         over = self.matrix @ values.flatten("F") - self.bound
@@ -80,6 +124,7 @@ class ConvexSet(Rule):
     """Values in a set given by CVXPY constraints. The multipliers are a normal to the set."""
 
     fn: Callable[[Any], list[Any]]
+    linear = False
 
     def slack(self, multipliers: Array, values: Array) -> float:
         import cvxpy as cp

@@ -46,6 +46,9 @@ class Region(ABC):
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """For each line, where its breach peaks above ``floor``, and upper bounds on it there."""
 
+    def contains(self, places: Array) -> bool:
+        return True
+
     def unreached(self) -> tuple["Region", ...]:
         """The parts of the region that its own places can only approach."""
         return ()
@@ -115,6 +118,9 @@ class Interval(Region):
         points = np.tile(self.anchor, (len(places), 1))
         points[:, self.partial.column] = places
         return Sites(points, self.partial)
+
+    def contains(self, places: Array) -> bool:
+        return bool(((self.low <= places) & (places <= self.high)).all())
 
     def first_places(self) -> Array:
         return np.unique(np.linspace(self.low, self.high, 33))

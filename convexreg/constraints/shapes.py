@@ -20,7 +20,6 @@ from convexreg.constraints.spline_regions import SplineSlopes, SplineValues
 from convexreg.errors import InputError
 from convexreg.kernels.base import Partial
 from convexreg.kernels.sites import Sites
-from convexreg.losses.piecewise import Pinball
 
 
 @dataclass(frozen=True)
@@ -111,9 +110,7 @@ class NonCrossing(Constraint):
             raise InputError(
                 "NonCrossing needs several outputs, as in losses.Pinball([0.1, 0.5, 0.9])."
             )
-        ranked = np.eye(setting.outputs)
-        if isinstance(setting.loss, Pinball) and setting.loss.outputs_per_target():
-            ranked = ranked[np.argsort(setting.loss.quantile)]
+        ranked = np.eye(setting.outputs)[setting.loss.output_order(setting.outputs)]
         mix = ranked[:-1] - ranked[1:]
         return Shape(_value_region(setting, self.over), mix, np.zeros(len(mix))).first_rule()
 

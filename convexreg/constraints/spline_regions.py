@@ -61,6 +61,9 @@ class SplineSlopes(SplineValues):
     def at(self, places: Array) -> Sites:
         return super().at((places.real + places.imag) / 2 if np.iscomplexobj(places) else places)
 
+    def contains(self, places: Array) -> bool:
+        return super().contains(places.real) and super().contains(places.imag)
+
     def first_places(self) -> Array:
         return self._stretches(self.knots[:-1], self.knots[1:])
 
@@ -80,6 +83,7 @@ class SplineSlopes(SplineValues):
                 old[np.where(apart > 1e-9 * (right - left), apart, np.inf).argmin(1)] - tops
             )
             new = (tops + np.outer([-0.5, 0.0, 0.8], to_nearest)).reshape(-1, 1)
+            new = new.clip(self.low, self.high)
             others = np.append(old, new)
             found.append(self._stretches(np.minimum(new, others), np.maximum(new, others)))
         return np.concatenate(found)

@@ -10,7 +10,6 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from convexreg._core.binding import Layout
 from convexreg._core.form import Form
-from convexreg._core.subset import on_rows
 from convexreg._core.weights import class_weights, lam_from
 from convexreg._fitting.multiclass import class_code, class_scores, solve_classes
 from convexreg._fitting.solving import settings_for
@@ -109,7 +108,7 @@ class NetworkClassifier(Classifier, Network):
             raise InputError(f"{loss!r} has several outputs. Give a classifier one quantile.")
         factors = labels.weights[layout.kept]
         rows = np.flatnonzero(factors)
-        form = on_rows(replace(form, weights=form.weights * factors[:, None]), rows, form.y[rows])
+        form = form.observing(weights=form.weights * factors[:, None]).on_rows(rows, form.y[rows])
         return form, replace(layout, kept=layout.kept[rows])
 
     def _fit(self, X: Any, labels: Labels, weights: Array, kernel: Any, lam: float) -> Self:
@@ -117,7 +116,8 @@ class NetworkClassifier(Classifier, Network):
         places = labels.places[layout.kept]
         with settings_for(form, self.tol, self.time_limit) as settings:
             fit = solve_classes(form, layout, places, self.code_, self.solver, settings)
-        learned = fit.kernels if form.hull is not None and len(self.code_) > 2 else fit.kernels[0]
+        several = form.regularizer.learns_kernel and len(self.code_) > 2
+        learned = fit.kernels if several else fit.kernels[0]
         bound = kernel if kernel is None or isinstance(kernel, Precomputed) else learned
         self._keep(fit.model, bound, lam, replace(layout, several=True).spread(fit.coef))
         self.guarantees_ = ()

@@ -4,7 +4,6 @@ import copy
 import numbers
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -73,7 +72,7 @@ class Search(Network):
                 tests = [np.arange(form.rows)]
                 values = [[np.full((len(lams), form.rows, 1), np.nan)]] * len(forms)
                 for g, each in enumerate(takewhile(lambda _: not settings.expired, forms)):
-                    values[g] = [exact_loo_predictions(replace(each, y=tasks[0].y), layout, lams)]
+                    values[g] = [exact_loo_predictions(each.observing(y=tasks[0].y), layout, lams)]
             else:
                 splits = self._splits(X, y, groups, layout)
                 tests = [test for _, test in splits]

@@ -12,8 +12,8 @@ from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import (
     MEMBER_ROUNDING,
     KernelSet,
-    has_few_features,
     square_rounding,
+    squares_by_features,
     term_sizes,
 )
 from convexreg.kernels.mixture import Mixture, alike, products, summands
@@ -89,7 +89,7 @@ class Hull(KernelSet):
     def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
         squares, implicit = [], []
         for kernel in self.kernels:
-            if has_few_features(kernel, sites):
+            if squares_by_features(kernel, sites):
                 norms = np.linalg.norm(kernel.feature_weights(sites[0].points, coef), axis=0)
                 squares.append(((norms + EPS * term_sizes(kernel, sites, coef).sum(0)) ** 2).sum())
             else:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexreg._data.schema import Sample
+from convexreg._linalg.low_rank import has_few_features
 from convexreg._runtime.arrays import EPS, Array
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
@@ -66,7 +67,7 @@ def square_rounding(sizes: Array) -> float:
     return float(EPS * sizes.sum(axis=0) @ np.linalg.norm(sizes, axis=0))
 
 
-def has_few_features(kernel: Kernel, sites: Sequence[Sites]) -> bool:
+def squares_by_features(kernel: Kernel, sites: Sequence[Sites]) -> bool:
     """Whether v'Kv is best computed as ‖Φ'v‖², which squares the rounding error too."""
     rows, width = sites[0].points.shape
-    return len(sites) == 1 and kernel.feature_count(width) <= min(rows, 2048)
+    return len(sites) == 1 and has_few_features(kernel.feature_count(width), rows)

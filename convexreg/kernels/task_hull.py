@@ -16,8 +16,8 @@ from convexreg.kernels.base import Kernel, OnColumns, Partial
 from convexreg.kernels.hull import (
     MEMBER_ROUNDING,
     KernelSet,
-    has_few_features,
     square_rounding,
+    squares_by_features,
     term_sizes,
 )
 from convexreg.kernels.mixture import alike, products
@@ -205,7 +205,7 @@ class TaskHull(KernelSet):
         places = self.task_numbers(sites), np.arange(len(coef))
         shape = len(self.first_member().tasks), len(coef)
         gathers = [sparse.csc_array((v, places), shape) for v in coef.T]
-        if has_few_features(self.kernel, sites):
+        if squares_by_features(self.kernel, sites):
             sums = np.zeros(())
             for rows in blocks(len(coef), 4096):
                 features = self.kernel.feature_map(sites[0].points[rows])
@@ -220,7 +220,7 @@ class TaskHull(KernelSet):
         if not np.isfinite(squares).all():
             return np.inf
         top = max(float(np.linalg.eigvalsh(squares)[-1]), 0.0) * (1 + len(squares) * EPS)
-        if has_few_features(self.kernel, sites):
+        if squares_by_features(self.kernel, sites):
             return float((top**0.5 + EPS * sizes.sum()) ** 2)
         return top + square_rounding(sizes)
 

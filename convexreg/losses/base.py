@@ -1,9 +1,36 @@
 """What solvers and certificates ask of a loss."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
 
 from convexreg._runtime.arrays import Array
+
+
+class Pieces(NamedTuple):
+    """The conjugate a·target + width·|a| + softness·a²/2, on lower ≤ a ≤ upper."""
+
+    target: Array
+    lower: Array | float
+    upper: Array | float
+    width: float = 0.0
+    softness: float = 0.0
+
+    def slope(self, error: Array, exceeds: Any = np.greater) -> Array:
+        """The left derivative at u = target + error; with ``np.greater_equal``, the right one."""
+        if self.softness:
+            outside = np.sign(error) * np.maximum(np.abs(error) - self.width, 0.0)
+            return np.clip(outside / self.softness, self.lower, self.upper)
+        below = np.where(exceeds(error, -self.width), 0.0, self.lower) if self.width else self.lower
+        return np.where(exceeds(error, self.width), self.upper, below)
+
+    def slack(self, u: Array, a: Array | float) -> Array:
+        """ℓ(u) + ℓ*(a) − a·u, in a form that does not cancel when the target is large."""
+        error = u - self.target
+        best = self.slope(error)
+        gain = (best - a) * (error - self.softness * (best + a) / 2 if self.softness else error)
+        return gain - self.width * (np.abs(best) - np.abs(a)) if self.width else gain
 
 
 class Loss(ABC):
@@ -11,6 +38,7 @@ class Loss(ABC):
 
     Subclass it, with the five abstract methods, to give a new loss a rigorous certificate;
     ``check_loss`` tests them against each other. ``Custom`` needs only the CVXPY expression.
+    A loss that also defines ``curvature(y, u)``, its second derivative, gets Newton's method.
     """
 
     #: What y holds: real numbers, labels ±1, or nothing.
@@ -18,6 +46,11 @@ class Loss(ABC):
     strictly_convex: ClassVar[bool] = False
     #: False where the conjugate is a numerical estimate.
     exact_conjugate: ClassVar[bool] = True
+    #: False if it couples the outputs of a row. Its values and gaps then count by their row's sum.
+    separable: ClassVar[bool] = True
+    #: Whether it has ``dual_pieces``, and whether it is (u − y)² itself.
+    piecewise_quadratic: ClassVar[bool] = False
+    quadratic: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, y: Array, u: Array) -> Array:
@@ -42,6 +75,42 @@ class Loss(ABC):
     def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
         """ℓ(u) + ℓ*(a) − a·u, which is never negative, and 0 only if a is a subgradient at u."""
         return self.value(y, u) + self.conjugate(y, a) - a * u
+
+    def gap_within(self, y: Array, u: Array, a: Array, error: Array) -> tuple[Array, Array]:
+        """The Fenchel-Young gap at u, and its largest value within ``error`` of u."""
+        gap, above, below = (self.fenchel_young_gap(y, at, a) for at in (u, u + error, u - error))
+        return gap, np.maximum(above, below)
+
+    def curvature(self, y: Array, u: Array) -> Array:
+        """The second derivative of ℓ in u, for a smooth loss."""
+        raise NotImplementedError
+
+    def largest_curvature(self, y: Array) -> float:
+        return np.inf
+
+    def dual_pieces(self, y: Array) -> Pieces:
+        """The coefficients of the conjugate, for a piecewise-quadratic loss."""
+        raise NotImplementedError
+
+    def conjugate_expression(self, y: Array, a: Any) -> Any:
+        """ℓ*(y, a) as a CVXPY expression of a, or None if there is none."""
+        return None
+
+    @property
+    def smooth(self) -> bool:
+        return type(self).curvature is not Loss.curvature
+
+    @property
+    def has_native_solver(self) -> bool:
+        return self.piecewise_quadratic or self.smooth
+
+    def require_sound(self, y: Array) -> None:
+        """Refuse targets on which the loss is not what it claims to be."""
+        return
+
+    def output_order(self, outputs: int) -> Array:
+        """The outputs from the lowest curve to the highest."""
+        return np.arange(outputs)
 
     def row_formula(self) -> str:
         return f"{type(self).__name__}(y_i, u_i)"

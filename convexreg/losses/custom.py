@@ -83,6 +83,12 @@ class Custom(Loss):
     def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
         return np.maximum(self.value(y, u) + self._best_gain(y, a, u), 0.0)
 
+    def gap_within(self, y: Array, u: Array, a: Array, error: Array) -> tuple[Array, Array]:
+        """Spares two more searches for the conjugate."""
+        gap, loss = self.fenchel_young_gap(y, u, a), self._evaluator(y)
+        rises = np.array([loss(u + move) - loss(u) - a * move for move in (error, -error)])
+        return gap, gap + np.where(np.isfinite(rises), rises, 0.0).max(axis=0)
+
     def require_sound(self, y: Array) -> None:
         """Refuse a loss in which one row's prediction changes another row's cost."""
         loss, rng = self._evaluator(y), np.random.default_rng(0)

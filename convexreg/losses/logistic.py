@@ -36,8 +36,17 @@ class Logistic(Loss):
 
         return cp.logistic(-cp.multiply(y, u))
 
-    def curvature(self, u: Array) -> Array:
+    def conjugate_expression(self, y: Array, a: Any) -> Any:
+        import cvxpy as cp
+
+        share = cp.multiply(-y, a)
+        return -cp.entr(share) - cp.entr(1 - share)
+
+    def curvature(self, y: Array, u: Array) -> Array:
         return expit(u) * expit(-u)
+
+    def largest_curvature(self, y: Array) -> float:
+        return 0.25
 
     def row_formula(self) -> str:
         return "ln(1 + exp(−y_i·u_i))"

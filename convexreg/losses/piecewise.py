@@ -1,48 +1,20 @@
 """The piecewise-quadratic losses. Five coefficients describe each, so one solver serves all."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from convexreg._runtime.arrays import Array, as_floats, require_number
 from convexreg.errors import InputError
-from convexreg.losses.base import Loss
-
-
-class Pieces(NamedTuple):
-    """The conjugate a·target + width·|a| + softness·a²/2, on lower ≤ a ≤ upper."""
-
-    target: Array
-    lower: Array | float
-    upper: Array | float
-    width: float = 0.0
-    softness: float = 0.0
-
-    def slope(self, error: Array, exceeds: Any = np.greater) -> Array:
-        """The left derivative at u = target + error; with ``np.greater_equal``, the right one."""
-        if self.softness:
-            outside = np.sign(error) * np.maximum(np.abs(error) - self.width, 0.0)
-            return np.clip(outside / self.softness, self.lower, self.upper)
-        below = np.where(exceeds(error, -self.width), 0.0, self.lower) if self.width else self.lower
-        return np.where(exceeds(error, self.width), self.upper, below)
-
-    def slack(self, u: Array, a: Array | float) -> Array:
-        """ℓ(u) + ℓ*(a) − a·u, in a form that does not cancel when the target is large."""
-        error = u - self.target
-        best = self.slope(error)
-        gain = (best - a) * (error - self.softness * (best + a) / 2 if self.softness else error)
-        return gain - self.width * (np.abs(best) - np.abs(a)) if self.width else gain
+from convexreg.losses.base import Loss, Pieces
 
 
 class PiecewiseQuadratic(Loss):
     """A loss given by its ``Pieces``."""
 
-    @abstractmethod
-    def dual_pieces(self, y: Array) -> Pieces:
-        """The coefficients of the conjugate."""
+    piecewise_quadratic = True
 
     def value(self, y: Array, u: Array) -> Array:
         return self.fenchel_young_gap(y, u, np.zeros(())) + 0.0
@@ -63,12 +35,23 @@ class PiecewiseQuadratic(Loss):
     def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
         return self.dual_pieces(np.asarray(y)).slack(u, a)
 
+    def largest_curvature(self, y: Array) -> float:
+        softness = self.dual_pieces(y).softness
+        return 1 / softness if softness else np.inf
+
+    def conjugate_expression(self, y: Array, a: Any) -> Any:
+        cp, pieces = _cvxpy(), self.dual_pieces(y)
+        cost = cp.multiply(pieces.target, a)
+        if pieces.width:
+            cost += pieces.width * cp.abs(a)
+        return cost + pieces.softness / 2 * cp.square(a) if pieces.softness else cost
+
 
 @dataclass(frozen=True)
 class Square(PiecewiseQuadratic):
     """(u − y)²."""
 
-    strictly_convex = True
+    strictly_convex = quadratic = True
 
     def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, -np.inf, np.inf, softness=0.5)
@@ -143,6 +126,9 @@ class Pinball(PiecewiseQuadratic):
 
     def outputs_per_target(self) -> int | None:
         return len(self.quantile) if isinstance(self.quantile, tuple) else None
+
+    def output_order(self, outputs: int) -> Array:
+        return np.argsort(np.broadcast_to(self.quantile, outputs), kind="stable")
 
     def for_output(self, index: int) -> Loss:
         return Pinball(self.quantile[index]) if isinstance(self.quantile, tuple) else self

@@ -32,6 +32,10 @@ class Space(ABC):
     def columns_read(self, width: int) -> set[int]:
         """The columns that the functions depend on."""
 
+    def with_targets(self, values: Array, y: Array) -> Array:
+        """``values`` at training rows, with the columns that depend on y written anew."""
+        return values
+
     def degree_along(self, column: int, width: int) -> float:
         """The functions' polynomial degree in a column.
 
@@ -208,6 +212,11 @@ class Span(Space):
 
     def at(self, sites: Sites) -> Array:
         return np.hstack([np.zeros((len(sites), 0)), *(part.at(sites) for part in self.parts)])
+
+    def with_targets(self, values: Array, y: Array) -> Array:
+        split = np.hsplit(values, np.cumsum([part.size for part in self.parts], dtype=int))
+        own = (part.with_targets(each, y) for part, each in zip(self.parts, split, strict=False))
+        return np.hstack([split[-1], *own])
 
     def columns_read(self, width: int) -> set[int]:
         return set().union(*(part.columns_read(width) for part in self.parts))

@@ -160,6 +160,6 @@ def _recursion_wins(system: System, filter: Filter, lam: float, steps: int | Non
         return False
     # A decomposition takes as long as about n products with K, or ten Cholesky factorizations.
     if isinstance(filter, Ridge):
-        resolved = lam > 1e4 * max(EPS, system.form.noise) * system.top
+        resolved = lam > 1e4 * max(EPS, system.form.observations.noise) * system.top
         return resolved and system.form.rows >= 200 * filter._solves
     return steps is not None and steps * system.form.outputs**0.5 <= system.form.rows / 2

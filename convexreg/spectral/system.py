@@ -13,8 +13,7 @@ import numpy as np
 
 from convexreg._core.binding import Layout, bind
 from convexreg._core.form import Form
-from convexreg._core.gram import Gram
-from convexreg._core.offset_frame import OffsetFrame
+from convexreg._linalg.low_rank import cheaper_by_features
 from convexreg._runtime.arrays import Array, as_floats
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
@@ -76,7 +75,7 @@ class System:
 
     @property
     def low_rank(self) -> bool:
-        return bool(2 * self.form.gram.rank <= self.form.rows)
+        return cheaper_by_features(self.form.gram.rank, self.form.rows)
 
     def project(self, x: Array) -> Array:
         return x - self.frame @ (self.frame.T @ x)
@@ -93,12 +92,8 @@ class System:
 
     def restricted(self, rows: Array) -> "System":
         """The system of some rows, with the same bound kernel, offset functions and κ²."""
-        form = self.form
-        weights = form.weights[rows] / form.weights[rows].sum()
-        frame = OffsetFrame.of(form.offset.bound, form.offset.basis[rows], weights[:, 0])
-        gram = Gram.of(form.kernel, form.gram.X[rows])
-        part = replace(form, y=form.y[rows], weights=weights, gram=gram, offset=frame)
-        return replace(self, form=part)
+        form = self.form.observing(weights=self.form.weights / self.form.weights[rows].sum())
+        return replace(self, form=form.on_rows(rows, form.y[rows]))
 
     def read_validation(self, validation: Any) -> tuple[Any, Array]:
         """The inputs, and the targets with a trailing axis of outputs."""

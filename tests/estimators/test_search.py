@@ -135,7 +135,7 @@ def test_rough_path_is_near_the_certified_one(loss, units):
     problem = Problem(points, y, loss=loss, kernel=units * kernels.Gaussian(1.0), lam=1)
     lams = units * np.geomspace(1, 1e-4, 6)
     for rough, exact in zip(rough_path(problem._form, lams), problem.path(lams), strict=True):
-        values = rough.function.at(rough.form.sites[0])[:, 0]
+        values = problem._form.function(rough.coef, rough.offset).at(problem._form.sites[0])[:, 0]
         assert values == pytest.approx(exact.predict(points), abs=0.01)
 
 

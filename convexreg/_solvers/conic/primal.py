@@ -1,13 +1,13 @@
 """The problem in CVXPY. This is its definition, and the oracle for every faster solver."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._linalg.cholesky import pivoted_cholesky, pivoted_cholesky_of
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import fits
@@ -70,7 +70,7 @@ class Skeleton:
         )
         dual = pulls[: form.rows] / (-2 * form.lam)
         offset = form.offset.free @ value(self.beta) + form.offset.penalized @ value(self.gamma)
-        return Candidate(form, form.expand(dual, multipliers), offset, dual, multipliers)
+        return Candidate.of(form, form.expand(dual, multipliers), offset, dual, multipliers)
 
 
 class Primal:
@@ -84,26 +84,22 @@ class Primal:
         self.theta = variable(len(self.pivots), form.outputs)
         self.skeleton = Skeleton.of(form, sparse.csc_array(self.factor) @ self.theta)
         self.values = self.skeleton.values
-        cost, self.ball = self.skeleton.cost, []
-        if self.theta.size and form.max_norm is None:
-            cost += form.rows * form.lam * cp.sum_squares(self.theta)
-        elif self.theta.size:
-            self.ball = [cp.norm(self.theta, "fro") <= form.max_norm]
-        self.problem = cp.Problem(cp.Minimize(cost), self.skeleton.constraints + self.ball)
+        theta = self.theta if self.theta.size else cp.Variable((1, 1))
+        norm, square = cp.norm(theta, "fro"), cp.sum_squares(theta)
+        self.term = form.regularizer.cvxpy_term(form.rows, norm=norm, square=square)
+        conditions = self.skeleton.constraints + self.term.conditions
+        self.problem = cp.Problem(cp.Minimize(self.skeleton.cost + self.term.cost), conditions)
 
     def candidates(self) -> list[Candidate]:
         """The model of the dual variables, then the same dual point with the model of θ.
 
         The second has no cancellation among its coefficients when lam is tiny.
         """
-        form, theta = self.form, value(self.theta)
-        if form.max_norm is not None:
-            force = float(np.ravel(self.ball[0].dual_value)[0]) / form.rows if self.ball else 0.0
-            form = replace(form, lam=max(force / (2 * form.max_norm), 1e-100))
+        form, theta = self.form.with_lam(self.term.lam()), value(self.theta)
         first = self.skeleton.read(form)
         coef = np.zeros(first.coef.shape)
         coef[self.pivots] = linalg.solve_triangular(self.factor[self.pivots], theta, 1, True)
-        return [within_norm(each) for each in (first, replace(first, coef=coef))]
+        return [each.within_radius(form) for each in (first, replace(first, coef=coef))]
 
 
 def factor_gram(form: Form) -> tuple[Array, Array]:
@@ -111,7 +107,7 @@ def factor_gram(form: Form) -> tuple[Array, Array]:
     entry_bytes = _ENTRY_BYTES * form.outputs
     full = not form.constraints and 200 < form.rows <= min(form.gram.rank, 2000)
     if full and fits(float(entry_bytes) * form.rows**2):
-        return pivoted_cholesky_of(form.gram.block(None, None), form.noise)
+        return pivoted_cholesky_of(form.gram.block(None, None), form.observations.noise)
     kernel, starts = form.kernel, [span.start for span in form.spans]
 
     def column(j: int) -> Array:
@@ -120,16 +116,7 @@ def factor_gram(form: Form) -> tuple[Array, Array]:
         return np.concatenate([site.gram(kernel, sites)[0] for sites in form.sites])
 
     diagonal = np.concatenate([sites.diagonal(kernel) for sites in form.sites])
-    return pivoted_cholesky(column, diagonal, form.noise, entry_bytes)
-
-
-def within_norm(candidate: Candidate) -> Candidate:
-    """The candidate, shrunk if it exceeds ``max_norm``."""
-    form = candidate.form
-    if form.max_norm is None or not candidate.is_finite():
-        return candidate
-    norm = math.sqrt(form.square(candidate.coef))
-    return replace(candidate, coef=candidate.coef * (form.max_norm / max(norm, form.max_norm)))
+    return pivoted_cholesky(column, diagonal, form.observations.noise, entry_bytes)
 
 
 def variable(rows: int, columns: int) -> Any:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._runtime.cvxpy_call import run
 from convexreg._solvers.base import Settings, Solver, SolverFailure
 from convexreg._solvers.conic.primal import Primal
@@ -14,7 +15,6 @@ from convexreg._solvers.dual.polish import Polish
 from convexreg._solvers.smooth.newton import Newton
 from convexreg._solvers.wrappers.norm_search import NormSearch
 from convexreg.errors import TooLargeError
-from convexreg.losses import Custom
 
 CONIC_NAMES = ("clarabel", "osqp", "ecos", "scs")
 
@@ -32,7 +32,7 @@ class Conic(Solver):
         self.name = name.lower()
 
     def why_not(self, form: Form) -> str | None:
-        return "it needs a fixed kernel" if form.hull is not None else self.lacks_cones(form)
+        return self.lacks_cones(form)
 
     def lacks_cones(self, form: Form, *extra: object) -> str | None:
         """Asks CVXPY about a small problem with the same cones, and the ``extra`` ones."""
@@ -40,9 +40,9 @@ class Conic(Solver):
 
         if self.name.upper() not in cp.installed_solvers():
             return "it is not installed"
-        y = form.y if isinstance(form.loss, Custom) else form.y[:1]
+        y = form.y[:1] if form.loss.has_native_solver else form.y
         u = cp.Variable(y.shape)
-        conditions = [cp.norm(cp.Variable(2)) <= 1] if form.max_norm else []
+        conditions = form.regularizer.cvxpy_term(1, norm=cp.norm(cp.Variable(2))).conditions
         for rule in form.constraints:
             conditions += rule.conditions(cp.Variable((len(rule.sites), form.outputs)))
         cost = cp.sum(form.loss.expression(y, u)) + cp.sum_squares(u)
@@ -65,7 +65,7 @@ class Conic(Solver):
         settings.tell(f"{self.name}: solving")
         primal, fine = Primal(form), 1e-3 * settings.tol
         # The polish needs only to see which rows are free, and the last digits are the dearest.
-        exact = settings.polish and form.max_norm is None and not Polish().why_not(form)
+        exact = settings.polish and form.regularizer.strongly_convex and not Polish().why_not(form)
         for accuracy in (1e-5, fine) if exact and not form.constraints else (fine,):
             if failure := run(primal.problem, self.name.upper(), accuracy, settings.seconds_left):
                 if accuracy == fine:
@@ -79,16 +79,16 @@ class Conic(Solver):
 
 def polished(declared: Form, raw: Candidate, settings: Settings) -> Iterator[Candidate]:
     """A solver's answer, finished by Newton steps, with exact zeros off the support."""
-    form, smooth = raw.form, not Newton().why_not(raw.form)
-    quadratic = not Polish().why_not(form)
-    if form.max_norm is None and (quadratic or smooth):
-        yield from (Polish() if quadratic else Newton()).propose(form, settings, raw)
+    form, regularizer = raw.completed(declared), declared.regularizer
+    pairs = (Polish(), Native()), (Newton(), Newton())
+    finisher, native = next((p for p in pairs if not p[0].why_not(form)), (None, None))
+    if finisher and regularizer.strongly_convex:
+        yield from finisher.propose(form, settings, raw)
         return
     dual = np.where(np.abs(raw.dual) <= 1e-8 * np.abs(raw.dual).max(), 0.0, raw.dual)
     coef = np.where(form.expand(dual, raw.multipliers) == 0, 0.0, raw.coef)
     yield replace(raw, coef=coef, dual=dual)
-    if form.max_norm is not None and (quadratic or smooth):
+    if native and not regularizer.learns_kernel:
         # A bound that is slack has a multiplier of nearly 0, which is no place to start.
         binding = form.lam > 1e-4 * declared.lam
-        search = NormSearch(Native() if quadratic else Newton())
-        yield from search.propose(declared, settings, raw if binding else None)
+        yield from NormSearch(native).propose(declared, settings, raw if binding else None)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings
@@ -80,9 +81,9 @@ class Native(ByOutput):
 def _warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:
     """Keep the subgradients if most of the support is at a bound, and else the coefficients."""
     feasible, w = program.feasible, from_candidate(start)
-    rescaled = w * (start.form.lam / form.lam)
+    rescaled = w * (start.lam / form.lam)
     for edge in (feasible.lower, feasible.upper):
         rescaled = np.where(np.abs(rescaled - edge) <= 1e-12 * np.abs(rescaled), edge, rescaled)
     mostly_free = 2 * np.count_nonzero(program.is_free(rescaled)) > np.count_nonzero(rescaled)
-    keep = mostly_free and form.lam < start.form.lam and not feasible.rhs.any()
+    keep = mostly_free and form.lam < start.lam and not feasible.rhs.any()
     return np.clip(w if keep else rescaled, feasible.lower, feasible.upper)

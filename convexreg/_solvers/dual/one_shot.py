@@ -7,7 +7,8 @@ arithmetic. Here SMO runs until the free variables are known, and one Newton ste
 import numpy as np
 from scipy.linalg import lapack
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._core.gram import GaussianGram
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.compilation import compiled, prefer_wide_vectors

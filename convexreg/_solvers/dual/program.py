@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._core.candidate import Candidate
 from convexreg._core.dual_set import DualSet, lift, pack, unpack
-from convexreg._core.form import Candidate, Form
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._solvers.dual.packed_gram import PackedGram
-from convexreg.constraints.base import ConvexSet
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,6 @@ class DualProgram:
 
     @classmethod
     def of(cls, form: Form) -> "DualProgram":
-        assert isinstance(form.loss, PiecewiseQuadratic)
         pieces = form.loss.dual_pieces(form.y)
         nothing = [np.zeros(len(rule.bound)) for rule in form.constraints]
 
@@ -150,11 +148,9 @@ class DualProgram:
 
 
 def why_no_program(form: Form) -> str | None:
-    if not isinstance(form.loss, PiecewiseQuadratic):
+    if not form.loss.piecewise_quadratic:
         return f"SMO needs a piecewise-quadratic loss, got {form.loss!r}"
-    if form.hull is not None:
-        return "SMO needs a fixed kernel"
-    if any(isinstance(rule, ConvexSet) for rule in form.constraints):
+    if not all(rule.linear for rule in form.constraints):
         return "SMO needs the constraints to be linear"
     return None
 
@@ -165,4 +161,4 @@ def to_candidate(form: Form, w: Array, beta: Array) -> Candidate:
 
 
 def from_candidate(start: Candidate) -> Array:
-    return pack(start.form, start.dual, start.multipliers)
+    return pack(start.dual, start.multipliers, start.lam)

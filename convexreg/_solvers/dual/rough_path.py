@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import fits
 from convexreg._solvers.dual.loops import dense_descent
 from convexreg._solvers.dual.program import DualProgram, to_candidate
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 # LIBSVM's stopping rule, as a share of the spread of the targets.
 _TOLERANCE = 1e-3
@@ -22,9 +22,9 @@ _MOST_ROWS = 4096
 def is_one_working_set(form: Form) -> bool:
     """Whether SMO can take the whole form at once: one output, and a free intercept."""
     return (
-        isinstance(form.loss, PiecewiseQuadratic)
+        form.loss.piecewise_quadratic
         and form.outputs == 1
-        and form.hull is None
+        and form.regularizer.strongly_convex
         and not (form.constraints or form.offset.rhs.any())
         and form.offset.is_intercept
         and form.rows <= _MOST_ROWS
@@ -41,7 +41,7 @@ def rough_path(form: Form, lams: Array) -> Iterator[Candidate]:
     if top != 1:
         matrix /= top
     diagonal = matrix.diagonal().copy()
-    program = first = DualProgram.of(replace(form, lam=float(lams[0])))
+    program = first = DualProgram.of(form.with_lam(float(lams[0])))
     # The variables are v = top·w/scale, in which float32 suits any units. values = K·v/top.
     scale, centre = first.scale, float(np.median(first.target))
     target, width = (first.target - centre) / scale, first.width / scale
@@ -68,4 +68,4 @@ def rough_path(form: Form, lams: Array) -> Iterator[Candidate]:
         threshold = float(np.mean([end for end in (above.min(), below.max()) if np.isfinite(end)]))
         values, intercept = gradient + target - ridge * v, centre - scale * threshold
         beta = np.array([intercept / form.offset.normals[0, 0]])
-        yield to_candidate(replace(form, lam=float(lam)), v * (scale / top), beta)
+        yield to_candidate(form.with_lam(float(lam)), v * (scale / top), beta)

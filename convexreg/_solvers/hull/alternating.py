@@ -1,9 +1,9 @@
 """The alternating scheme: the best function for the kernel, then the best kernel for it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.hull.search import Search
 
@@ -23,7 +23,7 @@ class Alternating(Solver):
         self.fixed = fixed
 
     def why_not(self, form: Form) -> str | None:
-        reasons = [solver.why_not(replace(form, hull=None)) for solver in self.fixed]
+        reasons = [solver.why_not(form) for solver in self.fixed]
         return reasons[-1] if all(reasons) else None
 
     def propose(
@@ -31,7 +31,7 @@ class Alternating(Solver):
     ) -> Iterator[Candidate]:
         search = Search(form, settings, self.fixed, self.name)
         space, power, share, goal = search.space, 1.0, 0.1, 0.8 * settings.tol
-        member = space.blend(start.form.kernel, space.start, goal / 8) if start else space.start
+        member = space.blend(start.kernel, space.start, goal / 8) if start else space.start
         point = search.visit(search.fit(member, start))
         for round_ in range(_MOST_ROUNDS):
             if point.gap <= goal:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from convexreg._certify.judge import Graded, grade
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.cvxpy_call import run
 from convexreg._solvers.base import Settings, Solver, SolverFailure
@@ -15,14 +16,12 @@ from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.continuum import Continuum
 from convexreg._solvers.hull.formulations import Qcqp, Sdp, Socp, Statement, TaskSdp, with_values
 from convexreg._solvers.hull.search import space_of
-from convexreg.constraints.base import ConvexSet
+from convexreg._solvers.hull.space import hull_of
 from convexreg.errors import InputError, TooLargeError
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian_hull import GaussianHull
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.task_hull import TaskHull
-from convexreg.losses import Logistic
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 _FORMULATIONS: dict[str | None, Any] = {None: Socp, "socp": Socp, "qcqp": Qcqp, "sdp": Sdp}
 _MOST_ROUNDS = 16
@@ -30,7 +29,7 @@ _MOST_ROUNDS = 16
 
 def statement(form: Form, formulation: str | None, places: Array | None = None) -> Statement:
     """The problem in CVXPY; for a continuum, on the atoms with these values of ln gamma."""
-    hull = form.hull
+    hull = hull_of(form)
     if isinstance(hull, TaskHull):
         if formulation not in (None, "sdp"):
             raise InputError(
@@ -38,13 +37,6 @@ def statement(form: Form, formulation: str | None, places: Array | None = None) 
                 'Use formulation="sdp", or leave it out.'
             )
         return TaskSdp(form, hull)
-    if formulation == "qcqp" and not isinstance(form.loss, PiecewiseQuadratic | Logistic):
-        raise InputError(
-            f"The QCQP is the dual, and CVXPY has no conjugate of {form.loss!r}. "
-            'Use formulation="socp".'
-        )
-    if formulation == "qcqp" and any(isinstance(rule, ConvexSet) for rule in form.constraints):
-        raise InputError('The QCQP needs the constraints to be linear. Use formulation="socp".')
     if isinstance(hull, Hull):
         return _FORMULATIONS[formulation](form, hull.kernels, hull.mixed)
     assert isinstance(hull, GaussianHull) and places is not None
@@ -58,21 +50,21 @@ class HullConic(Conic):
         self.polisher = polisher
 
     def why_not(self, form: Form) -> str | None:
-        return self._lacks(form, isinstance(form.hull, TaskHull))
+        return self._lacks(form, isinstance(hull_of(form), TaskHull))
 
     def require_affordable(self, form: Form, retry: bool) -> None:
         if not retry:
             return
         width = form.gram.X.shape[1]
-        if isinstance(form.hull, TaskHull):
-            rank = min(form.hull.kernel.feature_count(width), form.size) * form.outputs
-            work = (len(form.hull.first_member().tasks) + rank) ** 6 / 16
+        if isinstance(hull_of(form), TaskHull):
+            rank = min(hull_of(form).kernel.feature_count(width), form.size) * form.outputs
+            work = (len(hull_of(form).first_member().tasks) + rank) ** 6 / 16
         else:
             assert isinstance(form.kernel, Mixture)
             ranks = sum(
                 min(kernel.feature_count(width), form.size) for kernel in form.kernel.components
             )
-            rounds = 16 if isinstance(form.hull, GaussianHull) else 1
+            rounds = 16 if isinstance(hull_of(form), GaussianHull) else 1
             work = rounds * form.outputs * form.size * ranks * min(ranks, form.size)
         if work > 1e9:
             raise TooLargeError("a second try through CVXPY would take too long")
@@ -82,11 +74,11 @@ class HullConic(Conic):
     ) -> Iterator[Candidate]:
         if settings.formulation == "sdp" and self._lacks(form, True):
             raise InputError(f'{self.name} has no semidefinite cone. Use "clarabel" or "scs".')
-        if isinstance(form.hull, GaussianHull):
+        if isinstance(hull_of(form), GaussianHull):
             yield from self._add_atoms(form, settings, start)
             return
         raw = self._solve(statement(form, settings.formulation), settings)
-        yield from self._polished(raw, settings)
+        yield from self._polished(form, raw[-1], settings)
         yield from raw
 
     def _lacks(self, form: Form, semidefinite: bool) -> str | None:
@@ -106,14 +98,13 @@ class HullConic(Conic):
                 break
         raise SolverFailure(f"it reported: {failure}")
 
-    def _polished(self, raw: list[Candidate], settings: Settings) -> Iterator[Candidate]:
+    def _polished(self, form: Form, rough: Candidate, settings: Settings) -> Iterator[Candidate]:
         """The answer finished by Newton's method, with exact zeros among the weights."""
-        rough, form = raw[-1], raw[-1].form
         if not settings.polish or not rough.is_finite() or settings.expired:
             return
-        if form.max_norm is None and not self.polisher.why_not(form):
-            member = space_of(form, settings.tol).pruned(form.kernel, 100 * settings.tol)
-            start = replace(rough, form=form.with_kernel(member))
+        if form.regularizer.radius == np.inf and not self.polisher.why_not(form):
+            member = space_of(form, settings.tol).pruned(rough.kernel, 100 * settings.tol)
+            start = replace(rough, kernel=member)
             yield from self.polisher.propose(form, replace(settings, formulation=None), start)
 
     def _add_atoms(
@@ -121,7 +112,7 @@ class HullConic(Conic):
     ) -> Iterator[Candidate]:
         """Each round adds the peaks of v'Gv, with near neighbours, and drops the idle atoms."""
         space, history, best = Continuum(form, settings.tol), [], None
-        seeds: Any = space.start, start.form.kernel if start else space.start
+        seeds: Any = space.start, start.kernel if start else space.start
         places = np.union1d(*map(space.hull.log_gammas, seeds))
         for _ in range(_MOST_ROUNDS):
             try:
@@ -131,7 +122,7 @@ class HullConic(Conic):
                     raise
                 break
             graded = min(
-                (grade(each, settings.tol) for each in raw), key=lambda g: g.certificate.gap
+                (grade(form, each, settings.tol) for each in raw), key=lambda g: g.certificate.gap
             )
             history.append((graded.certificate.primal, graded.certificate.relative_gap))
             best = graded if graded.beats(best) else best
@@ -142,12 +133,10 @@ class HullConic(Conic):
                 break
         assert best is not None
         found = replace(best.candidate, history=tuple(history))
-        yield from self._polished([found], settings)
-        member: Any = found.form.kernel
-        fewer = space.pruned(member, 10 * settings.tol)
-        yield with_values(
-            replace(found, form=found.form.with_kernel(fewer)), best.evaluation.kernel_values
-        )
+        yield from self._polished(form, found, settings)
+        member: Any = found.kernel
+        fewer = replace(found, kernel=space.pruned(member, 10 * settings.tol))
+        yield with_values(fewer.completed(form), fewer, best.evaluation.kernel_values)
         yield found
 
 

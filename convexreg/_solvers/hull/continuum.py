@@ -9,7 +9,6 @@ from convexreg._runtime.arrays import Array
 from convexreg._solvers.hull.simplex import simplex_minimum
 from convexreg._solvers.hull.space import Slope, Space
 from convexreg._solvers.hull.weights import reweight
-from convexreg.kernels.gaussian_hull import GaussianHull
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.width_profile import WidthProfile
 
@@ -19,8 +18,6 @@ _FIRST_SPACING = 0.1
 class Continuum(Space):
     def __init__(self, form: Form, tol: float) -> None:
         super().__init__(form, tol)
-        assert isinstance(form.hull, GaussianHull)
-        self.hull = form.hull
         #: Moving an atom this far from a peak of the alignments costs a small part of ``tol``.
         self.resolution = min(math.sqrt(tol) / 4, 0.01)
 

@@ -13,10 +13,10 @@ from convexreg._certify.judge import Graded
 from convexreg._core.dual_set import pack
 from convexreg._core.form import Form
 from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._linalg.low_rank import Woodbury, cheaper_by_features
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.dual.program import DualProgram
-from convexreg.losses import Logistic
 
 _WAY_OUT = "Use a Hull of kernels.Nystrom kernels, or fewer rows"
 
@@ -28,7 +28,9 @@ def whitened(fit: Graded, columns: Array) -> Array:
     for t, part in enumerate(parts):
         own = slice(None) if len(parts) == 1 else slice(t, t + 1)
         dual, fitted = candidate.dual[:, own], fit.evaluation.fitted[:, own]
-        free, normals, whiten = _half_inverse(part, pack(part, dual, candidate.multipliers), fitted)
+        free, normals, whiten = _half_inverse(
+            part, pack(dual, candidate.multipliers, form.lam), fitted
+        )
         if not free.size:
             continue
         packed = [columns[:, span, own].T.reshape(-1, len(columns)) for span in part.spans]
@@ -48,8 +50,8 @@ def _half_inverse(
     form: Form, w: Array, fitted: Array
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
     """The free variables, their equalities, and L⁻¹ for a factor L of their Hessian."""
-    if isinstance(form.loss, Logistic):
-        bend = (form.dual_scale * form.loss.curvature(fitted))[:, 0]
+    if form.loss.smooth:
+        bend = (form.dual_scale * form.loss.curvature(form.y, fitted))[:, 0]
         free = np.flatnonzero(bend > 1e-12 * bend.max())
         ridge, normals, absorbed = (
             1 / bend[free],
@@ -68,10 +70,10 @@ def _half_inverse(
         matrix = program.matrix
     if not free.size:
         return free, normals, lambda values: values
-    if not form.constraints and 2 * form.gram.rank < len(free) and ridge.all():
+    if not form.constraints and cheaper_by_features(form.gram.rank, len(free)) and ridge.all():
         require_memory(32.0 * len(free) * form.gram.rank, "Learning this kernel", _WAY_OUT)
         features = np.hstack([form.kernel.feature_map(form.gram.X[free]), absorbed])
-        return free, normals, _low_rank_whitener(features, ridge)
+        return free, normals, Woodbury(features, ridge).whiten
 
     require_memory(16.0 * len(free) ** 2, f"Learning a kernel on {len(free):,} rows", _WAY_OUT)
     # A step needs few digits. Single precision has them if the ridge stands clear of its rounding.
@@ -97,10 +99,3 @@ def _half_inverse(
         return sizes * linalg.solve_triangular(factor, scaled, lower=True, check_finite=False)
 
     return free, normals, whiten
-
-
-def _low_rank_whitener(features: Array, ridge: Array) -> Callable[[Array], Array]:
-    scale = ridge[:, None] ** -0.5
-    basis, sizes, _ = np.linalg.svd(scale * features, full_matrices=False)
-    shrink = 1 - 1 / np.hypot(1, sizes[:, None])
-    return lambda values: scale * values - basis @ (shrink * (basis.T @ (scale * values)))

@@ -3,7 +3,6 @@
 Each has the ``problem``, ``values`` and ``candidates`` of a ``Primal``, and finds rows·P.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,15 +11,17 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from convexreg._core.candidate import Candidate
 from convexreg._core.dual_set import DualSet, unpack
-from convexreg._core.form import Candidate, Form
+from convexreg._core.form import Form
+from convexreg._core.regularizers import CvxpyTerm
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
-from convexreg._solvers.conic.primal import Skeleton, factor_gram, within_norm
-from convexreg.errors import TooLargeError
+from convexreg._solvers.conic.primal import Skeleton, factor_gram
+from convexreg._solvers.hull.space import learned
+from convexreg.errors import InputError, TooLargeError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.task_hull import TaskHull
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 #: The SDP's work grows with the sixth power of this.
 MOST_SDP_ROWS = 100
@@ -37,6 +38,7 @@ class Statement(ABC):
     part: Any
     #: Turns the solved weights into a member.
     mix: Mix
+    term: CvxpyTerm
 
     @abstractmethod
     def weights(self) -> Array:
@@ -51,8 +53,8 @@ class Statement(ABC):
         weights = self.weights()
         usable = np.isfinite(weights).all() and weights.any()
         form = self.form.with_kernel(self.mix(weights)) if usable else self.form
-        first = self.read(form)
-        return [within_norm(first), with_values(first, self.part_value())]
+        first = self.read(form := form.with_lam(self.term.lam()))
+        return [first.within_radius(form), with_values(form, first, self.part_value())]
 
     def part_value(self) -> Array:
         return np.reshape(self.part.value, (self.form.size, self.form.outputs))
@@ -61,25 +63,18 @@ class Statement(ABC):
 class _Penalized(Statement):
     """A primal: the skeleton, plus lam times the square of the hull's norm of the kernel's part."""
 
-    def _state(self, part: Any, size: Any, squared: bool, conditions: Sequence[Any] = ()) -> None:
+    def _state(self, part: Any, conditions: Sequence[Any] = (), **size: Any) -> None:
         import cvxpy as cp
 
-        form, self.part, self.squared = self.form, part, squared
-        self.skeleton = Skeleton.of(form, part)
-        self.values, cost, self.ball = self.skeleton.values, self.skeleton.cost, []
-        if form.max_norm is None:
-            cost += form.rows * form.lam * (size if squared else cp.square(size))
-        else:
-            self.ball = [size <= form.max_norm ** (1 + squared)]
-        conditions = [*self.skeleton.constraints, *conditions, *self.ball]
-        self.problem = cp.Problem(cp.Minimize(cost), conditions)
+        form, self.part, self.skeleton = self.form, part, Skeleton.of(self.form, part)
+        self.values, self.term = (
+            self.skeleton.values,
+            form.regularizer.cvxpy_term(form.rows, **size),
+        )
+        conditions = [*self.skeleton.constraints, *conditions, *self.term.conditions]
+        self.problem = cp.Problem(cp.Minimize(self.skeleton.cost + self.term.cost), conditions)
 
     def read(self, form: Form) -> Candidate:
-        if form.max_norm is not None:
-            force = float(np.ravel(self.ball[0].dual_value)[0]) / form.rows
-            form = replace(
-                form, lam=max(force / (1 if self.squared else 2 * form.max_norm), 1e-100)
-            )
         return self.skeleton.read(form)
 
 
@@ -95,7 +90,7 @@ class Socp(_Penalized):
         self.norms = cp.hstack(
             [cp.norm(theta[a:b], "fro") for a, b in zip([0, *ends], ends, strict=False)]
         )
-        self._state(sparse.csc_array(np.hstack(factors)) @ theta, cp.sum(self.norms), False)
+        self._state(sparse.csc_array(np.hstack(factors)) @ theta, norm=cp.sum(self.norms))
 
     def weights(self) -> Array:
         return np.ravel(self.norms.value)
@@ -120,7 +115,7 @@ class Sdp(_Penalized):
         xi, t = cp.Variable((rank, form.outputs)), cp.Variable((form.outputs,) * 2, symmetric=True)
         block = cp.bmat([[(grams @ self.mu).reshape((rank, rank), order="C"), xi], [xi.T, t]])
         part = (left[:, :rank] * sizes[:rank]) @ xi
-        self._state(part, cp.trace(t), True, [block >> 0, cp.sum(self.mu) == 1])
+        self._state(part, [block >> 0, cp.sum(self.mu) == 1], square=cp.trace(t))
 
     def weights(self) -> Array:
         return np.maximum(self.mu.value, 0.0)
@@ -146,7 +141,7 @@ class TaskSdp(_Penalized):
             for t in range(form.outputs)
         ]
         size = cp.trace(block[count:, count:])
-        self._state(cp.vstack(columns).T, size, True, [cp.trace(self.A) == 1])
+        self._state(cp.vstack(columns).T, [cp.trace(self.A) == 1], square=size)
 
     def weights(self) -> Array:
         sizes, vectors = linalg.eigh(self.A.value)
@@ -162,6 +157,8 @@ class Qcqp(Statement):
     def __init__(self, form: Form, kernels: Sequence[Kernel], mix: Mix) -> None:
         import cvxpy as cp
 
+        if not all(rule.linear for rule in form.constraints):
+            raise InputError('The QCQP needs the constraints to be linear. Use formulation="socp".')
         self.form, self.mix, frame = form, mix, form.offset
         unit, box, count = 2 * form.lam * form.rows, DualSet.of(form), form.y.size
         self.x = x = cp.Variable(len(box.lower))
@@ -175,33 +172,25 @@ class Qcqp(Statement):
         if frame.absorbed.size:
             cost += cp.sum_squares(frame.absorbed.T @ coef) / (2 * unit)
 
-        self.t = cp.Variable()
         images = [sparse.csr_array(factor.T) @ copy for factor in _factors(form, kernels)]
-        if form.max_norm is None:
-            self.caps = [cp.sum_squares(each / math.sqrt(2 * unit)) <= self.t for each in images]
-        else:
-            self.caps = [form.max_norm * cp.norm(each, "fro") <= self.t for each in images]
+        self.term = learned(form).inner.cvxpy_dual_term(form.rows, images)
         # The multipliers of these two are the kernel's part of the values, and the free offset.
         self.link = coef - copy == 0
         self.ties = [box.normals.T @ x == unit * box.rhs] if box.rhs.size else []
         low, high = np.flatnonzero(box.lower > -np.inf), np.flatnonzero(box.upper < np.inf)
         walls = [x[low] >= unit * box.lower[low]] if low.size else []
         walls += [x[high] <= unit * box.upper[high]] if high.size else []
-        conditions = [self.link, *self.ties, *self.caps, *walls]
-        self.problem = cp.Problem(cp.Maximize(-cost - self.t), conditions)
+        conditions = [self.link, *self.ties, *self.term.conditions, *walls]
+        self.problem = cp.Problem(cp.Maximize(-cost - self.term.cost), conditions)
         self.values = cp.CallbackParam(self._values, copy.shape)
 
     def weights(self) -> Array:
-        return np.maximum([float(np.ravel(cap.dual_value)[0]) for cap in self.caps], 0.0)
+        return np.maximum([float(np.ravel(cap.dual_value)[0]) for cap in self.term.conditions], 0.0)
 
     def part_value(self) -> Array:
         return np.reshape(self.link.dual_value, (self.form.size, self.form.outputs))
 
     def read(self, form: Form) -> Candidate:
-        if form.max_norm is not None:
-            form = replace(
-                form, lam=max(float(self.t.value) / (2 * form.rows * form.max_norm**2), 1e-100)
-            )
         dual, multipliers = unpack(form, self.x.value / (2 * form.lam * form.rows))
         beta = np.ravel(self.ties[0].dual_value) if self.ties else np.zeros(0)
         return Candidate.from_dual(form, dual, beta.reshape(form.outputs, -1).T, multipliers)
@@ -209,19 +198,22 @@ class Qcqp(Statement):
     def _values(self) -> Array | None:
         if self.x.value is None:
             return None
-        return self.part_value() + self.form.offset.basis @ self.read(self.form).offset
+        return (
+            self.part_value()
+            + self.form.offset.basis @ self.read(self.form.with_lam(self.term.lam())).offset
+        )
 
 
-def with_values(candidate: Candidate, part: Array) -> Candidate:
+def with_values(form: Form, candidate: Candidate, part: Array) -> Candidate:
     """The candidate, with its coefficients corrected so that f takes these values."""
-    form = candidate.form
     if not candidate.is_finite():
         return candidate
     left, sizes, _ = np.linalg.svd(factor_gram(form)[0], full_matrices=False)
     missing = left.T @ (part - form.apply(candidate.coef))
     # A solver's errors would be magnified in the directions that K nearly lacks.
     damped = sizes**2 + 1e-12 * sizes.max(initial=0.0) ** 2
-    return within_norm(replace(candidate, coef=candidate.coef + left @ (missing / damped[:, None])))
+    coef = candidate.coef + left @ (missing / damped[:, None])
+    return replace(candidate, coef=coef).within_radius(form)
 
 
 def require_small_sdp(order: int, what: str) -> None:
@@ -234,21 +226,17 @@ def require_small_sdp(order: int, what: str) -> None:
 
 
 def _conjugates(form: Form, x: Any) -> Any:
-    """Σ rows·q_i·ℓ*(a_i) + x·shift, for a built-in loss and x = −rows·q·a."""
+    """Σ rows·q_i·ℓ*(a_i) + x·shift, for x = −rows·q·a."""
     import cvxpy as cp
 
     weights = np.broadcast_to(form.rows * form.weights, form.y.shape)
-    cost = cp.sum(cp.multiply(form.shift + np.zeros(form.y.shape), x))
-    if not isinstance(form.loss, PiecewiseQuadratic):
-        share = cp.multiply(form.y / weights, x)
-        return cost - cp.sum(cp.multiply(weights, cp.entr(share) + cp.entr(1 - share)))
-    pieces = form.loss.dual_pieces(form.y)
-    cost -= cp.sum(cp.multiply(pieces.target, x))
-    if pieces.width:
-        cost += pieces.width * cp.sum(cp.abs(x))
-    if pieces.softness:
-        cost += pieces.softness / 2 * cp.sum_squares(cp.multiply(weights**-0.5, x))
-    return cost
+    conjugates = form.loss.conjugate_expression(form.y, cp.multiply(-1 / weights, x))
+    if conjugates is None:
+        raise InputError(
+            f"The QCQP is the dual, and CVXPY has no conjugate of {form.loss!r}. "
+            'Use formulation="socp".'
+        )
+    return cp.sum(cp.multiply(weights, conjugates) + cp.multiply(form.shift + 0 * weights, x))
 
 
 def _factors(form: Form, kernels: Sequence[Kernel]) -> list[Array]:

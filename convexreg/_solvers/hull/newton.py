@@ -1,18 +1,16 @@
 """Newton's method on the optimal objective as a function of the kernel, around exact fits."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from convexreg._certify.judge import Graded
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.curvature import whitened
 from convexreg._solvers.hull.search import Point, Search
-from convexreg.losses import Logistic
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 _MOST_STEPS = 150
 
@@ -31,10 +29,10 @@ class HullNewton(Solver):
         self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
 
     def why_not(self, form: Form) -> str | None:
-        if not isinstance(form.loss, PiecewiseQuadratic | Logistic):
+        if not form.loss.has_native_solver:
             return f"Newton's method on the weights needs a built-in loss, got {form.loss!r}"
-        if all(solver.why_not(replace(form, hull=None)) for solver in self.fixed):
-            return "Newton's method on the weights needs linear constraints, or none if logistic"
+        if all(solver.why_not(form) for solver in self.fixed):
+            return "Newton's method on the weights needs linear constraints, or none if smooth"
         return None
 
     def propose(
@@ -42,7 +40,7 @@ class HullNewton(Solver):
     ) -> Iterator[Candidate]:
         search, tol = Search(form, settings, self.fixed, "Newton on the weights"), settings.tol
         space = search.space
-        point = search.visit(search.fit(start.form.kernel if start else space.start, start))
+        point = search.visit(search.fit(start.kernel if start else space.start, start))
         kept, offers, idle, restarts = 0.0, 0, 0, 0
         for _ in range(_MOST_STEPS):
             if point.gap <= 0.8 * tol:

@@ -7,22 +7,24 @@ from typing import Any
 import numpy as np
 
 from convexreg._certify.judge import Graded
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
+from convexreg._linalg.low_rank import cheaper_by_features
 from convexreg._runtime.memory import fits
 from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
 from convexreg._solvers.hull.continuum import Continuum
-from convexreg._solvers.hull.space import Slope, Space
+from convexreg._solvers.hull.space import Slope, Space, hull_of
 from convexreg._solvers.hull.tasks import Tasks
 from convexreg._solvers.hull.weights import Weights
 from convexreg.errors import TooLargeError
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian_hull import GaussianHull
+from convexreg.kernels.task_hull import TaskHull
 
 
 def space_of(form: Form, tol: float) -> Space:
-    if isinstance(form.hull, Hull):
-        return Weights(form, tol)
-    return Continuum(form, tol) if isinstance(form.hull, GaussianHull) else Tasks(form, tol)
+    spaces = {Hull: Weights, GaussianHull: Continuum, TaskHull: Tasks}
+    return next(s for kind, s in spaces.items() if isinstance(hull_of(form), kind))(form, tol)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,7 @@ class Search:
     def __init__(self, form: Form, settings: Settings, fixed: list[Solver], name: str) -> None:
         self.space = space_of(form, settings.tol)
         self.form, self.settings, self.name = form, settings, name
-        plain = replace(form, hull=None)
-        self._inner = next((s for s in fixed if not s.why_not(plain)), None)
+        self._inner = next((s for s in fixed if not s.why_not(form)), None)
         # The alignments err in proportion to the dual point, which only an exact fit pins down.
         tol = max(1e-3 * settings.tol, 1e-13) if form.loss.exact_conjugate else settings.tol / 8
         self._exact = Settings(tol, deadline=settings.deadline)
@@ -65,9 +66,10 @@ class Search:
         form = self.space.fixed(member)
         self._inner.require_affordable(form, retry=False)
         gram = form.gram
-        if gram.held is None and 2 * gram.rank >= form.rows and fits(40.0 * form.rows**2):
+        dense = not cheaper_by_features(gram.rank, form.rows)
+        if gram.held is None and dense and fits(40.0 * form.rows**2):
             # Whole, so that its symmetry is used.
-            form = replace(form, gram=gram.holding(member.gram(gram.X, gram.X)))
+            form = form.observing(gram=gram.holding(member.gram(gram.X, gram.X)))
         return best_proposal(self._inner, form, self._exact, start)
 
     def improved(self, member: Any, old: Graded, gain: float = 0.0) -> Graded | None:
@@ -111,10 +113,9 @@ class Search:
             except (SolverFailure, TooLargeError):
                 pass
             else:  # Without those kernels the dual point may not be unique: keep the one found.
-                yield self._declared(replace(fewer, dual=own.dual, multipliers=own.multipliers))
-        yield self._declared(own)
+                yield self._with_history(replace(fewer, dual=own.dual, multipliers=own.multipliers))
+        yield self._with_history(own)
 
-    def _declared(self, candidate: Candidate) -> Candidate:
+    def _with_history(self, candidate: Candidate) -> Candidate:
         history = tuple(map(tuple, np.array(self._history).tolist()))
-        form = replace(candidate.form, hull=self.form.hull)
-        return replace(candidate, form=form, history=history)
+        return replace(candidate, history=history)

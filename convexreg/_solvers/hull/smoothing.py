@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from convexreg._certify.judge import grade
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings, Solver, best_proposal
-from convexreg.losses.base import Loss
-from convexreg.losses.piecewise import Pieces, PiecewiseQuadratic
+from convexreg.losses.base import Loss, Pieces
+from convexreg.losses.piecewise import PiecewiseQuadratic
 
 _MOST_STAGES = 14
 
@@ -39,7 +40,7 @@ class Rounded(PiecewiseQuadratic):
 
 
 def is_kinked(form: Form) -> bool:
-    return isinstance(form.loss, PiecewiseQuadratic) and not form.loss.dual_pieces(form.y).softness
+    return form.loss.piecewise_quadratic and not form.loss.dual_pieces(form.y).softness
 
 
 class Smoothing(Solver):
@@ -61,10 +62,11 @@ class Smoothing(Solver):
             stage = replace(settings, tol=max(min(gap, 1.0) / 300, settings.tol / 4))
             graded = best_proposal(self.inner, rounded, stage, start)
             start, misses = graded.candidate, misses + (not graded.certificate.optimal)
-            candidate = replace(start, form=replace(start.form, loss=form.loss))
-            certificate = grade(candidate, settings.tol).certificate
+            certificate = grade(
+                replace(graded.form, loss=form.loss), start, settings.tol
+            ).certificate
             gap, radius = min(certificate.relative_gap, gap), radius / 6
             history.append((certificate.primal, certificate.relative_gap))
-            yield replace(candidate, history=tuple(history))
+            yield replace(start, history=tuple(history))
             if misses == 2:
                 return

@@ -6,10 +6,19 @@ We call v'Kv the kernel's alignment: a member is optimal when no other is higher
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from convexreg._core.form import Form
+from convexreg._core.regularizers import Learned
 from convexreg._runtime.arrays import Array
+
+
+def learned(form: Form) -> Learned:
+    return cast(Learned, form.regularizer)
+
+
+def hull_of(form: Form) -> Any:
+    return learned(form).hull
 
 
 class Slope(ABC):
@@ -40,12 +49,12 @@ class Slope(ABC):
 
 class Space(ABC):
     def __init__(self, form: Form, tol: float) -> None:
-        assert form.hull is not None
-        self.form, self.tol, self.start = form, tol, form.hull.first_member()
+        self.form, self.tol, self.hull = form, tol, hull_of(form)
+        self.start = self.hull.first_member()
 
     def fixed(self, member: Any) -> Form:
         """The problem with this kernel alone."""
-        return replace(self.form.with_kernel(member), hull=None)
+        return replace(self.form.with_kernel(member), regularizer=learned(self.form).inner)
 
     @abstractmethod
     def slope(self, coef: Array, accuracy: float) -> Slope:

@@ -8,7 +8,7 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.hull.simplex import Triangle, spectraplex_minimum
 from convexreg._solvers.hull.space import Slope, Space
-from convexreg.kernels.task_hull import TaskHull, TaskKernel
+from convexreg.kernels.task_hull import TaskKernel
 
 #: Newton's model covers every task matrix up to this order, and beyond it those on a subspace.
 FULL_ORDER = 32
@@ -17,8 +17,6 @@ FULL_ORDER = 32
 class Tasks(Space):
     def __init__(self, form: Form, tol: float) -> None:
         super().__init__(form, tol)
-        assert isinstance(form.hull, TaskHull)
-        self.hull = form.hull
         #: The directions that the latest Newton steps were offered, newest first.
         self.recent = np.zeros((len(self.hull.first_member().tasks), 0))
 

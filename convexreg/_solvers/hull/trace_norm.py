@@ -9,16 +9,17 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
+from convexreg._linalg.low_rank import has_few_features
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.search import Search
+from convexreg._solvers.hull.space import hull_of
 from convexreg._solvers.hull.tasks import FULL_ORDER
 from convexreg.kernels.task_hull import TaskHull
-from convexreg.losses import Logistic
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 _MOST_STEPS = 20_000
 
@@ -30,12 +31,12 @@ class TraceNorm(Solver):
         self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
 
     def why_not(self, form: Form) -> str | None:
-        hull = form.hull
+        hull = hull_of(form)
         if (
             isinstance(hull, TaskHull)
             and len(hull.first_member().tasks) > FULL_ORDER
-            and hull.kernel.feature_count(form.gram.X.shape[1]) <= min(form.rows, 2048)
-            and _stiffness(form)
+            and has_few_features(hull.kernel.feature_count(form.gram.X.shape[1]), form.rows)
+            and form.loss.largest_curvature(form.y) < np.inf
             and not form.constraints
         ):
             return None
@@ -44,16 +45,17 @@ class TraceNorm(Solver):
     def propose(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        assert isinstance(form.hull, TaskHull)
         search, goal = Search(form, settings, self.fixed, "trace norm"), settings.tol
-        for step, (theta, residual) in enumerate(_iterates(form, form.hull)):
+        for step, (theta, residual) in enumerate(_iterates(form, hull_of(form))):
             last = step == _MOST_STEPS or settings.expired
             if step % 100 == 0:
                 settings.tell(f"trace norm: step {step:,}, residual {residual:.1e}")
             if residual > goal and not last:
                 continue
             vectors, sizes, _ = np.linalg.svd(theta, full_matrices=False)
-            member = form.hull.mixed(vectors * sizes @ vectors.T) if theta.any() else form.kernel
+            member = (
+                hull_of(form).mixed(vectors * sizes @ vectors.T) if theta.any() else form.kernel
+            )
             point = search.visit(search.fit(member, None))
             if point.gap <= settings.tol or last or goal < 1e-12:
                 yield from search.candidates(point)
@@ -61,14 +63,6 @@ class TraceNorm(Solver):
                     return
             goal = min(goal, residual) * min(0.3, 0.3 * settings.tol / max(point.gap, 1e-300))
             goal = max(goal, 1e-13)
-
-
-def _stiffness(form: Form) -> float:
-    """The largest second derivative of the loss, or 0 if it has a kink."""
-    if isinstance(form.loss, PiecewiseQuadratic):
-        softness = form.loss.dual_pieces(form.y).softness
-        return softness and 1 / softness
-    return 0.25 if isinstance(form.loss, Logistic) else 0.0
 
 
 def _iterates(form: Form, hull: TaskHull) -> Iterator[tuple[Array, float]]:
@@ -88,7 +82,8 @@ def _iterates(form: Form, hull: TaskHull) -> Iterator[tuple[Array, float]]:
     blocks = design, sparse.csr_array(top * frame.normals), sparse.csr_array(gain * frame.absorbed)
     design, size = sparse.hstack(blocks, "csr"), count * rank
     used = sum(block.shape[1] > 0 for block in blocks)
-    rate = 1 / (top**2 * (used * _stiffness(form) + 2 * bool(frame.absorbed.size)))
+    curvature = form.loss.largest_curvature(form.y)
+    rate = 1 / (top**2 * (used * curvature + 2 * bool(frame.absorbed.size)))
     linear = np.concatenate([np.zeros(size), top * frame.rhs, np.zeros(frame.absorbed.shape[1])])
     ridge = gain**2 * (np.arange(len(linear)) >= size + len(frame.rhs))
 

@@ -1,6 +1,6 @@
 """The weights of a finite hull."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,8 +18,7 @@ class Weights(Space):
 
     def __init__(self, form: Form, tol: float) -> None:
         super().__init__(form, tol)
-        assert isinstance(form.hull, Hull)
-        self.hull, X, rows = form.hull, form.gram.X, form.rows
+        X, rows = form.gram.X, form.rows
         held: list[int] = []
         for number, kernel in enumerate(self.hull.kernels):
             # Features, and large Gaussians, are as quick to compute as to read from memory.
@@ -45,7 +44,7 @@ class Weights(Space):
                 rest = tuple(member.components[k] for k in self.streamed)
                 X = form.gram.X
                 matrix += Mixture(rest, member.weights[self.streamed]).gram(X, X)
-            form = replace(form, gram=form.gram.holding(matrix))
+            form = form.observing(gram=form.gram.holding(matrix))
         return form
 
     def slope(self, coef: Array, accuracy: float) -> Slope:
@@ -85,7 +84,7 @@ class _Alignments(Slope):
 
 
 def reweight(weights: Array, alignments: Array, power: float) -> Array:
-    """μ_k·√height_k, the norm of f's part in kernel k. A floor lets every weight come back."""
+    """μ_k·√alignment_k, the norm of f's part in kernel k. A floor lets every weight come back."""
     ratios = np.maximum(alignments, 0.0) / max(alignments.max(), 1e-300)
     scaled = weights * np.maximum(ratios ** (power / 2), 1e-4)
     return np.maximum(scaled / scaled.sum(), 1e-12)

@@ -7,7 +7,9 @@ from itertools import zip_longest
 import numpy as np
 from scipy import linalg
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
+from convexreg._linalg.low_rank import has_few_features
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.blocks import Partitioned
 from convexreg._runtime.memory import fits
@@ -16,8 +18,6 @@ from convexreg._solvers.low_rank.design import Design
 from convexreg._solvers.low_rank.newton import Search
 from convexreg._solvers.low_rank.squares import least_squares
 from convexreg.kernels.nystrom import Projected
-from convexreg.losses import Logistic, Square
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 # Up to this many entries in the design matrix, going on to rounding error costs next to nothing.
 _CHEAP = 10**5
@@ -25,7 +25,7 @@ _CHEAP = 10**5
 
 def has_features(form: Form) -> bool:
     """Whether the kernel has few enough explicit features for these solvers to be worth a try."""
-    return isinstance(form.kernel, Projected) or form.gram.rank <= min(form.rows, 2000)
+    return isinstance(form.kernel, Projected) or has_few_features(form.gram.rank, form.rows)
 
 
 def is_tall(form: Form) -> bool:
@@ -54,7 +54,7 @@ class LowRank(Solver):
         """Better and better z, each with its weighted subgradients q·a."""
 
     def why_not(self, form: Form) -> str | None:
-        if form.hull is not None or not has_features(form):
+        if not has_features(form):
             return "streaming needs a fixed kernel of low rank"
         if not (form.gram.rank or form.offset.normals.size or form.offset.absorbed.size):
             return "streaming needs something to fit"
@@ -75,16 +75,16 @@ class LowRank(Solver):
             offset, coef = frame.free @ beta + frame.penalized @ gamma, np.zeros(dual.shape)
             if on_centres:
                 coef[centres] = design.raw(z)[: design.rank]
-                yield Candidate(form, coef, offset, dual)
+                yield Candidate.of(form, coef, offset, dual)
                 continue
-            yield Candidate(form, dual, offset, dual)
+            yield Candidate.of(form, dual, offset, dual)
             if design.rank and fits(24.0 * form.rows * design.rank):
-                yield Candidate(form, _on_few_rows(form, theta), offset, dual)
+                yield Candidate.of(form, _on_few_rows(form, theta), offset, dual)
 
 
 class Squares(LowRank):
     def why_not(self, form: Form) -> str | None:
-        if not isinstance(form.loss, Square):
+        if not form.loss.quadratic:
             return f"conjugate gradients need the square loss, got {form.loss!r}"
         return super().why_not(form)
 
@@ -101,8 +101,8 @@ class Squares(LowRank):
 
 class SmoothedNewton(LowRank):
     def why_not(self, form: Form) -> str | None:
-        if not isinstance(form.loss, PiecewiseQuadratic | Logistic):
-            return f"streaming needs a built-in loss, got {form.loss!r}"
+        if not (form.loss.has_native_solver and form.loss.separable):
+            return f"streaming needs a smooth or piecewise-quadratic loss, got {form.loss!r}"
         return super().why_not(form)
 
     def points(
@@ -114,11 +114,11 @@ class SmoothedNewton(LowRank):
         accuracy: float,
     ) -> Iterator[tuple[Array, Array]]:
         z = _coordinates(design, form, start)
-        anchors = (
-            [None] * form.outputs if start is None else -(start.dual / start.form.dual_scale).T
-        )
+        slopes = None if start is None else -2 * start.lam * start.dual / form.weights
         streams = [
-            Search(design, part, settings).run(z[:, t], anchors[t], accuracy)
+            Search(design, part, settings).run(
+                z[:, t], slopes if slopes is None else slopes[:, t], accuracy
+            )
             for t, part in enumerate(form.parts())
         ]
         latest: list[tuple[Array, Array]] = []

@@ -1,10 +1,12 @@
 """Conjugate gradients on (A'·W·A + ridge)·x = b, preconditioned by a sample of A's rows."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
+from convexreg._linalg.conjugate_gradients import conjugate_gradients
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg._solvers.low_rank.design import Design
@@ -33,7 +35,7 @@ def inverse(factor: Array, right: Array) -> Array:
     return linalg.cho_solve((factor, True), right, check_finite=False)
 
 
-def conjugate_gradients(
+def normal_solve(
     design: Design,
     product: Callable[[Array], Array],
     factor: Array,
@@ -45,22 +47,13 @@ def conjugate_gradients(
 
     ``product`` is one pass over the rows: it multiplies by B'·W·B, for B = [S, absorbed, normals].
     """
-    x, direction, residual = np.zeros(right.shape), np.zeros(right.shape), right
-    previous = np.full(right.shape[1], np.inf)
-    for step in range(_MOST_STEPS):
+
+    def multiply(x: Array) -> Array:
+        return design.pulled(product(design.raw(x))) + design.ridge[:, None] * x
+
+    def unsolved(step: int, _: Array, residual: Array) -> Array:
         left = design.gap(residual)
-        if (left <= goal).all() or (step and settings.expired):
-            break
         settings.tell(f"conjugate gradients: step {step}, gap {left.sum():.1e}")
-        improved = inverse(factor, residual)
-        energy = (residual * improved).sum(axis=0)
-        direction = improved + energy / previous * direction
-        image = design.pulled(product(design.raw(direction))) + design.ridge[:, None] * direction
-        curvature = (direction * image).sum(axis=0)
-        moving = (left > goal) & (curvature > 0) & (energy > 0)
-        if not moving.any():
-            break
-        length = moving * energy / np.where(moving, curvature, 1.0)
-        x, residual = x + length * direction, residual - length * image
-        previous = np.where(moving, energy, np.inf)
-    return x
+        return (left > goal) & (not (step and settings.expired))
+
+    return conjugate_gradients(multiply, partial(inverse, factor), right, unsolved, _MOST_STEPS)

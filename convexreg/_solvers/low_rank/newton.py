@@ -15,15 +15,9 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.blocks import Blocks
 from convexreg._solvers.base import Settings
-from convexreg._solvers.low_rank.conjugate import (
-    conjugate_gradients,
-    inverse,
-    sample_size,
-    uniform_draws,
-)
+from convexreg._solvers.low_rank.conjugate import inverse, normal_solve, sample_size, uniform_draws
 from convexreg._solvers.low_rank.design import Design
 from convexreg._solvers.low_rank.rows import DISTANCES, Rows
-from convexreg.losses.piecewise import PiecewiseQuadratic
 
 _MOST_ROUNDS, _MOST_STEPS, _MOST_NEARBY_STEPS = 60, 100, 30
 _SHARPENING = 5.0
@@ -53,8 +47,7 @@ class Search:
 
     def __init__(self, design: Design, form: Form, settings: Settings) -> None:
         self.design, self.form, self.settings = design, form, settings
-        loss = form.loss
-        self.pieces = loss.dual_pieces(form.y) if isinstance(loss, PiecewiseQuadratic) else None
+        self.pieces = form.loss.dual_pieces(form.y) if form.loss.piecewise_quadratic else None
         self.softness = self.pieces.softness if self.pieces else 4.0
         #: The present smoothing, and the gap at which the present round would be the last.
         self.smoothing, self.goal = 0.0, 0.0
@@ -96,9 +89,10 @@ class Search:
         lower, upper = (ends[:, 0] for ends in form.loss.slopes(form.y))
         errors = (np.zeros(form.y.shape) + form.shift - (pieces.target if pieces else 0.0))[:, 0]
         weights, slopes = form.weights[:, 0], np.zeros(form.rows) if anchor is None else anchor
-        own = map(design.X.split, (weights, uniform_draws(form.rows), lower, upper, errors, slopes))
+        per_row = form.y[:, 0], weights, uniform_draws(form.rows), lower, upper, errors, slopes
+        own = map(design.X.split, per_row)
         shape = (pieces.width, pieces.softness) if pieces else None
-        rows = design.blocks.map(Rows.of, shape, each=list(zip(*own, strict=True)))
+        rows = design.blocks.map(Rows.of, form.loss, shape, each=list(zip(*own, strict=True)))
         if pieces:  # Wide enough that most rows start on the curved part.
             normals = form.offset.normals * (form.loss.targets == "real")
             spread = np.average(
@@ -168,7 +162,7 @@ class Search:
 
         right = -gradient[:, None]
         goal = np.maximum(1e-3 * design.gap(right), self.goal / 8)
-        return point, conjugate_gradients(design, product, factor, right, goal, self.settings)[:, 0]
+        return point, normal_solve(design, product, factor, right, goal, self.settings)[:, 0]
 
     def _nearby_step(self, point: Point) -> tuple[Point, Array] | None:
         """The step to the minimizer with the far rows' slopes frozen, if few rows are near."""

@@ -12,23 +12,24 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.low_rank.conjugate import sampled
 from convexreg._solvers.low_rank.design import Block
-from convexreg.losses.piecewise import Pieces
+from convexreg.losses.base import Loss, Pieces
 
 #: Distances to the curved part of the loss, in units of the smoothing's own width.
 DISTANCES = np.concatenate([[0.0], 2.0 ** np.arange(-4, 40, 0.5)])
-_PER_ROW = "weights", "uniforms", "lower", "upper", "errors", "anchor", "slopes"
+_PER_ROW = "y", "weights", "uniforms", "lower", "upper", "errors", "anchor", "slopes"
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     block: Block
-    #: (width, softness) of the loss's ``Pieces``, or None for the logistic loss.
+    loss: Loss
+    #: (width, softness) of the loss's ``Pieces``, or None for a smooth loss, whose target is 0.
     shape: tuple[float, float] | None
+    y: Array
     weights: Array
     uniforms: Array
     lower: Array
@@ -45,11 +46,9 @@ class Rows:
     counted: Array | float = 0.0
 
     @classmethod
-    def of(cls, block: Block, own: tuple[Array, ...], shape: tuple[float, float] | None) -> "Rows":
-        weights, uniforms, lower, upper, errors, anchor = own
-        return cls(
-            block, shape, weights, uniforms, lower, upper, errors, anchor, np.zeros(len(uniforms))
-        )
+    def of(cls, block: Block, own: tuple[Array, ...], loss: Loss, shape: Any) -> "Rows":
+        per_row: dict[str, Any] = dict(zip(_PER_ROW, (*own, np.zeros(len(own[0]))), strict=True))
+        return cls(block, loss, shape, **per_row)
 
     def __sizeof__(self) -> int:
         return self.block.X.__sizeof__()
@@ -76,7 +75,7 @@ class Rows:
         slopes, q = self._current, self.weights
         slack: Any = 0.0
         if self.shape is None:
-            losses = np.logaddexp(0.0, (self.lower + self.upper) * self.errors)
+            losses = self.loss.value(self.y, self.errors)
         else:
             pieces = Pieces(np.zeros(()), self.lower, self.upper, *self.shape)
             losses, slack = pieces.slack(self.errors, 0.0), q @ pieces.slack(self.errors, slopes)
@@ -110,7 +109,9 @@ class Rows:
     def within(self, distance: float, hold: bool) -> "Rows":
         rows = np.flatnonzero(self._distances() <= distance)
         own = {name: getattr(self, name)[rows] for name in _PER_ROW}
-        return Rows(self.block.take(rows, hold), self.shape, **own, smoothing=self.smoothing)
+        return Rows(
+            self.block.take(rows, hold), self.loss, self.shape, **own, smoothing=self.smoothing
+        )
 
     def pulls(self) -> Array:
         return self.weights * self.slopes
@@ -123,13 +124,12 @@ class Rows:
     def _curvatures(self) -> Array:
         """q times the second derivative."""
         if self.shape is None:
-            return self.weights * expit(self.errors) * expit(-self.errors)
+            return self.weights * self.loss.curvature(self.y, self.errors)
         return self.weights * (self._distances() == 0) / (self.shape[1] + self.smoothing)
 
     def _slopes_at(self, errors: Array) -> Array:
         if self.shape is None:
-            sign = self.lower + self.upper
-            return sign * expit(sign * errors)
+            return self.loss.subdifferential(self.y, errors)[0]
         width, softness = self.shape
         shifted = errors + self.smoothing * self.anchor
         if width:

@@ -10,8 +10,8 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg._solvers.low_rank.conjugate import (
-    conjugate_gradients,
     inverse,
+    normal_solve,
     sample_size,
     sampled,
     uniform_draws,
@@ -97,4 +97,4 @@ def least_squares(
         # At first the objective is far above its minimum, and so is the goal.
         enough = accuracy * objective / (1.5 if turn else 64) / form.outputs
         goal = np.maximum(enough, gap * (1e-9 if dtype == np.float32 else 1e-20))
-        z = z - conjugate_gradients(design, product, factor, gradient, goal, settings)
+        z = z - normal_solve(design, product, factor, gradient, goal, settings)

@@ -4,20 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
-from convexreg.losses import Square
 
 
 class ClosedForm(Solver):
     name = "closed_form"
 
     def why_not(self, form: Form) -> str | None:
-        if not isinstance(form.loss, Square):
+        if not form.loss.quadratic:
             return f"it needs the square loss, got {form.loss!r}"
-        if form.hull is not None:
-            return "it needs a fixed kernel"
         return "it takes no constraints" if form.constraints else None
 
     def require_affordable(self, form: Form, retry: bool) -> None:

@@ -1,15 +1,15 @@
-"""Newton's method for the logistic loss."""
+"""Newton's method for the smooth losses."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._solvers.base import Settings
 from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
 from convexreg._solvers.wrappers.by_output import ByOutput
-from convexreg.losses import Logistic
 
 _MOST_STEPS = 100
 
@@ -18,10 +18,8 @@ class Newton(ByOutput):
     name = "native"
 
     def why_not(self, form: Form) -> str | None:
-        if not isinstance(form.loss, Logistic):
-            return f"Newton's method needs the logistic loss, got {form.loss!r}"
-        if form.hull is not None:
-            return "Newton's method needs a fixed kernel"
+        if not form.loss.smooth:
+            return f"Newton's method needs a smooth loss, such as the logistic, got {form.loss!r}"
         return "Newton's method takes no constraints" if form.constraints else None
 
     def require_affordable(self, form: Form, retry: bool) -> None:
@@ -31,7 +29,6 @@ class Newton(ByOutput):
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         loss, frame = form.loss, form.offset
-        assert isinstance(loss, Logistic)
         if form.gram.rank > 32:
             form.gram.hold_if_room(0.6)
 
@@ -54,7 +51,7 @@ class Newton(ByOutput):
             coef, values, beta = point
             fitted, before = values + frame.normals @ beta + form.shift, objective(*point)
             settings.tell(f"Newton: step {step}, objective {before:.8g}")
-            ridge = 1 / (form.dual_scale * np.maximum(loss.curvature(fitted), 1e-30))
+            ridge = 1 / (form.dual_scale * np.maximum(loss.curvature(form.y, fitted), 1e-30))
             mismatch = coef + form.dual_scale * loss.subdifferential(form.y, fitted)[0]
             rhs = frame.rhs[:, None] - frame.normals.T @ coef
             system = RidgeSystem(form, ridge)

@@ -5,21 +5,19 @@
 Conjugate gradients solve it in float64, around the best preconditioner that memory allows.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import linalg
 
 from convexreg._core.form import Form
 from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._linalg.conjugate_gradients import Operator, conjugate_gradients
+from convexreg._linalg.low_rank import Woodbury, cheaper_by_features
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.memory import NYSTROM_ADVICE, budget_bytes, fits
 from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings
 from convexreg.errors import TooLargeError
 from convexreg.kernels.nystrom import Projected
-
-Inverse = Callable[[Array], Array]
 
 # Past this many rows, streaming the whole Gram matrix for each step takes many minutes.
 _MOST_STREAMED_ROWS = 50_000
@@ -56,28 +54,19 @@ class RidgeSystem:
         coef = self._normals_solved @ self._schur @ rhs
         residual = target - normals @ beta - (self._multiply(coef) if rhs.any() else 0.0)
         goal = max(accuracy, 4 * EPS) * np.linalg.norm(scale * residual, axis=0)
-        direction, previous = np.zeros(coef.shape), np.full(coef.shape[1], np.inf)
-        for step in range(_MOST_STEPS):
-            change = self._schur @ (self._normals_solved.T @ residual)
-            beta, residual = beta + change, residual - normals @ change
+
+        def unsolved(step: int, _: Array, residual: Array) -> Array:
+            beta[:] += (change := self._schur @ (self._normals_solved.T @ residual))
+            residual -= normals @ change
             left = np.linalg.norm(scale * residual, axis=0)
-            if (left <= goal).all() or (step and settings.expired):
-                break
             settings.tell(f"conjugate gradients: step {step}, residual {left.max():.1e}")
-            improved = self._project(self._inverse(residual))
-            energy = (residual * improved).sum(axis=0)
-            direction = improved + energy / previous * direction
-            image = self._multiply(direction)
-            curvature = (direction * image).sum(axis=0)
-            moving = (left > goal) & (curvature > 0) & (energy > 0)
-            if not moving.any():
-                break
-            length = moving * energy / np.where(moving, curvature, 1.0)
-            coef, residual = coef + length * direction, residual - length * image
-            previous = np.where(moving, energy, np.inf)
+            return (left > goal) & (not (step and settings.expired))
+
+        coef += conjugate_gradients(self._multiply, self._improve, residual, unsolved, _MOST_STEPS)
         return coef + self._normals_solved @ self._schur @ (rhs - normals.T @ coef), beta
 
-    def _project(self, coef: Array) -> Array:
+    def _improve(self, residual: Array) -> Array:
+        coef = self._inverse(residual)
         return coef - self._normals_solved @ (self._schur @ (self.form.offset.normals.T @ coef))
 
     def _multiply(self, coef: Array) -> Array:
@@ -85,10 +74,10 @@ class RidgeSystem:
         return self.form.gram @ coef + absorbed @ (absorbed.T @ coef) + self.ridge * coef
 
 
-def _preconditioner(form: Form, ridge: Array, careful: bool) -> Inverse:
+def _preconditioner(form: Form, ridge: Array, careful: bool) -> Operator:
     gram, rows, absorbed = form.gram, form.rows, form.offset.absorbed
-    if 2 * gram.rank < rows and fits(32.0 * rows * gram.rank):
-        return _woodbury(np.hstack([gram.kernel.feature_map(gram.X), absorbed]), ridge)
+    if cheaper_by_features(gram.rank, rows) and fits(32.0 * rows * gram.rank):
+        return Woodbury(np.hstack([gram.kernel.feature_map(gram.X), absorbed]), ridge).solve
     # In single precision the ridge must stand clear of K's rounding errors.
     single = not careful and rows > 1500 and (gram.norms**2 / ridge).max() * rows**0.5 < 1e6
     dtype = np.float32 if single else np.float64
@@ -96,7 +85,7 @@ def _preconditioner(form: Form, ridge: Array, careful: bool) -> Inverse:
     if not fits(size):
         rank = int(min(budget_bytes() / (40 * rows), 1500, rows // 4)) or 1
         sketch = Projected.draw(gram.kernel, gram.X, rank, seed=0)
-        return _woodbury(np.hstack([sketch.feature_map(gram.X), absorbed]), ridge)
+        return Woodbury(np.hstack([sketch.feature_map(gram.X), absorbed]), ridge).solve
     if not single and fits(size + 8.0 * rows**2):
         gram.hold()
 
@@ -118,18 +107,5 @@ def _preconditioner(form: Form, ridge: Array, careful: bool) -> Inverse:
         with serial_blas():
             half = solve(factor, (right / largest).astype(dtype), lower=True)[0]
             return solve(factor, half, lower=True, trans=1)[0] * largest
-
-    return inverse
-
-
-def _woodbury(features: Array, ridge: Array) -> Inverse:
-    """The inverse of features·features' + diag(ridge)."""
-    scale = ridge[:, None] ** -0.5
-    basis, sizes, _ = np.linalg.svd(scale * features, full_matrices=False)
-    shrink = np.minimum(sizes**2 / (1 + sizes**2), 1 - 64 * EPS)[:, None]
-
-    def inverse(right: Array) -> Array:
-        scaled = scale * right
-        return scale * (scaled - basis @ (shrink * (basis.T @ scaled)))
 
     return inverse

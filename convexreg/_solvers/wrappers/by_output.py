@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver
 
 
@@ -33,8 +35,10 @@ class ByOutput(Solver):
             latest = [new or old for new, old in zip(news, latest, strict=True)]
             columns = zip(*((each.coef, each.offset, each.dual) for each in latest), strict=True)
             coef, offset, dual = map(np.hstack, columns)
-            yield Candidate(form, coef, offset, dual)
+            yield Candidate.of(form, coef, offset, dual)
 
 
 def _output(start: Candidate, t: int) -> Candidate:
-    return Candidate(start.form, start.coef[:, [t]], start.offset[:, [t]], start.dual[:, [t]])
+    return replace(
+        start, coef=start.coef[:, [t]], offset=start.offset[:, [t]], dual=start.dual[:, [t]]
+    )

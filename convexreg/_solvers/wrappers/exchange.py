@@ -6,16 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from convexreg._certify.judge import Graded
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
-from convexreg.constraints.base import Rule
-from convexreg.constraints.regions import Probe
-from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.constraints.base import Fitted
 from convexreg.errors import TooLargeError
 
 _MOST_ROUNDS = 50
 # Rounds after the objective has settled: first with new places alone, then with wider margins.
 _PATIENCE, _MOST_STALLS = 8, 12
+
+
+def exchanging(solver: Solver, form: Form) -> Solver:
+    """The solver, inside the exchange method if a constraint has infinitely many rows."""
+    return solver if all(rule.finite for rule in form.constraints) else Exchange(solver)
 
 
 class Exchange(Solver):
@@ -35,7 +39,7 @@ class Exchange(Solver):
     ) -> Iterator[Candidate]:
         finer = replace(settings, tol=settings.tol / 4)
         if start is not None:
-            form = form.with_constraints(start.form.constraints)
+            form = form.selecting(start.selections)
         margins, share, stalls, previous = [0.0] * len(form.constraints), 0.2, 0, np.inf
         for round_ in range(_MOST_ROUNDS):
             settings.tell(f"shapes: round {round_}, {form.size - form.rows:,} places")
@@ -51,27 +55,28 @@ class Exchange(Solver):
                     margins, share = [0.0] * len(margins), 0.0
                     continue
                 last = graded.candidate if graded else start
-                yield _as_declared(last or Candidate.zero(form), form)
+                yield replace(last or Candidate.zero(form), selections=form.selections)
                 return
-            objective, candidate = graded.certificate.primal, _as_declared(graded.candidate, form)
-            stalls += stalls > 0 or abs(objective - previous) <= 1e-2 * settings.tol * abs(
-                objective
-            )
+            objective = graded.certificate.primal
+            candidate = replace(graded.candidate, selections=form.selections)
+            model = Fitted(graded.function, graded.form.kernel, graded.evaluation.norm)
+            settled = abs(objective - previous) <= 1e-2 * settings.tol * abs(objective)
+            stalls += stalls > 0 or settled
             # With no margin to spend, dips at the level of rounding are forgiven.
             floors = [4 * (not share) * graded.evaluation.rounding[s].max() for s in form.spans[1:]]
-            dips = [_dip(rule, graded) for rule in form.constraints]
+            dips = [0.0 if r.finite else r.violation(model, np.zeros(0)) for r in form.constraints]
             holds = all(dip <= floor for dip, floor in zip(dips, floors, strict=True))
             stalls += holds and not stalls
             if stalls or settings.expired or round_ == _MOST_ROUNDS - 1:
                 yield candidate
-            if not holds and (patched := _patched(candidate, graded.evaluation.norm)):
+            if not holds and (patched := _patched(form, candidate, model)):
                 yield patched
             if stalls >= _MOST_STALLS or (holds and stalls > 2):
                 return
             affordable = affordable_margins(graded, share * settings.tol)
             if stalls > _PATIENCE and share:  # The shape comes first; the gap says what it cost.
                 affordable = np.maximum(affordable, np.add(margins, 1.5 * np.array(dips))).tolist()
-            form, start = _refined(form, graded, floors)
+            form, start = _refined(form, candidate, model, floors)
             margins, previous = affordable, objective
 
 
@@ -80,7 +85,7 @@ def working_form(form: Form, margins: list[float]) -> Form:
     rules = []
     for rule, span, margin in zip(form.constraints, form.spans[1:], margins, strict=True):
         live = (form.norms[span] > 0) | form.offset.basis[span].any(axis=1)
-        rules.append(rule.tightened(margin, live) if isinstance(rule, ShapeRule) else rule)
+        rules.append(rule.tightened(margin, live))
     return replace(form, constraints=tuple(rules))
 
 
@@ -99,51 +104,25 @@ def affordable_margins(graded: Graded, share: float) -> list[float]:
     return margins
 
 
-def _as_declared(candidate: Candidate, form: Form) -> Candidate:
-    return replace(candidate, form=replace(candidate.form, constraints=form.constraints))
-
-
-def _dip(rule: Rule, graded: Graded) -> float:
-    if not isinstance(rule, ShapeRule):
-        return 0.0
-    return rule.excess_anywhere(
-        graded.candidate.function, graded.form.kernel, graded.evaluation.norm
-    )
-
-
-def _probe(rule: ShapeRule, candidate: Candidate, norm: float) -> Probe:
-    return rule.shape.probe(candidate.function, candidate.form.kernel, norm)
-
-
-def _refined(form: Form, graded: Graded, floors: list[float]) -> tuple[Form, Candidate]:
+def _refined(
+    form: Form, solved: Candidate, model: Fitted, floors: list[float]
+) -> tuple[Form, Candidate]:
     """The form with new places wherever a shape fails, and a start for it."""
-    solved, norm = graded.candidate, graded.evaluation.norm
-    pairs = (
-        rule.refined(_probe(rule, solved, norm), floor, old)
-        if isinstance(rule, ShapeRule)
-        else (rule, old)
-        for rule, floor, old in zip(form.constraints, floors, solved.multipliers, strict=True)
-    )
+    triples = zip(form.constraints, floors, solved.multipliers, strict=True)
+    pairs = [rule.refined(model, floor, old) for rule, floor, old in triples]
     rules, multipliers = zip(*pairs, strict=True)
     form = form.with_constraints(rules)
-    moved = replace(solved.form, constraints=form.constraints, offset=form.offset)
-    coef = moved.expand(solved.dual, multipliers)
-    return form, replace(solved, form=moved, coef=coef, multipliers=multipliers)
+    coef = form.with_lam(solved.lam).expand(solved.dual, multipliers)
+    return form, replace(solved, coef=coef, multipliers=multipliers, selections=form.selections)
 
 
-def _patched(candidate: Candidate, norm: float) -> Candidate | None:
+def _patched(form: Form, candidate: Candidate, model: Fitted) -> Candidate | None:
     """The model with each dip filled where it is, which costs far less than a margin everywhere."""
-    form, offset = candidate.form, candidate.offset
-    rules, coef = [], [candidate.coef[: form.rows]]
+    selections, coef, offset = [], [candidate.coef[: form.rows]], candidate.offset
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
-        coef.append(candidate.coef[span])
-        if isinstance(rule, ShapeRule):
-            for sites, own, line in rule.patches(_probe(rule, candidate, norm)):
-                rule, offset = rule.with_sites(sites), offset + line
-                coef.append(own)
-        rules.append(rule)
-    if offset is candidate.offset:
+        rule, own, line = rule.patched(model)
+        selections.append(rule.selection)
+        coef, offset = [*coef, candidate.coef[span], *own], offset + line
+    if sum(map(len, coef)) == form.size:
         return None
-    return replace(
-        candidate, form=form.with_constraints(tuple(rules)), coef=np.vstack(coef), offset=offset
-    )
+    return replace(candidate, coef=np.vstack(coef), offset=offset, selections=tuple(selections))

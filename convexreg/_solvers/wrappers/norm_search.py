@@ -4,9 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convexreg._core.form import Candidate, Form
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver, best_proposal
-from convexreg._solvers.conic.primal import within_norm
+
+
+def norm_bounded(solver: Solver, form: Form) -> Solver:
+    """The solver, inside a search for lam if it cannot take the form's bound on the norm."""
+    unbounded = form.regularizer.radius == math.inf
+    return solver if unbounded or solver.takes_max_norm else NormSearch(solver)
 
 
 class NormSearch(Solver):
@@ -21,23 +27,20 @@ class NormSearch(Solver):
     def propose(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        assert form.max_norm is not None
-        finer = replace(settings, tol=settings.tol / 4)
-        log_lam = math.log(start.form.lam if start else form.lam)
+        radius, finer = form.regularizer.radius, replace(settings, tol=settings.tol / 4)
+        log_lam = math.log(start.lam if start else form.lam)
         # The latest (ln lam, ln(‖f‖ / max_norm)) on the side of too large a norm, and on the other.
         ends: dict[bool, tuple[float, float]] = {}
         last_side, failures = None, 0
         for _ in range(60):
-            tikhonov = replace(form, lam=math.exp(log_lam), max_norm=None)
+            tikhonov = replace(form, regularizer=form.regularizer.as_penalty(math.exp(log_lam)))
             graded = best_proposal(self.inner, tikhonov, finer, start)
             start, norm = graded.candidate, graded.evaluation.norm
-            candidate = within_norm(
-                replace(start, form=replace(start.form, max_norm=form.max_norm))
-            )
+            candidate = start.within_radius(replace(graded.form, regularizer=form.regularizer))
             risk = graded.certificate.primal - tikhonov.lam * norm**2
-            miss = math.log(max(norm / form.max_norm, 1e-30))
+            miss = math.log(max(norm / radius, 1e-30))
             failures += not graded.certificate.optimal
-            gap = tikhonov.lam * abs(form.max_norm**2 - norm**2)
+            gap = tikhonov.lam * abs(radius**2 - norm**2)
             close = gap <= settings.tol * abs(risk) / 16 or abs(miss) < 1e-12
             # Until some lam gives too large a norm, the bound may be slack.
             if close or (miss < 0 and True not in ends) or failures or settings.expired:

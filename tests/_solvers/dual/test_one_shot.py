@@ -16,7 +16,7 @@ def test_one_shot_is_the_general_solvers_answer(loss, gamma, lam):
     weights = np.random.default_rng(0).uniform(0.5, 2, 400)
     kernel = kernels.Gaussian(gamma)
     problem = Problem(X, y, loss=loss, kernel=kernel, lam=lam, sample_weight=weights)
-    graded = grade(one_shot(problem._form), 1e-8)
+    graded = grade(problem._form, one_shot(problem._form), 1e-8)
     assert graded.certificate.optimal
     assert graded.evaluation.fitted[:, 0] == pytest.approx(problem.solve().predict(X), abs=1e-6)
 
