@@ -20,7 +20,7 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 
-FORMAT, VERSION = "convexreg model", 1
+FORMAT, VERSION = "convexreg model", 2
 _INDEX = "model.json"
 # Parsed JSON takes up to this many times the room of its text.
 _JSON_GROWTH = 30
@@ -68,8 +68,8 @@ def write(path: Path, tree: Any, arrays: Mapping[str, Array]) -> None:
                 npy.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def read(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Array]]:
-    """The model's tree and its arrays. Sizes are checked before anything is allocated."""
+def read(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Array], int]:
+    """The model's tree, its arrays and the version. Sizes are checked before any allocation."""
     foreign = InputError(
         f"{path} is not a convexreg model file. Give a file written by convexreg.save or by "
         "`convexreg fit`."
@@ -96,7 +96,7 @@ def read(file: IO[bytes], path: Path) -> tuple[Any, dict[str, Array]]:
                 f"versions up to {VERSION}. Upgrade convexreg."
             )
         arrays = {m.filename: _array(archive, m) for m in members if m.filename != _INDEX}
-    return index.get("model"), arrays
+    return index.get("model"), arrays, version
 
 
 def _array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Array:

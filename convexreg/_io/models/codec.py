@@ -67,13 +67,13 @@ def _parameters(parameters: dict[str, Any], arrays: dict[str, Array]) -> Any:
     return encode(kept, arrays)
 
 
-def decode(tree: Any, arrays: Mapping[str, Array]) -> Any:
+def decode(tree: Any, arrays: Mapping[str, Array], version: int) -> Any:
     """The object that ``tree`` describes, checked from the leaves up."""
     if isinstance(tree, list):
-        return tuple(decode(item, arrays) for item in tree)
+        return tuple(decode(item, arrays, version) for item in tree)
     if not isinstance(tree, dict):
         return tree
-    values = {name: decode(part, arrays) for name, part in tree.items()}
+    values = {name: decode(part, arrays, version) for name, part in tree.items()}
     match values:
         case {"kind": "float", "value": "inf" | "-inf" | "nan" as text}:
             return float(text)
@@ -89,7 +89,7 @@ def decode(tree: Any, arrays: Mapping[str, Array]) -> Any:
         case {"kind": "csr", "shape": shape, "data": data, "indices": indices, "indptr": indptr}:
             return _csr(shape, data, indices, indptr)
         case {"kind": str(name), **stored}:
-            return _registered(name, stored)
+            return _registered(name, stored, version)
     raise Damaged("an object has no kind")
 
 
@@ -114,10 +114,11 @@ def _csr(shape: Any, data: Any, indices: Any, indptr: Any) -> Any:
     return matrix
 
 
-def _registered(name: str, stored: dict[str, Any]) -> Any:
+def _registered(name: str, stored: dict[str, Any], version: int) -> Any:
     kind = kinds.named(name)
     if kind is None:
         raise Damaged(f"it holds an unknown kind of object, {name[:40]!r}")
+    stored = kind.migrate(stored, version)
     require(stored.keys() == kind.fields.keys(), f"{name} must have the fields {list(kind.fields)}")
     for key, field in kind.fields.items():
         require(field.accepts(stored[key]), f"{name}.{key} must be {field.description}")

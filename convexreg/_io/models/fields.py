@@ -16,6 +16,13 @@ class Field:
     description: str
     accepts: Callable[[Any], Any]
     attribute: str | None = None
+    #: The version of the format that added the field, and its value in older files.
+    version: int = 1
+    before: Any = None
+
+    def since(self, version: int, *, before: Any) -> "Field":
+        """``before`` is a value, or a function of the older file's other fields."""
+        return replace(self, version=version, before=before)
 
     def held_in(self, attribute: str) -> "Field":
         return replace(self, attribute=attribute)
@@ -40,6 +47,15 @@ class Kind:
 
     def take_apart(self, instance: Any) -> dict[str, Any]:
         return {stored: getattr(instance, self.attribute(stored)) for stored in self.fields}
+
+    def migrate(self, values: dict[str, Any], version: int) -> dict[str, Any]:
+        """The values of a file of that version, with the fields that were added later."""
+        added = {
+            stored: field.before(values) if callable(field.before) else field.before
+            for stored, field in self.fields.items()
+            if field.version > 1 and field.version >= version and stored not in values
+        }
+        return values | added
 
     def build(self, values: dict[str, Any]) -> Any:
         return self.cls(**{self.attribute(stored): value for stored, value in values.items()})

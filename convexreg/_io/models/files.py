@@ -30,7 +30,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Array] = {}
     try:
         tree = codec.encode(model, arrays)
-        codec.decode(tree, arrays)  # A file that would not load is never written.
+        codec.decode(tree, arrays, archive.VERSION)  # What would not load is never written.
     except codec.Unsavable as error:
         raise InputError(kinds.refusal(error.args[0])) from None
     except (archive.Damaged, RecursionError) as error:
@@ -49,13 +49,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     source = _path(path)
     with source.open("rb") as file:
         try:
-            tree, arrays = archive.read(file, source)
+            tree, arrays, version = archive.read(file, source)
         except (InputError, TooLargeError):
             raise
         except Exception as error:  # zipfile, json and numpy each have many ways to object.
             raise _damaged(source, error) from error
     try:
-        model = codec.decode(tree, arrays)
+        model = codec.decode(tree, arrays, version)
         archive.require(kinds.predicts(model), "it holds no model")
     except TooLargeError:
         raise

@@ -20,6 +20,7 @@ from convexreg import (
     offsets,
     save,
 )
+from convexreg._io.models.archive import VERSION
 from convexreg.errors import InputError, TooLargeError
 from convexreg.estimators import KernelClassifier, KernelRegressor
 from tests._io.models.specimens import DECLARATIONS, INPUTS, PLACES, X, Y, specimens
@@ -132,7 +133,7 @@ def test_truncated_and_foreign_files(path):
 
 
 def test_newer_file(path):
-    rewrite(path, "model.json", json.dumps({"format": "convexreg model", "version": 2}))
+    rewrite(path, "model.json", json.dumps({"format": "convexreg model", "version": VERSION + 1}))
     with pytest.raises(InputError, match="Upgrade convexreg"):
         load(path)
 

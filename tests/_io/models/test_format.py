@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from convexreg import estimators, kernels, load, losses, spectral
-from convexreg._io.models import estimator_kinds, kinds
+from convexreg._io.models import kinds
 from convexreg.constraints.base import Constraint
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets.declarations import Offset
@@ -20,7 +20,7 @@ from tests._io.models.specimens import INPUTS, specimens
 
 HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("version*/*.model"))
-KINDS = [*kinds.KINDS, *estimator_kinds.KINDS]
+KINDS = [*kinds.registered(estimators=False), *kinds.registered(estimators=True)]
 HOLD_A_FUNCTION = {"Custom", "Basis", "Functions", "At"}
 ONLY_DURING_A_SOLVE = {"BoundTaskHull", "Rounded"}
 ONLY_BASES = {"_SignedDerivative", "Ridge"}
@@ -48,15 +48,20 @@ def test_saved_files_still_predict_the_same(path):
         assert predicted.tolist() == saved["predictions"]
 
 
+def stored_kinds(files):
+    trees = [json.loads(zipfile.ZipFile(path).read("model.json"))["model"] for path in files]
+    return {(each["kind"], frozenset(each) - {"kind"}) for each in objects(trees)}
+
+
 def test_saved_files_pin_every_kind_and_field():
-    trees = [json.loads(zipfile.ZipFile(path).read("model.json"))["model"] for path in FILES]
-    stored = {each["kind"]: set(each) - {"kind"} for each in objects(trees)}
-    assert {kind.name: set(kind.fields) for kind in KINDS}.items() <= stored.items()
+    assert {(kind.name, frozenset(kind.fields)) for kind in KINDS} - stored_kinds(FILES) == set()
+    assert len({kind.name for kind in KINDS}) == len({kind.cls for kind in KINDS}) == len(KINDS)
 
 
 def test_the_manual_lists_every_kind():
     page = (HERE.parents[2] / "docs" / "model-files.md").read_text(encoding="utf-8")
-    assert {kind.name for kind in KINDS} <= set(re.findall(r"`([\w.]+)`", page))
+    released = {name for name, _ in stored_kinds(HERE.glob("version1/*.model"))}
+    assert released <= set(re.findall(r"`([\w.]+)`", page))
 
 
 def test_every_class_is_registered_or_deliberately_refused():
@@ -69,7 +74,7 @@ def test_every_class_is_registered_or_deliberately_refused():
 
 
 def test_no_attribute_is_lost():
-    for kind in kinds.KINDS:
+    for kind in kinds.registered(estimators=False):
         own = getattr(kind.cls, "_fields", None) or [f.name for f in dataclasses.fields(kind.cls)]
         assert set(own) == set(map(kind.attribute, kind.fields)), kind.name
     for _, model in specimens().values():

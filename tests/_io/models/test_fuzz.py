@@ -66,7 +66,7 @@ def test_a_changed_model_is_refused_or_predicts(tmp_path, monkeypatch):
     for inputs, model in specimens().values():
         save(model, path)
         with path.open("rb") as file:
-            original, held = archive.read(file, path)
+            original, held, _ = archive.read(file, path)
         for _ in range(40 * RUNS):
             tree, arrays = json.loads(json.dumps(original)), dict(held)
             nodes = list(objects(tree))

@@ -1,0 +1,1 @@
+"""The kinds that need scikit-learn. Each name begins with "estimator."."""

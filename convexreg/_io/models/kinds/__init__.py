@@ -1,0 +1,52 @@
+"""Every kind of object that a model file can hold, with the fields that it stores.
+
+Each module here and in ``estimator_kinds`` lists its own ``KINDS``. Their names are the format.
+Classes may move and attributes may be renamed (``held_in``), but a name that has been written to
+a file must load in every later release, and a new field says what older files get (``since``).
+"""
+
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any
+
+from convexreg import kernels
+from convexreg._io.models.fields import Kind
+from convexreg.offsets import spaces
+
+
+@cache
+def registered(*, estimators: bool) -> list[Kind]:
+    """Estimators stand apart, since scikit-learn is slow to import and a model does not need it."""
+    package = import_module(f"convexreg._io.models.{'estimator_kinds' if estimators else 'kinds'}")
+    names = [f"{package.__name__}.{module.name}" for module in iter_modules(package.__path__)]
+    return [kind for name in names for kind in import_module(name).KINDS]
+
+
+def named(name: str) -> Kind | None:
+    known = registered(estimators=name.startswith("estimator."))
+    return next((kind for kind in known if kind.name == name), None)
+
+
+def of_class(cls: type) -> Kind | None:
+    known = registered(estimators=hasattr(cls, "get_params"))
+    return next((kind for kind in known if kind.cls is cls), None)
+
+
+def predicts(value: Any) -> bool:
+    """Whether this is something that a file holds at its top."""
+    return hasattr(value, "predict") and of_class(type(value)) is not None
+
+
+def refusal(value: Any) -> str:
+    """Why a model that needs ``value`` to predict cannot be saved, and the way out."""
+    if isinstance(value, kernels.Kernel):
+        what = "a kernel of your own"
+        way_out = "Build it from the built-in kernels, or fit with kernels.Precomputed()"
+    elif isinstance(value, spaces.Space):
+        what = "your offset's function"
+        way_out = "Add its values to X, and use offsets.Polynomial(1, columns=...) on them"
+    else:
+        what = f"a value of type {type(value).__name__}"
+        way_out = "Convert labels and categories to text or numbers, and fit again"
+    return f"This model needs {what} to predict, and a model file holds only data. {way_out}."

@@ -1,0 +1,36 @@
+"""The encodings of the tables that the command line reads."""
+
+from convexreg._io.models import consistency as check
+from convexreg._io.models.fields import (
+    ANYTHING,
+    NONE,
+    NUMBER,
+    POSITIVE,
+    TEXT,
+    Kind,
+    floats,
+    instance,
+    several,
+    whole,
+)
+from convexreg._io.tables import encoding, table_model
+
+# fmt: off
+KINDS = [
+    Kind("table.model", table_model.TableModel, check.table_model,
+         inputs=instance(encoding.NamedColumns | encoding.IndexedColumns, "columns")
+         .held_in("_inputs"),
+         target=instance(table_model.Classes | table_model.Quantity, "a target").held_in("_target"),
+         estimator=ANYTHING),
+    Kind("table.named_columns", encoding.NamedColumns,
+         columns=several(instance(encoding.Number | encoding.Category, "a column"), least=1)),
+    Kind("table.indexed_columns", encoding.IndexedColumns, check.indexed_columns,
+         first=whole(0, 1), width=whole(1), centre=floats(1) | NONE, scale=floats(1) | NONE),
+    Kind("table.number", encoding.Number, name=TEXT, centre=NUMBER, scale=POSITIVE),
+    Kind("table.category", encoding.Category, name=TEXT, levels=several(TEXT, least=1)),
+    Kind("table.classes", table_model.Classes, name=TEXT, labels=several(TEXT),
+         values=several(NUMBER) | NONE),
+    Kind("table.quantity", table_model.Quantity, name=TEXT, centre=NUMBER, scale=POSITIVE,
+         quantiles=several(NUMBER)),
+]
+# fmt: on
