@@ -17,6 +17,9 @@ from convexreg.errors import InputError
 # Entries in a block of a Gram matrix that is used once and dropped.
 BLOCK_ENTRIES = 2**18
 _FEATURE_ROWS = 4096
+# a + b + c is (a + b) + c, as the paths of nested parameters have it. A longer sum than this is
+# flat, so that one term for each of a thousand columns stays within Python's recursion limit.
+_DEEPEST_SUM = 12
 
 
 class Partial(NamedTuple):
@@ -61,6 +64,10 @@ class Kernel(ABC):
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented
+
+    def __radd__(self, other: int) -> "Kernel":
+        """``sum(kernels)`` starts from 0."""
+        return self if isinstance(other, numbers.Real) and other == 0 else NotImplemented
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":
         if isinstance(other, Kernel):
@@ -170,6 +177,16 @@ class Sum(Kernel):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
+
+    def __add__(self, other: Kernel) -> Kernel:
+        if isinstance(other, Kernel) and len(terms := self.flat_terms()) >= _DEEPEST_SUM:
+            return Sum((*terms, other))
+        return super().__add__(other)
+
+    def flat_terms(self) -> list[Kernel]:
+        """The terms, with those that are sums themselves opened."""
+        opened = (term.flat_terms() if isinstance(term, Sum) else [term] for term in self.terms)
+        return [term for terms in opened for term in terms]
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return self._differentiate(X, Z, VALUE, VALUE)

@@ -7,9 +7,11 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, dense, require_count, require_number
 from convexreg.kernels.base import Kernel, Partial
-from convexreg.kernels.geometry import inner_products, squared_norms
+from convexreg.kernels.geometry import inner_products, scale_columns, squared_norms
+from convexreg.kernels.per_column import PerColumn, settle, spread
 
 
 @dataclass(frozen=True)
@@ -50,22 +52,33 @@ class Polynomial(Kernel):
 
     degree: int
     _: KW_ONLY
-    gamma: float = 1.0
+    gamma: PerColumn = 1.0
     coef0: float = 0.0
 
     def __post_init__(self) -> None:
         require_count("degree", self.degree)
-        require_number("gamma", self.gamma)
+        settle(self, "gamma")
         require_number("coef0 (a negative one gives no kernel)", self.coef0, zero=True)
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        return self._power(inner_products(X, Z), self.degree)
+        return self._power(self._products(X, Z), self.degree)
+
+    def gammas(self, width: int) -> Array:
+        """gamma for each of ``width`` columns."""
+        return spread("gamma", self.gamma, width)
+
+    def bound_to(self, sample: Sample) -> Kernel:
+        self.gammas(sample.schema.width)
+        return super().bound_to(sample)
+
+    def _products(self, X: Matrix, Z: Matrix) -> Array:
+        return inner_products(scale_columns(X, self.gammas(X.shape[1])), Z)
 
     def diagonal(self, X: Matrix) -> Array:
-        return self._power(squared_norms(X), self.degree)
+        return self._power(squared_norms(scale_columns(X, np.sqrt(self.gammas(X.shape[1])))), self.degree)
 
     def _power(self, products: Array, degree: int) -> Array:
-        base = self.gamma * products + self.coef0
+        base = products + self.coef0
         power = np.ones_like(base)
         with np.errstate(over="ignore"):
             for _ in range(degree):  # Many times faster than numpy's general power.
@@ -79,7 +92,7 @@ class Polynomial(Kernel):
         return math.comb(width + (self.coef0 > 0) + self.degree - 1, self.degree)
 
     def feature_map(self, X: Matrix) -> Array:
-        base = math.sqrt(self.gamma) * dense(X)
+        base = np.sqrt(self.gammas(X.shape[1])) * dense(X)
         if self.coef0:
             base = np.column_stack([base, np.full(len(base), math.sqrt(self.coef0))])
         monomials = list(combinations_with_replacement(range(base.shape[1]), self.degree))
@@ -92,14 +105,15 @@ class Polynomial(Kernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         i, j = left.order, right.order
         x, z = dense(X[:, [right.column]]), dense(Z[:, [left.column]]).T
-        products = inner_products(X, Z)
+        products, gammas = self._products(X, Z), self.gammas(X.shape[1])
         total = np.zeros_like(products)
         # Along one column, k of the derivatives in z fall on the factor z^i and not on the power.
         for k in range(min(i, j) + 1 if left.column == right.column else 1):
             if (used := i + j - k) <= self.degree:
                 ways = math.comb(j, k) * math.perm(i, k) * math.perm(self.degree, used)
                 power = self._power(products, self.degree - used)
-                total += ways * self.gamma**used * z ** (i - k) * x ** (j - k) * power
+                chain = gammas[left.column] ** i * gammas[right.column] ** (j - k)
+                total += ways * chain * z ** (i - k) * x ** (j - k) * power
         return total
 
     def derivative_bound(self, along: Partial, width: int) -> float:

@@ -49,7 +49,7 @@ def exponentiate(values: Array) -> None:
 
 @compiled
 def _tile(
-    left: Any, right: Any, gamma: float, far: float, top: int, panel: int, buffer: Array
+    left: Any, right: Any, gamma: Array, far: float, top: int, panel: int, buffer: Array
 ) -> Array:
     """The tile of one panel of columns, and as many rows from ``top`` as fill ``buffer``."""
     columns, width = right[0][panel], right[0].shape[2]
@@ -69,15 +69,15 @@ def _tile(
                     x, z = left[1][left[2][top + i]], right[1][right[2][start + j]]
                     square = 0.0
                     for k in range(len(x)):
-                        square += (x[k] - z[k]) ** 2
-                    tile[i, j] = -gamma * square
+                        square += gamma[k] * (x[k] - z[k]) ** 2
+                    tile[i, j] = -square
     exponentiate(flat)
     return tile
 
 
 @compiled
 def fill(
-    left: Any, right: Any, gamma: float, far: float, matrix: Array, coef: Array, product: Array
+    left: Any, right: Any, gamma: Array, far: float, matrix: Array, coef: Array, product: Array
 ) -> None:
     """Write the Gram matrix to ``matrix``, if that has room; add it times coef' to ``product``."""
     prefer_wide_vectors()
@@ -103,7 +103,7 @@ def fill(
 
 @compiled
 def normal_product(
-    left: Any, right: Any, gamma: float, far: float, coef: Array, weights: Array, values: Array
+    left: Any, right: Any, gamma: Array, far: float, coef: Array, weights: Array, values: Array
 ) -> Array:
     """Add K·coef to ``values``, and give K'·(weights·values), computing K only once.
 

@@ -30,7 +30,7 @@ class Lifted:
     numbers: Array
 
     @classmethod
-    def of(cls, gamma: float, points: Array, centre: Array, dtype: Any = np.float64) -> "Lifted":
+    def of(cls, gamma: Array, points: Array, centre: Array, dtype: Any = np.float64) -> "Lifted":
         rows = np.empty((len(points), points.shape[1] + 2))
         scaled = np.subtract(points, centre, out=rows[:, :-2])
         scaled *= np.sqrt(2 * gamma)
@@ -58,12 +58,12 @@ class Lifted:
 class Tiles:
     """The Gram matrix between two sets of lifted points, in their precision."""
 
-    gamma: float
+    gamma: Array
     left: Lifted
     right: Lifted
 
     @classmethod
-    def between(cls, gamma: float, X: Array, Z: Array) -> "Tiles":
+    def between(cls, gamma: Array, X: Array, Z: Array) -> "Tiles":
         centre = Z.mean(axis=0)
         return cls(gamma, Lifted.of(gamma, X, centre), Lifted.of(gamma, Z, centre))
 

@@ -10,6 +10,13 @@ from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 FAR = 16.0
 
 
+def scale_columns(X: Matrix, factors: Array) -> Matrix:
+    if sparse.issparse(X):
+        X = sparse.csr_array(X)
+        return sparse.csr_array((X.data * factors[X.indices], X.indices, X.indptr), X.shape)
+    return X * factors
+
+
 def inner_products(X: Matrix, Z: Matrix) -> Array:
     return dense(X @ Z.T)
 
@@ -18,19 +25,25 @@ def squared_norms(X: Matrix) -> Array:
     return X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
 
 
-def distances(X: Matrix, Z: Matrix, metric: str) -> Array:
-    """Distances from the differences themselves, so that near rows lose no digits."""
+def distances(X: Matrix, Z: Matrix, metric: str, weights: Array | None = None) -> Array:
+    """Distances from the differences themselves, so that near rows lose no digits.
+
+    ``weights`` multiply each column's term of the sum.
+    """
     from scipy.spatial.distance import cdist
 
     if not (sparse.issparse(X) or sparse.issparse(Z)):
-        return cdist(X, Z, metric)
+        return cdist(X, Z, metric, w=weights)
     X, Z = sparse.csr_array(X), sparse.csr_array(Z)
     result = np.zeros((X.shape[0], Z.shape[0]))
     for rows in blocks(X.shape[0], 128):
         for columns in blocks(Z.shape[0], 128):
             left, right = X[rows], Z[columns]
             used = np.union1d(left.indices, right.indices)
-            result[rows, columns] = cdist(dense(left[:, used]), dense(right[:, used]), metric)
+            if used.size:
+                pair = dense(left[:, used]), dense(right[:, used])
+                own = None if weights is None else weights[used]
+                result[rows, columns] = cdist(*pair, metric, w=own)
     return result
 
 

@@ -146,9 +146,11 @@ def alike(first: Any, second: Any) -> bool:
 
 
 def as_gaussian(term: Kernel) -> tuple[Any, float] | None:
-    """The columns (None for all) and the gamma of a Gaussian, or None for another kernel."""
+    """The columns (None for all) and the gamma of a Gaussian of one width, or else None."""
     columns, inner = (term.columns, term.kernel) if isinstance(term, OnColumns) else (None, term)
-    return (columns, inner._gamma) if type(inner) is Gaussian else None
+    if type(inner) is not Gaussian or isinstance(inner.gamma, tuple):
+        return None
+    return columns, float(inner.gammas(1)[0])
 
 
 def shares_distances(kernel: Kernel) -> bool:

@@ -10,28 +10,32 @@ from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, require_number
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.geometry import distances
+from convexreg.kernels.per_column import PerColumn, settle, spread
 
 
 @dataclass(frozen=True)
 class Laplacian(Kernel):
     """exp(−gamma·‖x − x′‖₁). As in scikit-learn, ``gamma=None`` is 1 / columns."""
 
-    gamma: float | None = None
+    gamma: PerColumn | None = None
 
     def __post_init__(self) -> None:
         if self.gamma is not None:
-            require_number("gamma", self.gamma)
+            settle(self, "gamma")
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        exponents = distances(X, Z, "cityblock")
-        exponents *= -(self.gamma or 1 / X.shape[1])
-        return np.exp(exponents, out=exponents)
+        return np.exp(-distances(X, Z, "cityblock", self.gammas(X.shape[1])))
+
+    def gammas(self, width: int) -> Array:
+        """gamma for each of ``width`` columns."""
+        return spread("gamma", self.gamma or 1 / width, width)
 
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])
 
     def bound_to(self, sample: Sample) -> Kernel:
         super().bound_to(sample)
+        self.gammas(sample.schema.width)
         return Laplacian(self.gamma or 1 / sample.schema.width)
 
     def known_semidefinite(self) -> bool:
@@ -43,15 +47,24 @@ class Matern(Kernel):
     """2^(1−nu)/Γ(nu) · r^nu · K_nu(r), with r = √(2·nu)·‖x − x′‖/length_scale and nu ≤ 30."""
 
     nu: float = 1.5
-    length_scale: float = 1.0
+    length_scale: PerColumn = 1.0
 
     def __post_init__(self) -> None:
         require_number("nu (its limit is the Gaussian kernel)", self.nu, at_most=30)
-        require_number("length_scale", self.length_scale)
+        settle(self, "length_scale")
+
+    def length_scales(self, width: int) -> Array:
+        """length_scale for each of ``width`` columns."""
+        return spread("length_scale", self.length_scale, width)
+
+    def bound_to(self, sample: Sample) -> Kernel:
+        self.length_scales(sample.schema.width)
+        return super().bound_to(sample)
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        nu = self.nu
-        r = np.minimum(math.sqrt(2 * nu) / self.length_scale * distances(X, Z, "euclidean"), 700.0)
+        nu, scales = self.nu, self.length_scales(X.shape[1])
+        lengths = distances(X, Z, "euclidean", (scales.min() / scales) ** 2)
+        r = np.minimum(math.sqrt(2 * nu) / scales.min() * lengths, 700.0)
         if polynomial := {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}.get(nu):
             return np.polyval(polynomial, r) * np.exp(-r)
         with np.errstate(invalid="ignore", over="ignore"):
