@@ -75,7 +75,9 @@ class Polynomial(Kernel):
         return inner_products(scale_columns(X, self.gammas(X.shape[1])), Z)
 
     def diagonal(self, X: Matrix) -> Array:
-        return self._power(squared_norms(scale_columns(X, np.sqrt(self.gammas(X.shape[1])))), self.degree)
+        return self._power(
+            squared_norms(scale_columns(X, np.sqrt(self.gammas(X.shape[1])))), self.degree
+        )
 
     def _power(self, products: Array, degree: int) -> Array:
         base = products + self.coef0

@@ -11,7 +11,14 @@ from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, Partial
-from convexreg.kernels.geometry import FAR, distances, inner_products, scale_columns, scale_gamma, squared_norms
+from convexreg.kernels.geometry import (
+    FAR,
+    distances,
+    inner_products,
+    scale_columns,
+    scale_gamma,
+    squared_norms,
+)
 from convexreg.kernels.per_column import PerColumn, settle, shown, spread
 
 # Numbers of entries from which the compiled loops repay the import of numba.

@@ -62,6 +62,9 @@ class Tiles:
     left: Lifted
     right: Lifted
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", np.full(self.left.points.shape[1], self.gamma, float))
+
     @classmethod
     def between(cls, gamma: Array, X: Array, Z: Array) -> "Tiles":
         centre = Z.mean(axis=0)

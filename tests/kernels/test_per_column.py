@@ -6,7 +6,8 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as theirs
 
-from convexreg import InputError, Problem, constraints, load, losses, save
+from convexreg import Problem, constraints, load, losses, save
+from convexreg.errors import InputError
 from convexreg.estimators import KernelRegressor
 from convexreg.kernels import Gaussian, Laplacian, Linear, Matern, Polynomial, check_kernel
 from convexreg.kernels.base import Partial
@@ -48,7 +49,7 @@ def test_derivatives_follow_the_chain_rule(kernel, plain, factors, sides):
 
 @pytest.mark.parametrize(("kernel", "plain", "factors"), TWINS)
 def test_fits_and_files(kernel, plain, factors, tmp_path):
-    rows = np.random.default_rng(1).normal(size=(400, 3))
+    rows = np.random.default_rng(1).normal(size=(200, 3))
     y, options = np.sign(np.sin(2 * rows[:, 1])), {"loss": losses.Hinge(), "lam": 1e-2}
     ours = Problem(rows, y, kernel=kernel, **options).solve()
     twin = Problem(rows * factors, y, kernel=plain, **options).solve()

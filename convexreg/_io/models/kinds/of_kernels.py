@@ -27,15 +27,16 @@ from convexreg.kernels.task_hull import TaskKernel
 KERNEL = instance(kernels.Kernel, "a kernel")
 DEGREE = whole(0, check.MOST_DEGREE)
 COLUMNS = several(COLUMN, least=1)
+PER_COLUMN = NUMBER | several(NUMBER, least=1)
 
 # fmt: off
 KINDS = [
     Kind("kernel.zero", base.Zero),
     Kind("kernel.linear", kernels.Linear),
-    Kind("kernel.polynomial", kernels.Polynomial, degree=DEGREE, gamma=NUMBER, coef0=NUMBER),
-    Kind("kernel.gaussian", kernels.Gaussian, gamma=NUMBER | NONE),
-    Kind("kernel.laplacian", kernels.Laplacian, gamma=NUMBER | NONE),
-    Kind("kernel.matern", kernels.Matern, nu=NUMBER, length_scale=NUMBER),
+    Kind("kernel.polynomial", kernels.Polynomial, degree=DEGREE, gamma=PER_COLUMN, coef0=NUMBER),
+    Kind("kernel.gaussian", kernels.Gaussian, gamma=PER_COLUMN | NONE),
+    Kind("kernel.laplacian", kernels.Laplacian, gamma=PER_COLUMN | NONE),
+    Kind("kernel.matern", kernels.Matern, nu=NUMBER, length_scale=PER_COLUMN),
     Kind("kernel.spline", kernels.Spline),
     Kind("kernel.anchored_spline", AnchoredSpline, anchors=floats(2)),
     Kind("kernel.precomputed", kernels.Precomputed),
