@@ -144,7 +144,7 @@ class GaussianGram(Gram):
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         super().__init__(kernel, X)
         assert isinstance(kernel, Gaussian) and kernel.gamma
-        self._gamma = float(kernel.gamma)
+        self._gamma = kernel.gammas(X.shape[1])
         self._lifted: dict[Any, Any] = {}
         self._recent: tuple[Array | None, Any] = None, None
 

@@ -49,7 +49,7 @@ def test_derivatives_follow_the_chain_rule(kernel, plain, factors, sides):
 
 @pytest.mark.parametrize(("kernel", "plain", "factors"), TWINS)
 def test_fits_and_files(kernel, plain, factors, tmp_path):
-    rows = np.random.default_rng(1).normal(size=(200, 3))
+    rows = np.random.default_rng(1).normal(size=(400, 3))
     y, options = np.sign(np.sin(2 * rows[:, 1])), {"loss": losses.Hinge(), "lam": 1e-2}
     ours = Problem(rows, y, kernel=kernel, **options).solve()
     twin = Problem(rows * factors, y, kernel=plain, **options).solve()
