@@ -1,5 +1,7 @@
 """The exceptions and warnings of convexreg."""
 
+from convexreg._runtime.report import printable
+
 __all__ = [
     "ConvergenceWarning",
     "ConvexRegError",
@@ -12,6 +14,9 @@ __all__ = [
 
 class ConvexRegError(Exception):
     """The base of every error: ``except ConvexRegError`` catches them all."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(ConvexRegError, ValueError):

@@ -2,48 +2,70 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numba
-from numba.core import event
-from numba.extending import intrinsic
+from numba.core.caching import FunctionCache
+from numba.extending import lower_builtin, type_callable
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and cache the result on disk where possible."""
     # Full fastmath would assume that nothing is infinite, and our bounds can be.
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # There is no writable cache directory.
-        return numba.njit(**options)(function)
+    loop = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    with suppress(RuntimeError):  # There is no writable cache directory.
+        loop._cache = _ForgivingCache(function)  # What ``cache=True`` does with numba's own class.
+    return loop
 
 
-@intrinsic
-def prefer_wide_vectors(typing_context: Any) -> Any:
+class _ForgivingCache(FunctionCache):
+    """A cache whose damaged files and failed writes cost a compilation, and not the fit."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.ours = function.__module__.startswith("convexreg.")
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            found = None
+            self._forget()
+        if found is None and self.ours:
+            _announce()
+        return found
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        try:
+            super().save_overload(signature, result)
+        except Exception:
+            self._forget()  # The index is written first, and may now name a file of older code.
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            self.flush()
+
+
+@cache
+def _announce() -> None:
+    """Say, once, why the first fit is slow."""
+    if sys.stderr is not None:
+        print("convexreg: compiling its loops; later runs use the cache.", file=sys.stderr)
+
+
+def prefer_wide_vectors() -> None:
     """In compiled code: use 512-bit vectors where the CPU has them. LLVM's default is 256."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # llvmlite's own ``add`` takes only the attributes that it lists.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
-        return context.get_dummy_value()
 
-    return numba.void(), emit
+@type_callable(prefer_wide_vectors)
+def _type_of_preference(context: Any) -> Any:
+    return lambda: numba.void
 
 
-class _Announcement(event.Listener):
-    """Says why the first fit is slow. numba sends no event when it loads from its cache."""
-
-    made = False
-
-    def on_start(self, compilation: Any) -> None:
-        ours = compilation.data["dispatcher"].py_func.__module__.startswith("convexreg.")
-        if ours and not self.made:
-            self.made = True
-            print("convexreg: compiling its loops; later runs use the cache.", file=sys.stderr)
-
-    def on_end(self, compilation: Any) -> None:
-        """Nothing is left to say."""
-
-
-event.register("numba:compile", _Announcement())
+@lower_builtin(prefer_wide_vectors)
+def _emit_preference(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    # llvmlite's own ``add`` takes only the attributes that it lists.
+    set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+    return context.get_dummy_value()

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -15,29 +15,52 @@ Result = TypeVar("Result")
 
 
 @cache
-def _blas_libraries() -> list[Any]:
+def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be found too)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _allowed_threads() -> int:
+    # Some solvers bring a BLAS that is built without threads.
+    counts = [
+        library.num_threads
+        for library in _blas().lib_controllers
+        if getattr(library, "threading_layer", None) != "disabled"
+    ]
+    if counts:
+        return int(max(counts))
+    # threadpoolctl cannot see Apple's Accelerate, whose limit is this variable.
+    stated = os.environ.get("VECLIB_MAXIMUM_THREADS", "")
+    return max(int(stated), 1) if stated.isdecimal() else os.cpu_count() or 1
 
 
 class _BlasLimit:
-    """BLAS's thread count is global, so overlapping users share one saved setting."""
+    """BLAS's thread count is global, and only the thread that lowers it can raise it again.
+
+    So one thread at a time holds the limit, and those that overlap with it change nothing.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.users = 0
-        self.saved: list[int] = []
+        #: The number of threads that BLAS was allowed, while some thread holds the limit.
+        self.allowed: int | None = None
 
-    def change(self, users: int) -> None:
+    def enter(self, stack: ExitStack) -> int:
         with self.lock:
-            if self.users == 0:
-                self.saved = [library.num_threads for library in _blas_libraries()]
-            was_idle, self.users = self.users == 0, self.users + users
-            if was_idle or self.users == 0:
-                for library, count in zip(_blas_libraries(), self.saved, strict=True):
-                    library.set_num_threads(1 if self.users else count)
+            if self.allowed is not None:
+                return self.allowed
+            if (allowed := _allowed_threads()) > 1:
+                stack.callback(self._leave, held := ExitStack())
+                self.allowed = allowed
+                held.enter_context(_blas().limit(limits=1))
+            return allowed
+
+    def _leave(self, held: ExitStack) -> None:
+        with self.lock:
+            self.allowed = None
+            held.close()
 
 
 _limit = _BlasLimit()
@@ -50,12 +73,8 @@ def serial_blas() -> Iterator[int]:
 
     Idle BLAS threads spin for a while after each call, and would take cores from ours.
     """
-    _limit.change(+1)
-    try:
-        # The largest, since some solvers bring a BLAS that is built without threads.
-        yield max(_limit.saved, default=1)
-    finally:
-        _limit.change(-1)
+    with ExitStack() as stack:
+        yield _limit.enter(stack)
 
 
 @cache

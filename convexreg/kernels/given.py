@@ -52,7 +52,7 @@ class Lookup(Kernel):
         object.__setattr__(self, "K", matrix)
 
     def __repr__(self) -> str:
-        return f"Lookup(<{len(self.K)} × {len(self.K)}>)"
+        return f"Lookup(<{len(self.K)} x {len(self.K)}>)"
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return self.K[np.ix_(self._numbers(X), self._numbers(Z))]

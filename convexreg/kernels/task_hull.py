@@ -37,7 +37,7 @@ class TaskKernel(Kernel):
 
     def __repr__(self) -> str:
         size, rank = self.task_factor.shape
-        return f"<{size} × {size} task matrix of rank {rank}> * ({self.kernel!r})"
+        return f"<{size} x {size} task matrix of rank {rank}> * ({self.kernel!r})"
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return self._between(X, Z) * self.kernel.gram(X, Z)
