@@ -1,8 +1,10 @@
 """Arrays, sparse matrices, data frames and Dask collections, read into one numeric matrix."""
 
 import numbers
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Collection, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,13 +49,17 @@ class Schema:
     width: int
     names: tuple[str, ...] | None = None
     levels: tuple[tuple[int, tuple[Any, ...]], ...] = ()
+    #: The columns that the model does not read. A gap or an unseen category there becomes 0.
+    unread: tuple[int, ...] = ()
 
     @classmethod
-    def read(cls, X: Any, *, in_place: bool = False) -> tuple["Schema", Matrix]:
+    def read(cls, X: Any, *, in_place: bool = False, gaps: bool = False) -> tuple["Schema", Matrix]:
         """The schema of ``X`` and its matrix.
 
         ``in_place`` leaves a memory map or a Dask collection where it is, as a ``Partitioned``.
+        With ``gaps`` no column counts as read, until ``reading`` says which are.
         """
+        X = as_pandas(X)
         if is_dask(X):
             if not in_place:
                 raise InputError(_NEEDS_NYSTROM)
@@ -62,10 +68,21 @@ class Schema:
             schema = cls._of_frame(X) if _is_frame(X) else cls(_width(X))
             return schema, partition(X, schema.encode, schema.width)
         if _is_frame(X):
-            schema = cls._of_frame(X)
+            schema = replace(cls._of_frame(X), unread=tuple(range(X.shape[1] * gaps)))
             return schema, schema.encode(X)
-        matrix = mapped_rows(X) if in_place and is_mapped(X) else _numeric_matrix(X)
-        return cls(matrix.shape[1]), matrix
+        if in_place and is_mapped(X):
+            return cls(X.shape[1]), mapped_rows(X)
+        gaps = gaps and not sparse.issparse(X)
+        matrix = _numeric_matrix(X, range(sys.maxsize * gaps))
+        return cls(matrix.shape[1], unread=tuple(range(matrix.shape[1] * gaps))), matrix
+
+    def reading(self, columns: Collection[int], X: Any) -> "Schema":
+        """The schema of a model that reads just these columns, in which X must have no gap."""
+        if not self.unread:
+            return self
+        schema = replace(self, unread=tuple(c for c in self.unread if c not in columns))
+        schema.encode(X)
+        return schema
 
     @classmethod
     def _of_frame(cls, X: Any) -> "Schema":
@@ -73,17 +90,19 @@ class Schema:
         if named and not X.columns.is_unique:
             twice = X.columns[X.columns.duplicated()][0]
             raise InputError(f"X has two columns named {twice!r}. Rename one.")
-        levels = tuple(
-            (position, _levels(X.iloc[:, [position]]))
-            for position, dtype in enumerate(X.dtypes)
-            if dtype.kind not in "biuf"
-        )
-        return cls(len(X.columns), tuple(X.columns) if named else None, levels)
+        levels = []
+        for position, dtype in enumerate(X.dtypes):
+            if dtype.kind not in "biuf":
+                found = _levels(X.iloc[:, [position]])
+                if not (dtype.name == "object" and all(map(is_real, found))):
+                    levels.append((position, found))
+        return cls(len(X.columns), tuple(X.columns) if named else None, tuple(levels))
 
     def encode(self, X: Any) -> Matrix:
         """New rows as a matrix with these columns. A data frame is matched by name."""
         if is_dask(X):
             raise InputError("Only predict takes new rows from Dask. Give X.compute() here.")
+        X = as_pandas(X)
         if _is_frame(X) and self.names is not None:
             missing = [name for name in self.names if name not in X.columns]
             if missing:
@@ -95,7 +114,7 @@ class Schema:
         elif not _is_frame(X):
             if self.levels:
                 raise InputError("The training data has text columns, so give a data frame.")
-            X = _numeric_matrix(X)
+            X = _numeric_matrix(X, set(self.unread))
         if X.shape[1] != self.width:
             raise InputError(
                 f"X has {X.shape[1]} columns, but the training data has {self.width}. "
@@ -149,9 +168,13 @@ class Schema:
     def _encode_column(self, position: int, cells: Any) -> Array:
         levels = dict(self.levels).get(position)
         if levels is None:
-            return as_floats(f"X[{self.label(position)}]", cells)
+            name = f"X[{self.label(position)}]"
+            filled = cells.to_numpy(object, na_value=np.nan) if cells.hasnans else cells
+            column = as_floats(name, filled, finite=position not in self.unread)
+            return np.where(np.abs(column) < LARGEST, column, 0.0)
         codes = {level: code for code, level in enumerate(levels)}
-        encoded = np.array([codes.get(cell, -1) for cell in cells.tolist()])
+        unknown = 0 if position in self.unread else -1
+        encoded = np.array([codes.get(cell, unknown) for cell in cells.tolist()])
         if (encoded < 0).any():
             row = int(np.argmin(encoded))
             raise InputError(
@@ -194,6 +217,25 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
+def as_pandas(X: Any) -> Any:
+    """A polars frame or an Arrow table as a pandas frame, and anything else as it is."""
+    if not (hasattr(type(X), "to_pandas") and hasattr(type(X), "schema")):
+        return X
+    import pandas as pd
+
+    # Column by column, since polars' own conversion needs pyarrow.
+    names = X.column_names if hasattr(X, "column_names") else X.columns
+    if len(set(names)) < len(names):
+        raise InputError("X has two columns of the same name. Rename one.")
+    return pd.DataFrame({name: np.asarray(X[name]) for name in names})
+
+
+def is_real(cell: Any) -> bool:
+    # numpy counts a duration as an integer.
+    real = isinstance(cell, numbers.Real | Decimal | np.bool_)
+    return real and not isinstance(cell, np.timedelta64)
+
+
 def is_mapped(X: Any) -> bool:
     return isinstance(X, np.memmap) and X.ndim == 2 and X.dtype.kind in "biuf"
 
@@ -233,14 +275,17 @@ def _levels(column: Any) -> tuple[Any, ...]:
     return tuple(sorted(present, key=lambda level: (type(level).__name__, level)))
 
 
-def _numeric_matrix(X: Any) -> Matrix:
+def _numeric_matrix(X: Any, unread: Container[int]) -> Matrix:
     if sparse.issparse(X):
         return _sparse_matrix(X)
     if isinstance(X, np.memmap) and X.dtype == np.float64:
-        require_finite("X", X)
         matrix: Array = X
     else:
-        matrix = as_floats("X", X)
+        matrix = as_floats("X", X, finite=False)
+        if unread and matrix.ndim == 2:
+            skipped = [column in unread for column in range(matrix.shape[1])]
+            matrix[~(np.abs(matrix) < LARGEST) & skipped] = 0.0
+    require_finite("X", matrix)
     return matrix.reshape(-1, _width(matrix))
 
 

@@ -1,5 +1,6 @@
 """Array types, and the checks that turn arguments into them."""
 
+import datetime
 import math
 import numbers
 from typing import Any, TypeAlias
@@ -16,6 +17,16 @@ Matrix: TypeAlias = Any
 EPS = float(np.finfo(np.float64).eps)
 # Squares of larger numbers, summed over many rows, overflow.
 LARGEST = 1e150
+_NOT_PLAIN: list[tuple[Any, str, str]] = [
+    (
+        np.datetime64 | np.timedelta64 | datetime.date | datetime.timedelta,
+        "dates or durations",
+        'Count them in a unit of your choice, as in (dates - start) / np.timedelta64(1, "D")',
+    ),
+    (str | bytes, "text", "Convert it to numbers, or give a data frame for columns of text"),
+    (np.void, "records", "Give a data frame, as in pandas.DataFrame(records)"),
+    (np.ma.MaskedArray, "masked cells", "Drop or fill those rows"),
+]
 
 
 def dense(matrix: Matrix) -> Array:
@@ -29,8 +40,9 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def as_floats(name: str, values: Any) -> Array:
-    """Copy ``values`` into a finite float64 array."""
+def as_floats(name: str, values: Any, *, finite: bool = True) -> Array:
+    """Copy ``values`` into a float64 array, which must be finite unless ``finite`` is False."""
+    require_plain(name, values)
     try:
         array = dense(values)
         if array.dtype.kind == "c":
@@ -38,8 +50,35 @@ def as_floats(name: str, values: Any) -> Array:
         array = np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers ({error}).") from None
-    require_finite(name, array)
+    if finite:
+        require_finite(name, array)
     return array
+
+
+def require_plain(name: str, values: Any) -> None:
+    """Refuse what a cast to float would silently change: masks, units, dates and text."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return
+    require_unmasked(name, values)
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):  # The cast will say what is wrong.
+        return
+    kinds = set(map(type, array.flat)) if array.dtype.kind == "O" else {array.dtype.type}
+    for kind in kinds:
+        for classes, what, way_out in _NOT_PLAIN:
+            if issubclass(kind, classes):
+                raise InputError(
+                    f"{name} must be an array of real numbers, but it holds {what}. {way_out}."
+                )
+    if any(hasattr(kind, "unit") or hasattr(kind, "units") for kind in {type(values), *kinds}):
+        raise InputError(f"{name} carries units. Give its plain values, in a unit of your choice.")
+
+
+def require_unmasked(name: str, values: Any) -> None:
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise InputError(f"{name} has masked cells. Drop those rows, or fill them with .filled().")
 
 
 def require_finite(name: str, array: Array) -> None:

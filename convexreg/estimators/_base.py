@@ -1,20 +1,21 @@
 """What all the estimators share: their parameters, and the reading of scikit-learn's inputs."""
 
 from contextlib import suppress
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from convexreg._core.weights import sample_weights
-from convexreg._data.schema import Sample, Schema
-from convexreg._runtime.arrays import Array
+from convexreg._data.schema import Sample, Schema, as_pandas, is_real
+from convexreg._runtime.arrays import Array, require_plain, require_unmasked
 from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
 from convexreg.estimators._names import ROLES, declaration, listed
 from convexreg.estimators._nested import parameters, path_of, with_parameter
-from convexreg.kernels import Gaussian, Polynomial, Precomputed
+from convexreg.kernels import Custom, Gaussian, Polynomial, Precomputed
 from convexreg.kernels.geometry import scale_gamma
 from convexreg.model import Model, contents
 from convexreg.problem import Problem
@@ -29,6 +30,8 @@ class Estimator(BaseEstimator):
 
     model_: Model
     kernel: Any
+    #: Training inputs that are no numbers, such as texts, on which only the kernel is called.
+    _objects: Any = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, with those inside kernels, losses and the like if ``deep``."""
@@ -91,6 +94,10 @@ class Estimator(BaseEstimator):
 
     def _kernel(self, X: Any, weights: Array, gamma: Any) -> Any:
         """The kernel, with SVC's rules for gamma applied to the data."""
+        if self._objects is not None:
+            if gamma != getattr(self, "gamma", None):
+                raise InputError("X holds no numbers, so search the kernel with GridSearchCV.")
+            return Precomputed()
         declared = declaration("kernel", self.kernel)
         if gamma is None and isinstance(self.kernel, str) and isinstance(declared, Polynomial):
             gamma = "scale"
@@ -125,6 +132,10 @@ class Estimator(BaseEstimator):
         """X, y and the weights, checked. A fit that fails leaves the estimator unfitted."""
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
+        vars(self).pop("_objects", None)
+        if isinstance(declaration("kernel", self.kernel), Custom) and _holds_objects(X):
+            self._objects = copy(X)
+        (require_unmasked if is_classifier(self) else require_plain)("y", y)
         y = validate_data(self, y=y, **about_y) if about_y else None
         X = self._inputs(X, reset=True)
         if y is not None and len(y) != X.shape[0]:
@@ -133,8 +144,13 @@ class Estimator(BaseEstimator):
 
     def _inputs(self, X: Any, *, reset: bool) -> Any:
         """Data frames keep their names and text columns, and memory maps stay on disk."""
+        X = as_pandas(X) if self._objects is None else self._declared("kernel").fn(X, self._objects)
         as_given = (hasattr(X, "iloc") or isinstance(X, np.memmap)) and X.ndim == 2
-        return validate_data(self, X, reset=reset, skip_check_array=as_given, accept_sparse="csr")
+        if not as_given:
+            require_plain("X", X)
+        # Whether a gap matters depends on the columns that the model reads.
+        checks = {"accept_sparse": "csr", "ensure_all_finite": False}
+        return validate_data(self, X, reset=reset, skip_check_array=as_given, **checks)
 
     def _values(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -148,6 +164,17 @@ class Estimator(BaseEstimator):
         self.dual_coef_ = coef[self.support_].T
         offset = (function.space.to_declared() @ function.offset).T
         self.intercept_ = offset.sum(axis=1) if offset.shape[1] < 2 else offset
+
+
+def _holds_objects(X: Any) -> bool:
+    if hasattr(X, "columns"):
+        return False
+    try:
+        array = np.asarray(X)
+    except ValueError:  # Sequences of different lengths.
+        return True
+    texts_or_objects = array.ndim > 0 and array.dtype.kind in "OSU"
+    return texts_or_objects and not all(map(is_real, array.flat))
 
 
 class Network(Estimator):

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexreg import estimators
+from convexreg import estimators, kernels
 from convexreg._fitting.multiclass import class_scores
 from convexreg._io.models.archive import require
+from convexreg._io.models.codec import Unsavable
 from convexreg._io.models.fields import (
     ANYTHING,
     NONE,
@@ -50,6 +51,8 @@ class EstimatorKind(Kind):
     def take_apart(self, instance: Any) -> dict[str, Any]:
         if not hasattr(instance, "model_"):
             raise InputError(f"This {self.cls.__name__} is not fitted. Call fit before saving.")
+        if "_objects" in vars(instance):
+            raise Unsavable(kernels.Custom(instance.kernel))
         held = {"feature_names_in_": None, "parameters": instance.get_params(deep=False)}
         held |= vars(instance)
         return {stored: held[self.attribute(stored)] for stored in self.fields}
