@@ -13,6 +13,7 @@ from convexreg._runtime.arrays import Array, Matrix, blocks, require_number
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.errors import InputError
+from convexreg.kernels.integrals import Factors, zeros
 
 # Entries in a block of a Gram matrix that is used once and dropped.
 BLOCK_ENTRIES = 2**18
@@ -157,8 +158,15 @@ class Kernel(ABC):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         raise InputError(
-            f"This shape needs a derivative of order {max(left.order, right.order)}, and convexreg "
-            f"has none for {self!r}. Put a Gaussian, polynomial or linear kernel on that column."
+            f"This needs a derivative of order {max(left.order, right.order)}, and convexreg has "
+            f"none for {self!r}. Use a Gaussian, Matern, polynomial or linear kernel there."
+        )
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        """K(x, z) under ``left`` in x and ``right`` in z, either of which may be means on boxes."""
+        raise InputError(
+            f"convexreg has no integrals of {self!r}. Use a Gaussian, linear, polynomial or spline "
+            "kernel or a sum of them, or write a quadrature rule as weights @ f(nodes)."
         )
 
     def derivative_bound(self, along: Partial, width: int) -> float:
@@ -217,6 +225,9 @@ class Sum(Kernel):
         for term in self.terms:
             total += term._derivative(X, Z, left, right)
         return total
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return sum((term._mean(left, right) for term in self.terms), zeros(left, right))
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         largest = max(term.derivative_bound(along, width) for term in self.terms)
@@ -307,6 +318,9 @@ class Scaled(Kernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.factor * self.kernel._derivative(X, Z, left, right)
 
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return self.factor * self.kernel._mean(left, right)
+
     def derivative_bound(self, along: Partial, width: int) -> float:
         rate = self.kernel.derivative_bound(along, width)
         return self.factor and self.factor ** (0.5 / along.order) * rate
@@ -363,6 +377,13 @@ class OnColumns(Kernel):
         selected = self._select(X), self._select(Z)
         return self.kernel._derivative(*selected, self._inner(left), self._inner(right))
 
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        if any(
+            x.order for side in (left, right) for j, x in enumerate(side) if j not in self.columns
+        ):
+            return zeros(left, right)
+        return self.kernel._mean(*([side[int(j)] for j in self.columns] for side in (left, right)))
+
     def derivative_bound(self, along: Partial, width: int) -> float:
         if along.column not in self.columns:
             return 0.0
@@ -409,6 +430,9 @@ class Zero(Kernel):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.gram(X, Z)
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return zeros(left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0

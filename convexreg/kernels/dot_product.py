@@ -9,6 +9,7 @@ import numpy as np
 
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, dense, require_count, require_number
+from convexreg.kernels import integrals
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import inner_products, scale_columns, squared_norms
 from convexreg.kernels.per_column import PerColumn, settle, spread
@@ -41,6 +42,9 @@ class Linear(Kernel):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return Polynomial(1)._differentiate(X, Z, left, right)
+
+    def _mean(self, left: integrals.Factors, right: integrals.Factors) -> Array:
+        return Polynomial(1)._mean(left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0
@@ -117,6 +121,9 @@ class Polynomial(Kernel):
                 chain = gammas[left.column] ** i * gammas[right.column] ** (j - k)
                 total += ways * chain * z ** (i - k) * x ** (j - k) * power
         return total
+
+    def _mean(self, left: integrals.Factors, right: integrals.Factors) -> Array:
+        return integrals.polynomial(self.degree, self.gammas(len(left)), self.coef0, left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         separable = width == 1 or self.degree == 1

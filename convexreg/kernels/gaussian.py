@@ -10,6 +10,7 @@ from scipy import sparse
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, dense
 from convexreg.errors import InputError
+from convexreg.kernels import integrals
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import (
     FAR,
@@ -104,6 +105,9 @@ class Gaussian(Kernel):
                 steps = roots[column] * (dense(X[:, [column]]) - dense(Z[:, [column]]).T)
                 result *= hermval(steps, [0] * order + [1])
         return result
+
+    def _mean(self, left: integrals.Factors, right: integrals.Factors) -> Array:
+        return integrals.gaussian(self.gammas(len(left)), left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         if width > 1:

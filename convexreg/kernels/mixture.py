@@ -13,6 +13,7 @@ from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
 from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.integrals import Factors
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.widths import add_widths, width_products
 
@@ -81,6 +82,9 @@ class Mixture(Kernel):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self._sum._differentiate(X, Z, left, right)
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return self._sum._mean(left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         # The terms of f = Σ f_k have Σ‖f_k‖ ≤ ‖f‖, since the weights sum to 1.

@@ -13,6 +13,7 @@ from convexreg._runtime.blocks import Partitioned, Window
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.kernels.base import VALUE, Kernel, Partial
+from convexreg.kernels.integrals import Factors, at_points
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,13 @@ class Projected(Kernel):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.feature_map(X, left) @ self.feature_map(Z, right).T
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        sections = (self.kernel._mean(side, at_points(self.centres)).T for side in (left, right))
+        first, second = (
+            linalg.solve_triangular(self.factor, each, lower=True) for each in sections
+        )
+        return first.T @ second
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         return self.kernel.derivative_bound(along, width)

@@ -8,7 +8,8 @@ from scipy import special
 
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, require_number
-from convexreg.kernels.base import Kernel
+from convexreg.kernels import matern_derivatives
+from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import distances
 from convexreg.kernels.per_column import PerColumn, settle, spread
 
@@ -77,3 +78,7 @@ class Matern(Kernel):
 
     def known_semidefinite(self) -> bool:
         return True
+
+    def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
+        scales = self.length_scales(X.shape[1])
+        return matern_derivatives.differentiate(self.nu, scales, X, Z, left, right)

@@ -1,11 +1,15 @@
-"""Values and derivatives at points: the linear functionals that a model is expanded on."""
+"""Values, derivatives and integrals: the linear functionals that a model is expanded on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from convexreg._runtime.arrays import Array, Matrix, blocks
 from convexreg.kernels.base import BLOCK_ENTRIES, VALUE, Kernel, Partial
+from convexreg.kernels.integrals import Factor, Factors, at_points
+
+#: What ``Boxes`` take: an antiderivative, along every column.
+INTEGRAL = Partial(0, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,18 @@ class Sites:
         return Sites(self.points[index], self.partial)
 
     def gram(self, kernel: Kernel, other: "Sites") -> Array:
+        if INTEGRAL in (self.partial, other.partial):
+            return kernel._mean(self.factors, other.factors) * np.outer(self.volumes, other.volumes)
         return kernel._derivative(self.points, other.points, self.partial, other.partial)
+
+    @property
+    def factors(self) -> Factors:
+        return at_points(self.points, *self.partial)
+
+    @property
+    def volumes(self) -> Array:
+        """What turns each mean of ``factors`` into the functional itself."""
+        return np.ones(len(self))
 
     def diagonal(self, kernel: Kernel) -> Array:
         if not self.partial.order:
@@ -38,6 +53,27 @@ class Sites:
         for rows in blocks(len(self), BLOCK_ENTRIES // max(len(other), 1)):
             values[rows] = self.take(rows).gram(kernel, other) @ coef
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes(Sites):
+    """The integral over each box points ± half_widths."""
+
+    partial: Partial = INTEGRAL
+    half_widths: Array = field(kw_only=True)
+
+    def take(self, index: Array | slice) -> "Boxes":
+        return Boxes(self.points[index], half_widths=self.half_widths[index])
+
+    @property
+    def factors(self) -> Factors:
+        # A flat box has no mean, and its volume of 0 cancels whatever stands in for one.
+        halves = np.where(self.half_widths > 0, self.half_widths, 1.0)
+        return list(map(Factor, self.points.T, halves.T))
+
+    @property
+    def volumes(self) -> Array:
+        return (2 * self.half_widths).prod(axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from scipy import linalg, special
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, dense
 from convexreg.errors import InputError
+from convexreg.kernels import integrals
 from convexreg.kernels.base import VALUE, Kernel, Partial
 from convexreg.kernels.geometry import distances
 
@@ -91,6 +92,19 @@ class AnchoredSpline(Kernel):
         result -= left_lines @ _radial(anchors, Z, VALUE, right)
         result -= to_anchors @ right_lines.T
         return result
+
+    def _mean(self, left: integrals.Factors, right: integrals.Factors) -> Array:
+        anchors = integrals.at_points(self.anchors)
+        # A straight line's mean is its value at the centre.
+        left_lines, right_lines = (
+            self._lines(np.column_stack([x.centre for x in side]), Partial(0, side[0].order))
+            for side in (left, right)
+        )
+        to_anchors = integrals.spline(left, anchors) - left_lines @ integrals.spline(
+            anchors, anchors
+        )
+        result = integrals.spline(left, right) - left_lines @ integrals.spline(anchors, right)
+        return result - to_anchors @ right_lines.T
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0 if width == 1 else math.inf
