@@ -54,7 +54,17 @@ def polynomial(degree, gamma=1.0, constant=0.0):
 def _matern(gamma):
     def kernel(a, b):
         r = np.sqrt(5 * (_steps(a, b) ** 2).sum(axis=2)) / gamma**-0.5
-        return (1 + r + r**2 / 3) * np.exp(-r)
+        rate, order = np.sqrt(WIDE(5)) / gamma**-0.5, a.order + b.order
+        t = rate * _steps(a, b, 0)
+        cosine = t / np.where(r > 0, r, 1)
+        thrice = [
+            3 + 3 * r + r**2,
+            -t * (1 + r),
+            t**2 - 1 - r,
+            3 * t - t**2 * cosine,
+            3 - 6 * t * cosine + (1 + r) * t * cosine**3,
+        ]
+        return (-1) ** b.order * rate**order * thrice[order] / 3 * np.exp(-r)
 
     return kernel
 
