@@ -149,7 +149,7 @@ class Estimator(BaseEstimator):
         if not as_given:
             require_plain("X", X)
         # Whether a gap matters depends on the columns that the model reads.
-        checks = {"accept_sparse": "csr", "ensure_all_finite": False}
+        checks = {"accept_sparse": "csr", "ensure_all_finite": self._precomputed()}
         return validate_data(self, X, reset=reset, skip_check_array=as_given, **checks)
 
     def _values(self, X: Any) -> Array:
