@@ -5,13 +5,16 @@ import math
 from scipy import optimize, special
 
 from convexreg._runtime.arrays import require_number
-from convexreg.bounds.results import Bound
+from convexreg._runtime.docstrings import shares_parameters
+from convexreg.bounds.results import SHARED, Bound
 from convexreg.errors import InputError
 from convexreg.losses import Absolute, Hinge, Logistic, Loss, Square, SquaredHinge
 
 LABELS = "labels ±1, with no class weights"
+_FACTOR_4 = "the factor 4 is missing in print"
 
 
+@shares_parameters(SHARED)
 def excess_error(
     loss: Loss,
     excess_risk: float,
@@ -22,10 +25,30 @@ def excess_error(
 ) -> Bound:
     """Theorem 23: the error rate of sign f above Bayes', from f's risk above the least possible.
 
-    For the square loss, where the excess risk is Δ² = ‖f − f_ρ‖², ``margin=(B, k)`` states that
-    Pr(|f_ρ| ≤ t) ≤ B·t^k, and Proposition 4 gives 4·(B + 1)·Δ^(2/(2 − α)) with α = k/(k + 1).
-    For any loss, if ‖sign f − sign f_ρ‖ ≤ ``sign_distance`` and ‖f_ρ‖ ≤ ``target_norm`` in L², it
-    gives half their product. The result is the least of those that apply.
+    For the square loss, where the excess risk is Δ² = ‖f − f_ρ‖², a ``margin`` gives
+    4·(B + 1)·Δ^(2/(2 − α)) with α = k/(k + 1), by Proposition 4. The result is the least of the
+    bounds that apply.
+
+    Parameters
+    ----------
+    loss : Loss
+        The hinge, squared hinge, logistic, square or absolute loss.
+    excess_risk : float
+        The risk of f, less the least possible.
+    sign_distance : float, optional
+        A bound on ‖sign f − sign f_ρ‖ in L². Half its product with ``target_norm`` is a bound too.
+    target_norm : float, default=1.0
+        A bound on ‖f_ρ‖ in L².
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> from convexreg import bounds, losses
+    >>> round(bounds.excess_error(losses.Square(), 0.04).value, 3)
+    0.2
     """
     target_norm = require_number("target_norm", target_norm, zero=True)
     risk = require_number("excess_risk", excess_risk, zero=True)
@@ -41,25 +64,48 @@ def excess_error(
             "Logistic(), Square() or Absolute()."
         )
     source, assumptions = "Theorem 23", [LABELS]
+    note = "the transform is θ, which is sharp, and not θ/2" if isinstance(loss, Hinge) else ""
     if margin is not None:
         if not isinstance(loss, Square):
             raise InputError(f"margin needs losses.Square(), got {loss!r}. Leave it out.")
         B, _, alpha, assumption = read_margin(margin)
         if (faster := 4 * (B + 1) * risk ** (1 / (2 - alpha))) < value:
             source, value, assumptions = "Proposition 4", faster, [LABELS, assumption]
+            note = _FACTOR_4
     if sign_distance is not None:
         signs = require_number("sign_distance", sign_distance, zero=True)
         if (product := target_norm * signs / 2) < value:
             assumption = f"‖sign f − sign f_ρ‖ ≤ {signs:g} and ‖f_ρ‖ ≤ {target_norm:g} in L²"
             source, value, assumptions = "Proposition 4", product, [LABELS, assumption]
-    return Bound(source, "the excess error rate", {"excess": value}, 1.0, 1.0, tuple(assumptions))
+            note = ""
+    terms = {"excess": value}
+    return Bound(source, "the excess error rate", terms, 1.0, 1.0, tuple(assumptions), note=note)
 
 
+@shares_parameters(SHARED)
 def sign_distance(distance: float, *, margin: tuple[float, float], norm: str = "L2") -> Bound:
-    """Proposition 4: ‖sign f − sign f_ρ‖ ≤ 4·(B + 1)·Δ^(α/(2 − α)), for Δ = ‖f − f_ρ‖ in L².
+    """Proposition 4: ‖sign f − sign f_ρ‖ in L², from a distance Δ between f and f_ρ.
 
-    ``margin=(B, k)`` states that Pr(|f_ρ| ≤ t) ≤ B·t^k, and α = k/(k + 1). With ``norm="sup"``,
-    Δ is the largest |f − f_ρ|, and the bound is 2·√Pr(|f_ρ| ≤ Δ) ≤ 2·√(B·Δ^k).
+    It is at most 4·(B + 1)·Δ^(α/(2 − α)) with α = k/(k + 1); from the sup norm, 2·√(B·Δ^k).
+
+    Parameters
+    ----------
+    distance : float
+        Δ.
+    margin : (float, float)
+        (B, k), with ``Pr(|f_ρ| ≤ t) ≤ B·t^k`` for the regression function f_ρ of labels ±1.
+    norm : {"L2", "sup"}, default="L2"
+        The norm in which Δ is measured.
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> from convexreg import bounds
+    >>> round(bounds.sign_distance(0.09, margin=(1, 1), norm="sup").value, 3)
+    0.6
     """
     B, k, alpha, assumption = read_margin(margin)
     distance = require_number("distance", distance, zero=True)
@@ -71,7 +117,8 @@ def sign_distance(distance: float, *, margin: tuple[float, float], norm: str = "
     else:
         raise InputError(f'norm must be "L2" or "sup", got {norm!r}.')
     quantity = "‖sign f − sign f_ρ‖ in L²"
-    return Bound("Proposition 4", quantity, {"distance": value}, 2.0, 1.0, (LABELS, assumption))
+    terms, note = {"distance": value}, _FACTOR_4 if norm == "L2" else ""
+    return Bound("Proposition 4", quantity, terms, 2.0, 1.0, (LABELS, assumption), note=note)
 
 
 def _logistic_gap(error: float, risk: float) -> float:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convexreg._runtime.arrays import require_instance
-from convexreg.bounds.results import SAMPLING, Bound, check, limits
+from convexreg._runtime.arrays import require_instance, require_number
+from convexreg._runtime.docstrings import shares_parameters
+from convexreg.bounds.results import SAMPLING, SHARED, Bound, check, limits
 from convexreg.errors import InputError
-from convexreg.losses import Loss
+from convexreg.losses import Loss, Square
 
 
 def loss_limits(loss: Loss, reach: float, y_max: float) -> tuple[float, float]:
@@ -19,6 +20,7 @@ def loss_limits(loss: Loss, reach: float, y_max: float) -> tuple[float, float]:
     return float(np.abs(loss.subdifferential(y, u)).max()), float(loss.value(y, u).max())
 
 
+@shares_parameters(SHARED)
 def sample_error(
     loss: Loss,
     n: int,
@@ -31,8 +33,26 @@ def sample_error(
 ) -> Bound:
     """Theorem 20: how far the solution f is from f_lam, the solution on infinite data.
 
-    With L the loss's slope within ±κ·√(Φ(0)/lam), ``of="norm"`` gives
-    ‖f − f_lam‖ ≤ √2·κ·L·√(ln(2/η)/n)/lam, and ``of="risk"`` gives κ·L times that for the risks.
+    With Φ(0) the largest loss at 0, and L the loss's largest slope within ±κ·√(Φ(0)/lam)::
+
+        ‖f − f_lam‖ ≤ √2·κ·L·√(ln(2/η)/n)/lam
+
+    and their risks differ by at most κ·L times that.
+
+    Parameters
+    ----------
+    of : {"risk", "norm"}, default="risk"
+        Which of the two distances to bound.
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> from convexreg import bounds, losses
+    >>> round(bounds.sample_error(losses.Hinge(), 10_000, lam=0.1).value, 3)
+    0.272
     """
     check(n, eta, lam=lam, y_max=y_max, kappa=kappa)
     if of not in ("risk", "norm"):
@@ -45,9 +65,11 @@ def sample_error(
     if of == "risk":
         quantity, value, trivial = "|risk(f) − risk(f_lam)|", kappa * slope * distance, at_zero
     assumptions = SAMPLING, limits(kappa, y_max)
-    return Bound("Theorem 20", quantity, {"sample": value}, trivial, 1 - eta, assumptions)
+    note = "L is the slope within κ·√(Φ(0)/lam), and the bound on the risk has κ²·L², not κ·L"
+    return Bound("Theorem 20", quantity, {"sample": value}, trivial, 1 - eta, assumptions, note=note)
 
 
+@shares_parameters(SHARED)
 def erm(
     loss: Loss,
     n: int,
@@ -57,11 +79,36 @@ def erm(
     y_max: float = 1.0,
     kappa: float = 1.0,
     eta: float = 0.05,
+    training_loss: float | None = None,
 ) -> Bound:
-    """Theorem 2: the excess risk, within the ball ‖f‖ ≤ max_norm, of its empirical minimizer.
+    """Theorem 2 and Corollary 1: empirical risk minimization in the ball ‖f‖ ≤ max_norm.
 
-    ``log_covering(radius)`` is ln 𝒩, for covers of the ball in the sup norm. The bound is 2ε, for
-    the least ε with 2·𝒩(ε/4L)·exp(−n·ε²/(8·(L·κ·max_norm + Φ(0))²)) ≤ η.
+    With L the loss's largest slope in the ball, and Φ(0) its largest value at 0, no risk is further
+    from its training loss than the least ε with::
+
+        2·𝒩(ε/4L)·exp(−n·ε²/(8·(L·κ·max_norm + Φ(0))²)) ≤ η
+
+    So the minimizer's risk exceeds the least in the ball by at most 2ε.
+
+    Parameters
+    ----------
+    max_norm : float
+        The radius of the ball.
+    log_covering : callable
+        ln 𝒩(radius), for covers of the ball in the sup norm.
+    training_loss : float, optional
+        The mean loss of a function in the ball. The result then bounds its risk, by this plus ε.
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> from convexreg import bounds, losses
+    >>> ball = dict(max_norm=1, log_covering=lambda radius: 3.0)
+    >>> round(bounds.erm(losses.Hinge(), 10_000, training_loss=0.2, **ball).value, 3)
+    0.346
     """
     check(n, eta, max_norm=max_norm, y_max=y_max, kappa=kappa)
     if not callable(log_covering):
@@ -76,5 +123,11 @@ def erm(
         enough = spare >= 0 and log_covering(middle / (4 * slope)) <= spare
         low, high = (low, middle) if enough else (middle, high)
     assumptions = SAMPLING, limits(kappa, y_max), "log_covering with its constants; if not, a rate"
+    source, quantity = "Theorem 2", "the excess risk in the ball"
     terms = {"twice the uniform deviation": 2 * high}
-    return Bound("Theorem 2", "the excess risk in the ball", terms, at_zero, 1 - eta, assumptions)
+    if training_loss is not None:
+        source, quantity = "Corollary 1", "the risk"
+        seen = require_number("training_loss", training_loss, zero=True)
+        terms = {"training loss": seen, "uniform deviation": high}
+    note = "the slope is 2·κ·A + 2·M, not 2·κ·A + M" if isinstance(loss, Square) else ""
+    return Bound(source, quantity, terms, at_zero, 1 - eta, assumptions, note=note)

@@ -10,24 +10,79 @@ from convexreg.errors import InputError
 
 SAMPLING = "i.i.d. unweighted rows, no offset, and a kernel and lam fixed before seeing them"
 
+SHARED = """
+Parameters
+----------
+n : int
+    The number of rows, drawn independently from one distribution, and not weighted.
+loss : Loss
+    The loss, from ``convexreg.losses``.
+filter : Filter
+    The filter, from ``convexreg.spectral``.
+lam : float
+    The weight of the penalty, fixed before the rows are seen: not cross-validated.
+y_max : float, default=1.0
+    A bound on the size of y.
+kappa : float, default=1.0
+    κ, with K(x, x) ≤ κ² for every x.
+eta : float, default=0.05
+    η, the probability that the bound fails.
+margin : (float, float), optional
+    (B, k), with ``Pr(|f_ρ| ≤ t) ≤ B·t^k`` for the regression function f_ρ of labels ±1.
+smoothness : float
+    r, for a target f° = L_K^r·h with h in L², where L_K is the kernel's integral operator.
+source : callable, optional
+    In place of ``smoothness``, a function φ(t) that increases from φ(0) = 0 on [0, κ²]. The
+    target is φ(T)·h with h in the RKHS, where T is the covariance operator. The smoothness r is
+    φ(t) = t^(r − ½).
+norm : {"L2", "rkhs"}, default="L2"
+    The norm of the error.
+noise_std : float, optional
+    V, a bound on the standard deviation of y given x. By default it is ``noise``.
+draws : int, default=20
+    The number of vectors of random signs.
+seed : int, default=0
+    The seed of those signs.
+"""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bound:
-    """``quantity`` is at most ``value``, the sum of ``terms``, with probability ``confidence``.
+    """A quantity is at most ``value``, with the probability ``confidence``.
 
-    >>> covariance_deviation(10_000).vacuous
-    False
+    Attributes
+    ----------
+    source, quantity : str
+        The theorem, and what it bounds.
+    terms : mapping of str to float
+        The parts that add up to ``value``.
+    trivial : float
+        What holds without the theorem, or for the zero function.
+    confidence : float
+        1 − eta.
+    assumptions : tuple of str
+        What must be true of the data.
+    lower : bool
+        True if the quantity is at least ``value`` instead.
+    note : str
+        How the value departs from the one that the source prints. Empty if it does not.
+
+    Examples
+    --------
+    >>> from convexreg import bounds
+    >>> bound = bounds.covariance_deviation(10_000)
+    >>> round(bound.value, 3), bound.vacuous
+    (0.054, False)
     """
 
     source: str
     quantity: str
     terms: Mapping[str, float]
-    #: What holds without the theorem, or for the zero function.
     trivial: float
     confidence: float
     assumptions: tuple[str, ...]
-    #: True if the quantity is at least ``value`` instead.
     lower: bool = False
+    note: str = ""
 
     @property
     def value(self) -> float:
@@ -45,15 +100,34 @@ class Bound:
         if self.vacuous:
             fields.append(("vacuous", f"no better than the trivial {self.trivial:.4g}"))
         fields += [("assumes", assumption) for assumption in self.assumptions]
+        fields += [("not as printed", self.note)] if self.note else []
         relation = "≥" if self.lower else "≤"
         return report(f"{self.source}: {self.quantity} {relation} {self.value:.4g}", fields)
 
 
 @dataclass(frozen=True, repr=False)
 class Rate:
-    """With ``lam``, ``quantity`` is O(``base``^``exponent``). The constant is unknown.
+    """A quantity is O(base^exponent). The constant is unknown, so there is no value.
 
-    >>> a_priori(spectral.Landweber(), 10_000, smoothness=2).exponent
+    Attributes
+    ----------
+    source, quantity : str
+        The result, and what it bounds.
+    base : str
+        "1/n" or "ln n/√n".
+    exponent : float
+        The power of ``base``.
+    lam : float or None
+        The lam that gives this rate; None from ``minimax_rate`` without n.
+    assumptions : tuple of str
+        What must be true of the data.
+    lower : bool
+        True if no method is faster, instead.
+
+    Examples
+    --------
+    >>> from convexreg import bounds, spectral
+    >>> bounds.a_priori(spectral.Landweber(), 10_000, smoothness=2).exponent
     0.4
     """
 
@@ -61,13 +135,16 @@ class Rate:
     quantity: str
     base: str
     exponent: float
-    lam: float
+    lam: float | None
     assumptions: tuple[str, ...]
+    lower: bool = False
 
     def __repr__(self) -> str:
-        title = f"{self.source}: {self.quantity} = O(({self.base})^{self.exponent:.4g})"
-        fields = [("lam", self.lam), ("only a rate", "the constant is unknown")]
-        return report(title, [*fields, *(("assumes", each) for each in self.assumptions)])
+        order = f"{'Ω' if self.lower else 'O'}(({self.base})^{self.exponent:.4g})"
+        fields: list[tuple[str, Any]] = [] if self.lam is None else [("lam", self.lam)]
+        fields.append(("only a rate", "the constant is unknown"))
+        fields += [("assumes", each) for each in self.assumptions]
+        return report(f"{self.source}: {self.quantity} = {order}", fields)
 
 
 def check(n: int = 1, eta: float = 0.5, **positive: float) -> None:

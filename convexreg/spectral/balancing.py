@@ -1,12 +1,10 @@
-"""Rules that choose lam without estimating the error: from ‖f_i − f_j‖, or from n alone."""
+"""Rules that choose lam without estimating the error: from ‖f_i − f_j‖, or from the spectrum."""
 
 import math
 
 import numpy as np
 
-from convexreg._runtime.arrays import Array, require_number
-from convexreg.spectral.filters import Filter, Tikhonov
-from convexreg.spectral.iterative import Landweber
+from convexreg._runtime.arrays import Array
 from convexreg.spectral.spectrum import Spectrum
 
 # Δ at the pilot lam, in units of the noise, for Theorems 14 and 15. Chosen in simulations.
@@ -60,15 +58,17 @@ class Ladder:
         return int(self.places[valleys[moves[valleys].argmin()]]) if valleys.size else None
 
 
-def a_priori_powers(filter: Filter, smoothness: float) -> tuple[str, float, float]:
-    """The corollary with the filter's best rate; a and b for lam = κ²·n^−a and the error n^−b."""
-    r = min(require_number("smoothness", smoothness), filter.qualification)
-    if r > 0.5:
-        source, power = "Corollary 4", 1 / (2 * r + 1)
-    elif isinstance(filter, Tikhonov):
-        source, power = "Corollary 6", 0.5
-    elif isinstance(filter, Landweber):
-        source, power = "Corollaries 7 and 8", 1 / (2 * r + 2)
-    else:
-        source, power = "Corollary 5", 1 / (2 * r + 4)
-    return source, power, r * power
+def dimension_lam(spectrum: Spectrum, count: float, smoothness: float) -> float:
+    """The lam with N(lam) = count·(lam/κ²)^(2·smoothness). It is at most κ², as N(κ²) ≤ 1."""
+    from scipy.optimize import brentq
+
+    top = spectrum.system.top
+    z = spectrum.z[spectrum.z > spectrum.noise] / top
+
+    def excess(s: float) -> float:
+        return math.log((z / (z + math.exp(s))).sum() / count) - 2 * smoothness * s
+
+    lowest = math.log(spectrum.noise / top)
+    if not z.size or excess(0.0) >= 0:
+        return top
+    return top * math.exp(brentq(excess, lowest, 0.0) if excess(lowest) > 0 else lowest)

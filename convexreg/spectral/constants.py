@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.report import report
 from convexreg.errors import InputError
+from convexreg.spectral.sources import Source
 
 # Below this, 1 − z·g(z) is mostly rounding error.
 _RESOLVED = 1e-10
@@ -22,14 +23,32 @@ class FilterConstants:
 
     B: float
     D: float
-    #: The largest p for which there is such a constant. Above 12 it reads as infinite.
     qualification: float
     gamma: Mapping[float, float]
+    covers: bool | None = None
+    covers_in_l2: bool | None = None
+    covering_constant: float | None = None
 
     def __repr__(self) -> str:
+        fields: list[tuple[str, object]]
         fields = [("B", self.B), ("D", self.D), ("qualification", self.qualification)]
         fields += [(f"γ at p = {p:g}", value) for p, value in self.gamma.items()]
+        if self.covers is not None:
+            saturates = "no, the filter saturates"
+            yes = f"yes, with c = {self.covering_constant:.3g}"
+            fields.append(("covers φ, for the RKHS", yes if self.covers else saturates))
+            fields.append(("covers √t·φ, for L²", "yes" if self.covers_in_l2 else saturates))
         return report("A regularization, with the measured constants", fields)
+
+
+def with_coverage(constants: FilterConstants, source: Source) -> FilterConstants:
+    """Add whether the qualification covers φ, by Definition 6."""
+    power = constants.qualification
+    # The definition needs a finite power, so none covers a φ such as exp(−1/t).
+    covers = source.order < math.inf and source.is_covered_by(power)
+    constant = source.covering_constant(power) if covers and power < math.inf else float(covers)
+    in_l2 = covers and source.is_covered_by(power - 0.5)
+    return replace(constants, covers=covers, covers_in_l2=in_l2, covering_constant=constant)
 
 
 class Measurement:

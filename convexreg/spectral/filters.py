@@ -18,7 +18,8 @@ from convexreg._runtime.arrays import (
     require_number,
 )
 from convexreg.errors import InputError
-from convexreg.spectral.constants import FilterConstants, Measurement
+from convexreg.spectral.constants import FilterConstants, Measurement, with_coverage
+from convexreg.spectral.sources import IndexFunction
 
 
 class Filter(ABC):
@@ -61,6 +62,17 @@ class Filter(ABC):
     def _residuals(self, z: Array, lams: Array, gains: Array) -> Array:
         """1 − z·g(z), without its cancellation where a formula allows."""
         return 1 - z * gains
+
+    def _residual_bound(self, z: Array, lam: float, top: float) -> Array:
+        """A bound on |1 − z·g(z)|. For the built-in filters it never rises with z."""
+        lams = np.array([lam])
+        return np.abs(self._residuals(z, lams, self._gains(z, lams, top))[0])
+
+    def _qualified_bound(self, z: Array, lam: float) -> Array:
+        """The bound on |1 − z·g(z)| that Definition 5 gives, for a finite qualification."""
+        most = self.qualification
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.minimum(self.gamma(0), self.gamma(most) * (lam / z) ** most)
 
     def _gamma(self, p: float) -> float:
         return 1.0
@@ -176,7 +188,7 @@ class Custom(Filter):
         return gains
 
 
-def check_filter(filter: Filter) -> FilterConstants:
+def check_filter(filter: Filter, *, source: Callable[[float], Any] | None = None) -> FilterConstants:
     """Measure B, D, the qualification and γ_p; ``InputError`` if g is no regularization.
 
     The grid has κ = 1 and lam from 1 down to 1e-7, so this is evidence and not a proof.
@@ -185,7 +197,8 @@ def check_filter(filter: Filter) -> FilterConstants:
     3.0
     """
     require_filter(filter)
-    return filter._measure().constants()
+    constants = filter._measure().constants()
+    return constants if source is None else with_coverage(constants, IndexFunction(source, 1.0))
 
 
 def require_filter(filter: Any) -> None:

@@ -91,6 +91,9 @@ class Landweber(Iterative):
     def _gamma(self, p: float) -> float:
         return float((p / math.e) ** p)
 
+    def _residual_bound(self, z: Array, lam: float, top: float) -> Array:
+        return np.exp(-z / lam)
+
     def _coefficients(self, step: int) -> tuple[float, float]:
         return 0.0, step ** -float(self.decay)
 
@@ -157,6 +160,9 @@ class NuMethod(Iterative):
         s = np.linspace(1e-3, order + 10, 4000)
         peak = max((np.sqrt(s / 2) * special.jv(order, s)).max() * (1 + 1e-5), math.pi**-0.5)
         return float((math.gamma(order + 1) * peak) ** (p / self.nu))
+
+    def _residual_bound(self, z: Array, lam: float, top: float) -> Array:
+        return self._qualified_bound(z, lam)
 
     def _coefficients(self, step: int) -> tuple[float, float]:
         i, nu = step, self.nu

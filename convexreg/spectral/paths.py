@@ -16,16 +16,20 @@ from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.kernels import Kernel
 from convexreg.offsets.declarations import Offset
 from convexreg.spectral import criteria
-from convexreg.spectral.balancing import Ladder, a_priori_powers
+from convexreg.spectral.balancing import Ladder, dimension_lam
 from convexreg.spectral.filters import Filter, Ridge, require_filter
 from convexreg.spectral.fitting import CONSTANT, Fit, make_fit
 from convexreg.spectral.iterative import Iterative
+from convexreg.spectral.rates import a_priori_choice
+from convexreg.spectral.sources import Power
 from convexreg.spectral.spectrum import Spectrum, decompose
 from convexreg.spectral.system import System
 
 _GRID_SIZE = 50
-_ERRORS = "loo", "gcv", "kfold", "holdout"
-RULES = *_ERRORS, "lepskii", "lepskii_adjacent", "quasi_optimality", "a_priori"
+#: The rules that estimate the error; all that run with no option; those told about the problem.
+ERROR_RULES = "loo", "gcv", "kfold", "holdout"
+RULES = *ERROR_RULES, "lepskii", "lepskii_adjacent", "quasi_optimality", "a_priori"
+INFORMED_RULES = "discrepancy", "effective_dimension"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +99,7 @@ class Path:
 
     def errors(self, rule: str, **options: Any) -> Array:
         """The estimated error of each lam, by "loo", "gcv", "kfold" or "holdout" of ``select``."""
-        return self._apply(rule, _ERRORS, options)
+        return self._apply(rule, ERROR_RULES, options)
 
     def select(self, rule: str = "loo", **options: Any) -> Fit:
         """The fit, on all the rows, at the lam that a rule chooses. The grid's edge warns.
@@ -107,10 +111,10 @@ class Path:
 
         >>> path.select("kfold", folds=10).lam
         """
-        choice = self._apply(rule, RULES, options)
+        choice = self._apply(rule, (*RULES, *INFORMED_RULES), options)
         if isinstance(choice, Fit):
             return choice
-        index = self._least(choice) if rule in _ERRORS else choice
+        index = self._least(choice) if rule in ERROR_RULES else choice
         lam, low, high = self.lams[index], self.lams.min(), self.lams.max()
         if low < high and lam in (low, high):
             side = "smallest" if lam == low else "largest"
@@ -208,7 +212,26 @@ class Path:
 
     def _by_a_priori(self, smoothness: float = 1.0) -> Fit:
         system = self._spectrum.system
-        lam = system.top * system.count ** -a_priori_powers(self.filter, smoothness)[1]
+        source = Power(require_number("smoothness", smoothness), system.top)
+        return self._fit_off_grid(a_priori_choice(self.filter, source, system.count).lam)
+
+    def _by_discrepancy(self, noise: float | None = None) -> int:
+        if noise is None:
+            raise InputError(
+                '"discrepancy" needs noise, the standard deviation of the noise in y. If that is '
+                'not known, use "loo" or "gcv".'
+            )
+        within = np.sqrt(self.training_error) <= require_number("noise", noise, zero=True)
+        return int((self.lams * within).argmax() if within.any() else self.lams.argmin())
+
+    def _by_effective_dimension(self, smoothness: float = 1.0, unlabelled: Any = None) -> Fit:
+        usable = min(require_number("smoothness", smoothness), self.filter.qualification)
+        spectrum, system = self._spectrum, self._spectrum.system
+        if unlabelled is not None:
+            spectrum = decompose(system.with_unlabelled(unlabelled))
+        return self._fit_off_grid(dimension_lam(spectrum, system.count, usable))
+
+    def _fit_off_grid(self, lam: float) -> Fit:
         return self._fit(lam, self._spectrum.gains(self.filter, np.array([lam])))
 
 

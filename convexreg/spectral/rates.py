@@ -1,0 +1,113 @@
+"""What a filter makes of a source condition: its bias, and the lam that needs no data."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from convexreg._runtime.arrays import Array
+from convexreg.errors import InputError
+from convexreg.spectral.filters import Filter, Tikhonov
+from convexreg.spectral.iterative import Landweber
+from convexreg.spectral.sources import Power, Source, grid
+
+
+@dataclass(frozen=True, eq=False)
+class Residual:
+    """Bounds on |1 − z·g(z)| at the points z, from 0 to κ²."""
+
+    z: Array
+    sizes: Array
+
+    @classmethod
+    def of(cls, filter: Filter, lam: float, top: float) -> "Residual":
+        z = grid(lam, top)
+        return cls(z, filter._residual_bound(z, lam, top))
+
+    def largest(self, weights: Array | float) -> float:
+        """b(ψ), the sup of |1 − z·g(z)|·ψ(z), given a nondecreasing ψ at the points.
+
+        Each cell takes the larger end of each factor, so a monotone residual cannot exceed this.
+        """
+        weights = np.broadcast_to(weights, self.z.shape)
+        return float((np.maximum(self.sizes[:-1], self.sizes[1:]) * weights[1:]).max())
+
+
+def approximation_error(filter: Filter, source: Source, lam: float) -> float:
+    """b(√z·φ) from the constants of Definition 5, as in Proposition 3: γ_r·lam^r for a power."""
+    most, top = filter.qualification, source.top
+    if isinstance(source, Power):
+        r = min(source.smoothness, most)
+        return float(filter.gamma(r) * lam**r * top ** (source.smoothness - r))
+    residual = Residual.of(filter, lam, top)
+    if most < math.inf:
+        residual = Residual(residual.z, filter._qualified_bound(residual.z, lam))
+    return residual.largest(np.sqrt(residual.z) * source(residual.z))
+
+
+class Choice(NamedTuple):
+    """An a priori lam, which falls as n^−``power``, and the smoothness that the filter can use."""
+
+    result: str
+    lam: float
+    power: float
+    smoothness: float
+
+
+def a_priori_choice(
+    filter: Filter, source: Source, n: float, *, eta: float = 0.05, in_rkhs: bool = False
+) -> Choice:
+    """The choice with the best rate. The filter saturates half a power later in the RKHS."""
+    most, top = filter.qualification + in_rkhs / 2, source.top
+    if not isinstance(source, Power) and most > 0.5 and source.is_covered_by(most - 0.5):
+        return _theorem_5(filter, source, n)
+    r = min(source.smoothness, most) if isinstance(source, Power) else most
+    if r > 0.5:
+        result, power = "Corollary 4", 1 / (2 * r + 1)
+    elif in_rkhs:
+        raise InputError(
+            f'A rate in the RKHS needs a smoothness above ½, got {r:g}. Use norm="L2".'
+        )
+    elif isinstance(filter, Tikhonov):
+        return Choice("Corollary 6", least_lam(n, eta, top), 0.5, r)
+    elif isinstance(filter, Landweber):
+        result, power = "Corollaries 7 and 8", 1 / (2 * r + 2)
+    else:
+        result, power = "Corollary 5", 1 / (2 * r + 4)
+    return Choice(result, top * n**-power, power, r)
+
+
+def least_lam(n: float, eta: float, top: float) -> float:
+    """The least lam that meets condition (4.6)."""
+    return top * math.log(4 / eta) * math.sqrt(8 / n)
+
+
+def _theorem_5(filter: Filter, source: Source, n: float) -> Choice:
+    """lam·φ(lam) = n^−½, in units where κ = 1; the rate is that of the power through φ(lam)."""
+    top = source.top
+
+    def bias(lam: float) -> float:
+        if source.order < math.inf:
+            return float(source(np.array([lam]))[0])
+        # No qualification covers a φ that vanishes faster than every power.
+        residual = Residual.of(filter, lam, top)
+        return residual.largest(source(residual.z))
+
+    def solve(level: float) -> tuple[float, float]:
+        """The lam with lam·φ(lam) = level, at most κ²/2, and φ's mean order above it."""
+        from scipy.optimize import brentq
+
+        def excess(s: float) -> float:
+            return math.exp(s) * bias(math.exp(s)) / level - 1
+
+        lam = top / 2
+        if excess(math.log(lam)) > 0:
+            lam = math.exp(brentq(excess, math.log(level / highest / 2), math.log(lam), xtol=1e-13))
+        return lam, math.log(max(bias(lam), 1e-300) / highest, lam / top)
+
+    highest = float(source(np.array([top]))[0])
+    lam, order = solve(n**-0.5)
+    if top != 1:
+        lam, order = solve(top ** (1 + order) * n**-0.5)
+    return Choice("Theorem 5", lam, 1 / (2 * order + 2), order + 0.5)

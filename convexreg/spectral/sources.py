@@ -1,0 +1,180 @@
+"""Source conditions: the target is φ(T)·h, for the covariance operator T and an index function φ."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg._runtime.arrays import EPS, Array, require_number
+from convexreg.errors import InputError
+
+# φ's order is read between these shares of κ²: near 0, yet above where 1 − exp(−t) is rounding.
+_NEAR_ZERO = 1e-12, 1e-6
+# Orders closer than this are equal. A logarithmic factor moves the order by about 0.05.
+_ORDER_RESOLUTION = 1e-3
+# Where φ(0) is a limit, φ(1e-300) must be below this share of φ(κ²). 1/ln(e/t) has 0.0015.
+_VANISHED = 0.1
+
+
+class Source(ABC):
+    """A nondecreasing φ on [0, ``top``], where ``top`` is κ²."""
+
+    top: float
+
+    @abstractmethod
+    def __call__(self, t: Array) -> Array: ...
+
+    @property
+    @abstractmethod
+    def order(self) -> float:
+        """The p for which φ vanishes as t^p does."""
+
+    @abstractmethod
+    def modulus(self, deviation: float) -> float:
+        """w with ‖φ(A) − φ(B)‖ ≤ w whenever ‖A − B‖ ≤ ``deviation`` in Hilbert–Schmidt norm."""
+
+    @abstractmethod
+    def assumption(self, size: float | None = None) -> str:
+        """The condition in words, where ‖h‖ ≤ ``size``."""
+
+    def is_covered_by(self, power: float) -> bool:
+        """Definition 6: whether t^power/φ(t) is increasing, up to a constant factor."""
+        return self.order <= power + _ORDER_RESOLUTION
+
+    def covering_constant(self, power: float) -> float:
+        """The largest c with c·lam^power/φ(lam) ≤ z^power/φ(z) for all lam ≤ z, on a grid."""
+        z = self.top * np.geomspace(_NEAR_ZERO[0], 1, 1200)
+        values = self(z)
+        logs = np.log(values[values > 0]) - power * np.log(z[values > 0])
+        return math.exp(-_largest_rise(logs))
+
+
+@dataclass(frozen=True)
+class Power(Source):
+    """The target L_K^smoothness·h with h in L², for which φ(t) = t^(smoothness − ½)."""
+
+    smoothness: float
+    top: float
+
+    def __call__(self, t: Array) -> Array:
+        return np.power(t, self.order)
+
+    @property
+    def order(self) -> float:
+        return self.smoothness - 0.5
+
+    def modulus(self, deviation: float) -> float:
+        p, share = self.order, min(deviation / self.top, 1.0)
+        if p == 0:
+            return 0.0
+        # A concave power rises most at 0, and a convex one at κ².
+        rise = share**p if p <= 1 or share == 1 else -math.expm1(p * math.log1p(-share))
+        return float(self.top**p * rise)
+
+    def assumption(self, size: float | None = None) -> str:
+        return f"f° = L_K^{self.smoothness:g}·h" + (f" with ‖h‖ ≤ {size:g}" if size else "")
+
+
+@dataclass(frozen=True)
+class IndexFunction(Source):
+    """A user's φ. All that is known of it is its values on grids."""
+
+    phi: Callable[[float], Any]
+    top: float
+
+    def __post_init__(self) -> None:
+        if not callable(self.phi):
+            raise InputError(
+                f"source must be a function φ(t), such as np.sqrt, got {self.phi!r}. For a power, "
+                "give smoothness."
+            )
+        t = self.top * np.union1d(np.geomspace(1e-30, 1, 300), np.linspace(0, 1, 300)[1:])
+        highest = self(t)[-1]
+        if not (highest > 0 and self._starts_at_zero(highest)):
+            first, last = self._value(1e-300), highest
+            raise _refusal(f"it goes from {first:.3g} to {last:.3g}", self.top)
+
+    def __call__(self, t: Array) -> Array:
+        """φ at rising points."""
+        values = np.array([self._value(point) if point else 0.0 for point in t])
+        if not (usable := np.isfinite(values) & (values >= 0)).all():
+            at = usable.argmin()
+            raise _refusal(f"φ({t[at]:.3g}) is {values[at]:.3g}", self.top)
+        falls = np.maximum.accumulate(values) - values
+        if falls.max() > 64 * EPS * values.max():
+            raise _refusal(f"it falls before t = {t[falls.argmax()]:.3g}", self.top)
+        return values
+
+    @cached_property
+    def order(self) -> float:
+        low, high = self(self.top * np.array(_NEAR_ZERO))
+        return math.log(high / low, _NEAR_ZERO[1] / _NEAR_ZERO[0]) if low else math.inf
+
+    def modulus(self, deviation: float) -> float:
+        """The least L·deviation + sup(|φ(s) − φ(t)| − L·|s − t|), which is convex in L."""
+        deviation = min(deviation, self.top)
+        t = grid(deviation, self.top)
+        values = self(t)
+        low, high = math.log(values[-1] / self.top) - 8, math.log(values[-1] / deviation)
+        least = float(values[-1])
+        for _ in range(40):
+            middle = (low + high) / 2
+            rest = values - math.exp(middle) * t
+            end = int((rest - np.minimum.accumulate(rest)).argmax())
+            start = int(rest[: end + 1].argmin())
+            least = min(least, math.exp(middle) * deviation + float(rest[end] - rest[start]))
+            low, high = (middle, high) if t[end] - t[start] > deviation else (low, middle)
+        return least
+
+    def assumption(self, size: float | None = None) -> str:
+        return "f° = φ(T)·h" + (f" with ‖h‖ ≤ {size:g} in the RKHS" if size else "")
+
+    def _value(self, t: float) -> float:
+        with np.errstate(all="ignore"):
+            value = np.asarray(self.phi(np.float64(t)))
+        if value.size != 1 or value.dtype.kind not in "iuf":
+            raise InputError(f"source must give one real number, but φ({t:.3g}) is {value!r}.")
+        return float(value.item())
+
+    def _starts_at_zero(self, highest: float) -> bool:
+        try:
+            at_zero = self._value(0.0)
+        except (ValueError, ZeroDivisionError):  # As from math.log(0).
+            at_zero = math.nan
+        if math.isnan(at_zero):
+            return self._value(1e-300) < _VANISHED * highest
+        return abs(at_zero) <= 4 * EPS * highest
+
+
+def read_source(smoothness: float | None, source: Any, top: float) -> Source:
+    if (smoothness is None) == (source is None):
+        raise InputError(
+            "Give smoothness, a number, or source, a function φ(t), and not both: got "
+            f"smoothness={smoothness!r} and source={source!r}."
+        )
+    if source is None:
+        return Power(require_number("smoothness", smoothness), top)
+    return IndexFunction(source, top)
+
+
+def grid(scale: float, top: float) -> Array:
+    """Points from 0 to ``top`` that include ``scale``, and are finest around it."""
+    scale = min(scale, top)
+    near = scale * np.geomspace(1e-2, 1e2, 4000)
+    far = np.geomspace(1e-6 * scale, top, 2000), np.linspace(0, top, 2000)
+    return np.unique(np.concatenate([near[near < top], *far, [scale]]))
+
+
+def _largest_rise(values: Array) -> float:
+    return float((values - np.minimum.accumulate(values)).max())
+
+
+def _refusal(fault: str, top: float) -> InputError:
+    return InputError(
+        f"source must increase from φ(0) = 0 on 0 ≤ t ≤ κ² = {top:g}, but {fault}. Give such a "
+        "function, as np.sqrt or lambda t: 1 / np.log(np.e / t) are for κ = 1."
+    )
