@@ -1,6 +1,6 @@
 """Pictures (the ``plot`` extra). Each draws on ``ax``, or a new Axes, and returns it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from convexreg.solution import Solution, judgement
 
 __all__ = ["certificate", "filters", "fit", "path", "weights"]
 
-_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "kfold": "5-fold", "holdout": "hold-out"}
+_CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "kfold": "{folds}-fold", "holdout": "hold-out"}
 
 
 def filters(
@@ -36,26 +36,66 @@ def filters(
     return _finish(ax, xscale="log", xlabel="eigenvalue z", ylabel="z·g(z)")
 
 
-def path(path: spectral.Path, *, rules: Iterable[str] = ("loo", "gcv"), ax: Any = None) -> Any:
-    """The errors that ``rules`` estimate over lam, their minima, and the training error.
+def path(
+    path: spectral.Path,
+    *,
+    rules: Iterable[str] | Mapping[str, Mapping[str, Any]] = ("loo", "gcv"),
+    ax: Any = None,
+) -> Any:
+    """The training error over lam, and what each rule chooses.
 
-    >>> path(spectral.path(X, y, kernel=kernels.Gaussian(), filter=spectral.Tikhonov()))
+    A rule that estimates the error is a curve with a dot at its minimum. Any other is a vertical
+    line.
+
+    Parameters
+    ----------
+    path : spectral.Path
+        The fits.
+    rules : list of str, or mapping, default=("loo", "gcv")
+        Rules of ``Path.select``. A mapping gives each its options.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from matplotlib.figure import Figure
+    >>> from convexreg import kernels, plot, spectral
+    >>> x = np.linspace(0, 6, 50)
+    >>> y = np.sin(x) + 0.2 * np.random.default_rng(0).normal(size=50)
+    >>> fits = spectral.path(x, y, kernel=kernels.Gaussian(1.0), filter=spectral.Tikhonov())
+    >>> rules = {"loo": {}, "discrepancy": {"noise": 0.2}}
+    >>> plot.path(fits, rules=rules, ax=Figure().subplots()).get_legend_handles_labels()[1]
+    ['leave-one-out', 'discrepancy', 'training']
     """
     require_instance("path", path, spectral.Path, "spectral.path(...)")
+    if not isinstance(rules, Mapping):
+        rules = {rule: {} for rule in ([rules] if isinstance(rules, str) else rules)}
     order = np.argsort(path.lams)
-    lams, names = path.lams[order], [rules] if isinstance(rules, str) else rules
-    curves = {rule: path.errors(rule)[order] for rule in names}
+    lams, training = path.lams[order], path.training_error[order]
+    curves = {rule: path.errors(rule, **rules[rule])[order] for rule in rules if rule in _CRITERIA}
+    marks = {rule: path.select(rule, **rules[rule]).lam for rule in rules if rule not in curves}
     ax = _axes(ax)
     for rule, errors in curves.items():
         note = " (approximate)" if rule == "loo" and not path.loo_is_exact else ""
-        (line,) = ax.plot(lams, errors, label=_CRITERIA[rule] + note)
+        label = _CRITERIA[rule].format(folds=rules[rule].get("folds", 5))
+        (line,) = ax.plot(lams, errors, label=label + note)
         ax.plot(lams[errors.argmin()], errors.min(), "o", color=line.get_color())
-    ax.plot(lams, path.training_error[order], "--", color="gray", label="training")
+    for number, (rule, lam) in enumerate(marks.items(), len(curves)):
+        ax.axvline(lam, color=f"C{number}", linestyle=":", label=rule)
+    ax.plot(lams, training, "--", color="gray", label="training")
     ax.set(xscale="log", yscale="log")
     # At small lam the estimates can soar and the training error vanish, which would hide the rest.
-    least = min((errors.min() for errors in curves.values()), default=0.0)
-    if 0 < least < np.inf:
-        ax.set_ylim(least / 4, 2 * max(path.training_error.max(), 2 * least))
+    lowest = np.min(list(curves.values()) or [path.gcv[order]], axis=0)
+    if 0 < (least := lowest.min()) < np.inf:
+        bottom, top = least / 4, 2 * max(training.max(), 2 * least)
+        visible = (training >= bottom) | ((lowest <= top) & bool(curves))
+        shown = [*lams[max(visible.argmax() - 1, 0) :], *marks.values()]
+        ax.set(xlim=(min(shown) / 1.5, 1.5 * max(shown)), ylim=(bottom, top))
     return _finish(ax, xlabel="lam", ylabel="mean squared error", title=repr(path.filter))
 
 

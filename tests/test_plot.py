@@ -72,3 +72,14 @@ def test_what_cannot_be_drawn(ax):
         plot.fit(solution, wide, ax=ax)
     with pytest.raises(InputError, match="no learned weights"):
         plot.weights(solution, ax=ax)
+
+
+def test_path_marks_any_rule_and_leaves_no_side_blank(ax):
+    noisy = Y + 0.3 * np.random.default_rng(1).normal(size=40)
+    path = spectral.path(X, noisy, kernel=kernels.Laplacian(1.0), filter=spectral.Landweber())
+    plot.path(path, rules={"loo": {}, "lepskii": {}, "discrepancy": {"noise": 0.3}}, ax=ax)
+    marks = {line.get_label(): line.get_xdata()[0] for line in ax.lines}
+    assert marks["lepskii"] == path.select("lepskii").lam
+    assert marks["discrepancy"] == path.select("discrepancy", noise=0.3).lam
+    seen = path.lams[path.loo < ax.get_ylim()[1]]
+    assert path.lams.min() < seen.min() / 5 < ax.get_xlim()[0] < seen.min()

@@ -8,8 +8,9 @@ import numpy as np
 from convexreg._core.binding import bind
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import require_count, require_instance, require_number
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.bounds.networks import loss_limits
-from convexreg.bounds.results import SAMPLING, Bound, Rate, check, limits
+from convexreg.bounds.results import SAMPLING, SHARED, Bound, check, limits
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
@@ -25,13 +26,33 @@ _GROWTH: dict[type, tuple[float, float]] = {
 }
 
 
+@shares_parameters(SHARED)
 def objective_floor(
     loss: Loss, *, lam: float, mean_square: float = 1.0, kappa: float = 1.0
 ) -> Bound:
     """Propositions 2.1 and 2.2: no kernel, learned or not, takes the objective below a floor.
 
-    It is min(lam·t²/κ², δ·lam·mean(y²)/(δ·κ² + lam)), where ℓ ≥ δ·(u − y)² for |u| ≤ t.
-    ``mean_square`` is mean(y²). The floor does not prevent a narrow kernel from memorizing.
+    It is min(lam·t²/κ², δ·lam·mean(y²)/(δ·κ² + lam)), where ℓ ≥ δ·(u − y)² for u within ±t. The
+    floor does not prevent a narrow kernel from memorizing.
+
+    Parameters
+    ----------
+    loss : Loss
+        The square, hinge or squared hinge loss.
+    lam : float
+        The weight of the penalty.
+    mean_square : float, default=1.0
+        mean(y²).
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> from convexreg import bounds, losses
+    >>> round(bounds.objective_floor(losses.Square(), lam=0.25).value, 3)
+    0.2
     """
     check(lam=lam, kappa=kappa)
     require_number("mean_square", mean_square, zero=True)
@@ -40,9 +61,11 @@ def objective_floor(
     delta, reach = _GROWTH[type(loss)]
     floor = lam * min((reach / kappa) ** 2, delta * mean_square / (delta * kappa**2 + lam))
     source, assumptions = "Propositions 2.1 and 2.2", ("no offset", limits(kappa))
-    return Bound(source, "the objective", {"floor": floor}, 0.0, 1.0, assumptions, lower=True)
+    terms, note = {"floor": floor}, "the divisor has lam, which is sharp, and not n·lam"
+    return Bound(source, "the objective", terms, 0.0, 1.0, assumptions, lower=True, note=note)
 
 
+@shares_parameters(SHARED)
 def rademacher(
     X: Any,
     kernel: Kernel | KernelSet,
@@ -54,14 +77,36 @@ def rademacher(
 ) -> Bound:
     """The Rademacher complexity 𝔼 sup_K √(ε'Kε)/n of a kernel or hull, by Monte Carlo.
 
-    The mean over ``draws`` of random signs ε gains κ·√(2·ln(1/η)/n), for the chance in both X and
-    ε. The sup covers the whole hull, not a grid. ``kappa`` defaults to its value on X.
+    The mean over random signs ε gains κ·√(2·ln(1/η)/n), for the chance in both X and ε. The sup is
+    the one that the hull's certificates use.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, columns)
+        The inputs.
+    kernel : Kernel or hull
+        It must be fixed before the rows are seen, which a default width is not.
+    kappa : float, optional
+        κ, with K(x, x) ≤ κ² for every x. By default, the least that fits the rows.
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import bounds, kernels
+    >>> bound = bounds.rademacher(np.arange(100.0), kernels.Gaussian(50.0))
+    >>> round(bound.terms["estimate"], 3)
+    0.1
     """
     targets = np.zeros(np.shape(X)[:1])
     form = bind(X, targets, loss=Square(), kernel=kernel, offset=None)[0]
     return _rademacher(form, _kappa(form, kappa), eta, draws, seed)
 
 
+@shares_parameters(SHARED)
 def generalization(
     solution: Solution,
     *,
@@ -73,18 +118,42 @@ def generalization(
     draws: int = 20,
     seed: int = 0,
 ) -> Bound:
-    """Theorem 3.4: the risk of a solution's predictions, clipped to ±``clip``, is at most
+    """Theorem 3.4: the risk of a solution's predictions, whose kernel may be learned.
 
-        their training loss + 4·Lip(τ)·γ·Rad + 2·Φ(0)/√n + Φ(τ)·√(ln(2/η)/(2n))
+    With γ = √(Φ(0)/lam), τ = min(clip, κ·γ), and Rad from ``rademacher`` at η/2, it is at most::
 
-    with γ = √(Φ(0)/lam), τ = min(clip, κ·γ), and Rad from ``rademacher`` at η/2. Clipping never
-    raises the hinge loss at 1, or the square loss at ``y_max``. The defaults of ``y_max`` and
-    ``kappa`` are their values on the training rows.
+        the training loss + 4·Lip(τ)·γ·Rad + 2·Φ(0)/√n + Φ(τ)·√(ln(2/η)/(2n))
 
-    ``regularization_error`` bounds the least excess risk + lam·‖f‖² over the kernel or hull. The
-    result then bounds the excess risk. The training loss gives way to that error, the duality gap,
-    and what clipping adds to the training loss; the last term becomes
-    (Φ(τ) + 2·Φ(κ·γ))·√(ln(4/η)/(2n)).
+    where Φ(t) and Lip(t) are the loss's largest value and slope within ±t.
+
+    Parameters
+    ----------
+    solution : Solution
+        Of a problem with one output, ``offset=None``, and no weights or constraints.
+    clip : float, optional
+        The predictions are clipped to ±clip. That never raises the hinge loss at 1, or the square
+        loss at ``y_max``.
+    regularization_error : float, optional
+        A bound on the least excess risk + lam·‖f‖² over the kernel or hull. The result then bounds
+        the excess risk. The training loss gives way to that error, the duality gap, and what
+        clipping adds to the training loss; the last term becomes (Φ(τ) + 2·Φ(κ·γ))·√(ln(4/η)/(2n)).
+    y_max : float, optional
+        A bound on the size of y. By default, the least that fits the rows.
+    kappa : float, optional
+        κ, with K(x, x) ≤ κ² for every x. By default, the least that fits the rows.
+
+    Returns
+    -------
+    Bound
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import Problem, bounds, kernels, losses
+    >>> x, declared = np.linspace(-1, 1, 50), dict(kernel=kernels.Linear(), offset=None)
+    >>> solution = Problem(x, x, loss=losses.Square(), lam=0.1, **declared).solve()
+    >>> bounds.generalization(solution, clip=1).vacuous
+    True
     """
     require_instance("solution", solution, Solution, "problem.solve()")
     form, fitted = judgement(solution).form, judgement(solution).evaluation.fitted
@@ -128,26 +197,9 @@ def generalization(
     }
     quantity += "" if clip is None else f", clipped to ±{clip:g},"
     sampling = SAMPLING.replace("kernel", "hull") if form.hull else SAMPLING
-    return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, (sampling, *assumptions))
-
-
-def gaussian_rate(loss: Loss, n: int, *, approximation: float) -> Rate:
-    """Corollaries 5.4 and 5.5: the rate of RLS and the SVM with a Gaussian width learned.
-
-    The regularization error is O(lam^β) for β = ``approximation``. With ζ = ln n/√n, lam is
-    ζ^(1/(2 + 2β)) for the square loss and ζ^(1/(1 + 2β)) for the hinge, and the error is O(lam^β).
-    """
-    require_count("n", n, least=2)
-    beta = require_number("approximation", approximation, at_most=1)
-    if isinstance(loss, Square):
-        source, quantity, power = "Corollary 5.4", "the squared error in L²", 1 / (2 + 2 * beta)
-    elif isinstance(loss, Hinge):
-        source, quantity, power = "Corollary 5.5", "the excess error rate", 1 / (1 + 2 * beta)
-    else:
-        raise InputError(f"The Gaussian rates need Square() or Hinge(), got {loss!r}.")
-    assumptions = "i.i.d. rows and no offset", f"a regularization error of O(lam^{beta:g})"
-    lam = (math.log(n) / math.sqrt(n)) ** power
-    return Rate(source, quantity, "ln n/√n", beta * power, lam, assumptions)
+    note = "it estimates the Rademacher complexity itself, and not the paper's larger bound on it"
+    assumed = sampling, *assumptions
+    return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, assumed, note=note)
 
 
 def _rademacher(form: Form, kappa: float, eta: float, draws: int, seed: int) -> Bound:

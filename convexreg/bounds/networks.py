@@ -66,7 +66,9 @@ def sample_error(
         quantity, value, trivial = "|risk(f) − risk(f_lam)|", kappa * slope * distance, at_zero
     assumptions = SAMPLING, limits(kappa, y_max)
     note = "L is the slope within κ·√(Φ(0)/lam), and the bound on the risk has κ²·L², not κ·L"
-    return Bound("Theorem 20", quantity, {"sample": value}, trivial, 1 - eta, assumptions, note=note)
+    return Bound(
+        "Theorem 20", quantity, {"sample": value}, trivial, 1 - eta, assumptions, note=note
+    )
 
 
 @shares_parameters(SHARED)

@@ -160,7 +160,9 @@ def gaussian_rate(
         raise InputError(f"The Gaussian rates need Square() or Hinge(), got {loss!r}.")
     square = isinstance(loss, Square)
     options = {"approximation": approximation, "sobolev": sobolev, "dimension": dimension}
-    given = [k for k, v in (options | {"geometric_noise": geometric_noise}).items() if v is not None]
+    given = [
+        k for k, v in (options | {"geometric_noise": geometric_noise}).items() if v is not None
+    ]
     example = ["sobolev", "dimension"] if square else ["geometric_noise"]
     if given not in (["approximation"], example):
         raise InputError(
@@ -181,5 +183,8 @@ def gaussian_rate(
         assumption = f"the geometric noise exponent {alpha:g}"
     quantity = "the squared error in L²" if square else "the excess error rate"
     power = 1 / (1 + square + 2 * beta)
-    lam, assumptions = (math.log(n) / math.sqrt(n)) ** power, ("i.i.d. rows and no offset", assumption)
+    lam, assumptions = (
+        (math.log(n) / math.sqrt(n)) ** power,
+        ("i.i.d. rows and no offset", assumption),
+    )
     return Rate(result, quantity, "ln n/√n", beta * power, lam, assumptions)

@@ -1,7 +1,4 @@
-"""Spectral filters for the square loss: c = g(K/n)·y/n, for one lam or along a whole path.
-
->>> spectral.path(X, y, kernel=kernels.Gaussian(), filter=spectral.Tikhonov()).select("loo")
-"""
+"""Spectral filters for the square loss: c = g(K/n)·y/n, for one lam or along a whole path."""
 
 from convexreg.spectral.constants import FilterConstants
 from convexreg.spectral.filters import (

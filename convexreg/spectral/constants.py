@@ -19,7 +19,29 @@ _HIGHEST_ORDER = 12.0
 
 @dataclass(frozen=True, repr=False)
 class FilterConstants:
-    """The least constants with |z·g| ≤ D, |g| ≤ B/lam and |1 − z·g|·z^p ≤ gamma[p]·lam^p."""
+    """The least constants of Definition 5, as ``check_filter`` measures them.
+
+    Attributes
+    ----------
+    B, D : float
+        The constants in ``|g| ≤ B/lam`` and ``|z·g| ≤ D``.
+    qualification : float
+        The largest p that has a γ_p. Above 12 it reads as infinite.
+    gamma : mapping of float to float
+        γ_p for a few p, with ``|1 − z·g|·z^p ≤ γ_p·lam^p``.
+    covers, covers_in_l2 : bool or None
+        Whether the qualification covers the source φ, and √t·φ. If not, the filter saturates in the
+        RKHS, or in L². None without a source.
+    covering_constant : float or None
+        Definition 6's c for φ, or 0 if there is none. By Proposition 3,
+        ``|1 − z·g|·φ(z) ≤ γ_p·φ(lam)/c``.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.check_filter(spectral.IteratedTikhonov(3)).qualification
+    3.0
+    """
 
     B: float
     D: float

@@ -25,18 +25,26 @@ from convexreg.spectral.sources import IndexFunction
 class Filter(ABC):
     """A regularization g of 1/z (Definition 5). ``filter(z, lam)`` is g, for κ = 1.
 
-    On 0 < z ≤ κ² it has |z·g| ≤ D, |g| ≤ B/lam, and |1 − z·g|·z^p ≤ gamma(p)·lam^p for every p
-    up to the ``qualification``.
+    On 0 < z ≤ κ², and for every p up to the ``qualification``::
+
+        |z·g| ≤ D,    |g| ≤ B/lam,    |1 − z·g|·z^p ≤ gamma(p)·lam^p
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> filter = spectral.IteratedTikhonov(2)
+    >>> filter.B, filter.D, filter.qualification, filter.gamma(1)
+    (2.0, 1.0, 2.0, 1.0)
     """
 
     @property
     def B(self) -> float:
-        """|g(z)| ≤ B/lam."""
+        """The constant in ``|g(z)| ≤ B/lam``."""
         return 1.0
 
     @property
     def D(self) -> float:
-        """|z·g(z)| ≤ D."""
+        """The constant in ``|z·g(z)| ≤ D``."""
         return 1.0
 
     @property
@@ -45,7 +53,18 @@ class Filter(ABC):
         return math.inf
 
     def gamma(self, p: float) -> float:
-        """γ_p, with |1 − z·g(z)|·z^p ≤ γ_p·lam^p; infinite past the qualification."""
+        """γ_p, with ``|1 − z·g(z)|·z^p ≤ γ_p·lam^p``.
+
+        Parameters
+        ----------
+        p : float
+            A power, at least 0.
+
+        Returns
+        -------
+        float
+            Infinite past the qualification.
+        """
         p = require_number("p", p, zero=True)
         return self._gamma(p) if p <= self.qualification else math.inf
 
@@ -111,12 +130,31 @@ class Ridge(Filter):
 
 @dataclass(frozen=True)
 class Tikhonov(Ridge):
-    """g(z) = 1/(z + lam): regularized least squares. B = D = 1, and the qualification is 1."""
+    """g(z) = 1/(z + lam): regularized least squares. B = D = 1, and the qualification is 1.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.Tikhonov()([0, 0.3], 0.2).round(2)
+    array([5., 2.])
+    """
 
 
 @dataclass(frozen=True)
 class IteratedTikhonov(Ridge):
-    """g(z) = (1 − (lam/(z + lam))^order)/z. D = 1; B and the qualification are ``order``."""
+    """g(z) = (1 − (lam/(z + lam))^order)/z: Tikhonov's filter, run again on its own residual.
+
+    Parameters
+    ----------
+    order : int
+        The number of solves. It is also B and the qualification; D = 1.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.IteratedTikhonov(2)([0, 0.2], 0.2).round(2)
+    array([10.  ,  3.75])
+    """
 
     order: int
 
@@ -130,7 +168,16 @@ class IteratedTikhonov(Ridge):
 
 @dataclass(frozen=True)
 class CutOff(Filter):
-    """g(z) = 1/z for z ≥ lam, and else 0: kernel principal component regression. B = D = 1."""
+    """g(z) = 1/z for z ≥ lam, and else 0: kernel principal component regression.
+
+    B = D = 1, and the qualification is infinite.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.CutOff()([0.1, 0.5], 0.2)
+    array([0., 2.])
+    """
 
     def _gains(self, z: Array, lams: Array, top: float) -> Array:
         return (z >= lams[:, None]) / np.maximum(z, lams[:, None])
@@ -141,9 +188,18 @@ class CutOff(Filter):
 
 @dataclass(frozen=True)
 class Custom(Filter):
-    """Your own ``g(z, lam)``, for an array z > 0 and a number lam. Its constants are measured.
+    """Your own filter. Its constants are measured, by ``check_filter``.
 
-    >>> Custom(lambda z, lam: -np.expm1(-z / lam) / z)  # gradient flow, stopped at time 1/lam
+    Parameters
+    ----------
+    g : callable
+        ``g(z, lam)``, for an array z > 0 and a number lam.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.Custom(lambda z, lam: z / (z**2 + lam**2)).qualification
+    2.0
     """
 
     g: Callable[[Array, float], Any]
@@ -188,13 +244,32 @@ class Custom(Filter):
         return gains
 
 
-def check_filter(filter: Filter, *, source: Callable[[float], Any] | None = None) -> FilterConstants:
-    """Measure B, D, the qualification and γ_p; ``InputError`` if g is no regularization.
+def check_filter(
+    filter: Filter, *, source: Callable[[float], Any] | None = None
+) -> FilterConstants:
+    """Measure a filter's constants; raise ``InputError`` if g is no regularization.
 
     The grid has κ = 1 and lam from 1 down to 1e-7, so this is evidence and not a proof.
 
-    >>> check_filter(IteratedTikhonov(3)).qualification
-    3.0
+    Parameters
+    ----------
+    filter : Filter
+        The filter.
+    source : callable, optional
+        A function φ(t) that increases from φ(0) = 0 on [0, 1]. The result then says whether the
+        qualification p covers it (Definition 6): whether some c > 0 has
+        c·lam^p/φ(lam) ≤ z^p/φ(z) for all lam ≤ z. That is read from φ's order near 0.
+
+    Returns
+    -------
+    FilterConstants
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> found = spectral.check_filter(spectral.Tikhonov(), source=lambda t: t)
+    >>> found.qualification, found.covers, found.covers_in_l2
+    (1.0, True, False)
     """
     require_filter(filter)
     constants = filter._measure().constants()

@@ -28,26 +28,59 @@ _METHODS = "auto", "eigen", "recursion"
 class Fit:
     """A filtered model u(x) = Σ coef_i·K(x_i, x) + ψ(x)·offset_coef.
 
-    With several targets, arrays have a trailing axis of outputs.
+    A filter minimizes no objective, so it has no certificate. With several targets, arrays have a
+    trailing axis of outputs.
+
+    Attributes
+    ----------
+    filter : Filter
+        As given.
+    kernel : Kernel
+        The kernel, with its defaults filled in.
+    lam : float
+        As given, or as the steps or a rule set it.
+    steps : int or None
+        The number of steps of Landweber's iteration or the ν-method.
+    coef : ndarray
+        c: one for each row of X, and 0 in the rows of zero weight.
+    offset_coef : ndarray
+        d: one for each offset function, as declared.
+    model : Model
+        The fitted function alone.
+    method : {"eigen", "recursion"}
+        The route taken.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, spectral
+    >>> x = np.linspace(0, 6, 60)
+    >>> y = np.sin(x) + 0.2 * np.random.default_rng(0).normal(size=60)
+    >>> spectral.fit(x, y, kernel=kernels.Gaussian(1.0), filter=spectral.NuMethod(), lam=0.01).steps
+    10
     """
 
     filter: Filter
-    #: The kernel, with its defaults filled in.
     kernel: Kernel
     lam: float
-    #: The number of steps of Landweber's iteration or the ν-method, and else None.
     steps: int | None
-    #: c: one for each row of X, and 0 in the rows of zero weight.
     coef: Array
-    #: d: one for each offset function, as declared.
     offset_coef: Array
-    #: The fitted function alone. A filter minimizes no objective, so it has no certificate.
     model: Model
-    #: The route taken: "eigen" or "recursion".
     method: str
 
     def predict(self, X: Any) -> Array:
-        """The real value f(x) + g(x) for each row of X."""
+        """The real value f(x) + g(x) for each row of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            New rows, with the training columns.
+
+        Returns
+        -------
+        ndarray
+        """
         return self.model.predict(X)
 
     def __repr__(self) -> str:
@@ -69,13 +102,52 @@ def fit(
     validation: tuple[Any, Any] | None = None,
     method: str = "auto",
 ) -> Fit:
-    """Fit c = g(K/n)·y/n, with the offset unpenalized. Tikhonov's is ``Problem``'s square loss.
+    """Fit c = g(K/n)·y/n at one lam. Tikhonov's filter is ``Problem`` with the square loss.
 
-    Give ``lam``; or, for Landweber and the ν-method, ``steps``. With ``validation=(X, y)`` these
-    two stop early, and ``steps`` or ``lam`` only sets the limit. ``method`` is "eigen", for one
-    eigendecomposition, "recursion", for products with K alone, or "auto".
+    With V the roots of the rows' shares of the weight, and Π the projection away from the weighted
+    offset functions, the filter acts on A = ΠVKVΠ, and c = V·g(A)·ΠVy.
 
-    >>> fit(X, y, kernel=kernels.Gaussian(), filter=NuMethod(), steps=50).predict(X_new)
+    Parameters
+    ----------
+    X : array-like of shape (n, columns)
+        The inputs, as for ``Problem``.
+    y : array-like of shape (n,) or (n, targets)
+        The targets.
+    kernel : Kernel
+        One fixed kernel, and not a hull.
+    filter : Filter
+        The function g.
+    lam : float, optional
+        The filter's parameter. Landweber's iteration and the ν-method take the fewest steps that
+        reach it.
+    steps : int, optional
+        For those two, in place of lam. A recursion takes at most a million.
+    offset : Offset or None, default=offsets.Constant()
+        Functions that are fitted with no penalty.
+    sample_weight : array-like of shape (n,), optional
+        A whole weight counts as that many rows.
+    validation : (X, y), optional
+        Rows by which those two stop early. They are scored whenever the steps have grown by 5 %,
+        until lam has fallen 16-fold since the best score, and that best fit is returned. ``steps``,
+        by default 20,000, or ``lam`` is then the limit.
+    method : {"auto", "eigen", "recursion"}, default="auto"
+        "eigen" decomposes K, in 24·n² bytes; or its r ≤ n/2 features, in 32·r². "recursion" needs
+        only products with K, or for the Tikhonov filters linear solves, and streams what does not
+        fit in memory. The two agree to rounding, and "auto" estimates which is faster.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, spectral
+    >>> x = np.linspace(0, 6, 60)
+    >>> y = np.sin(x) + 0.2 * np.random.default_rng(0).normal(size=60)
+    >>> found = spectral.fit(x, y, kernel=kernels.Gaussian(1.0), filter=spectral.CutOff(), lam=0.05)
+    >>> found.predict([np.pi / 2]).round(1)
+    array([1.])
     """
     _check_options(filter, lam, steps, validation, method)
     system = System.of(X, y, kernel, offset, sample_weight)

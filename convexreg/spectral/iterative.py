@@ -80,6 +80,17 @@ class Landweber(Iterative):
     """Gradient descent with the steps τ_i = i^−decay/κ²: g(z) = (1 − ∏(1 − τ_i·z))/z.
 
     lam = 1/Σ τ_i, which is κ²/steps without decay. B = D = 1, and γ_p = (p/e)^p for every p.
+
+    Parameters
+    ----------
+    decay : float, default=0
+        From 0 up to, but not including, 1.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.Landweber()([0, 0.5, 1], 1 / 3).round(2)
+    array([3.  , 1.75, 1.  ])
     """
 
     decay: float = 0
@@ -129,9 +140,20 @@ class Landweber(Iterative):
 
 @dataclass(frozen=True)
 class NuMethod(Iterative):
-    """Landweber's iteration with momentum: lam = κ²/steps². B = D = 2; the qualification is nu.
+    """Landweber's iteration with momentum, so that lam = κ²/steps². B = D = 2.
 
     1 − z·g(z) is the Jacobi polynomial P^(2·nu − ½, −½)(1 − 2z/κ²), scaled to 1 at z = 0.
+
+    Parameters
+    ----------
+    nu : float, default=1
+        The qualification, at most 50.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.NuMethod(2).qualification
+    2.0
     """
 
     nu: float = 1

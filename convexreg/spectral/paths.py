@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._runtime.arrays import Array, as_floats, require_number
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.report import report
 from convexreg.errors import ConvergenceWarning, InputError
@@ -18,7 +19,7 @@ from convexreg.offsets.declarations import Offset
 from convexreg.spectral import criteria
 from convexreg.spectral.balancing import Ladder, dimension_lam
 from convexreg.spectral.filters import Filter, Ridge, require_filter
-from convexreg.spectral.fitting import CONSTANT, Fit, make_fit
+from convexreg.spectral.fitting import CONSTANT, Fit, fit, make_fit
 from convexreg.spectral.iterative import Iterative
 from convexreg.spectral.rates import a_priori_choice
 from convexreg.spectral.sources import Power
@@ -37,9 +38,25 @@ class Path:
     """The fits of one filter for many lam. ``path[i]`` is the ``Fit`` at ``lams[i]``.
 
     Each array has an entry for each lam. Errors are weighted means of squares, over the rows and
-    the targets.
+    the targets. Leave-one-out and folds take whole rows, while GCV counts whole weights as repeated
+    rows.
 
-    >>> path(X, y, kernel=kernels.Gaussian(), filter=Tikhonov()).select("gcv").predict(X_new)
+    Attributes
+    ----------
+    filter : Filter
+        As given.
+    lams : ndarray
+        The grid.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, spectral
+    >>> x = np.linspace(0, 6, 60)
+    >>> y = np.sin(x) + 0.2 * np.random.default_rng(0).normal(size=60)
+    >>> fits = spectral.path(x, y, kernel=kernels.Gaussian(1.0), filter=spectral.Tikhonov())
+    >>> len(fits), round(float(fits.loo.min()), 2)
+    (50, 0.03)
     """
 
     filter: Filter
@@ -56,7 +73,12 @@ class Path:
 
     @cached_property
     def loo(self) -> Array:
-        """The mean of ((y_i − u_i)/(1 − H_ii))², for the hat matrix H. See ``loo_is_exact``."""
+        """The mean of ((y_i − u_i)/(1 − H_ii))², for the hat matrix H.
+
+        If ``loo_is_exact``, this equals refits without each row, in which the others keep their
+        weights and C. A row that alone determines an offset function, such as a group of one, is
+        not scored.
+        """
         return criteria.leave_one_out(self._spectrum, self._residuals)
 
     @cached_property
@@ -90,7 +112,17 @@ class Path:
         return (self._spectrum.z / (self._spectrum.z + self.lams[:, None])).sum(axis=1)
 
     def predict(self, X: Any) -> Array:
-        """Every fit's predictions: ``predict(X)[i]`` is ``path[i].predict(X)``."""
+        """Every fit's predictions: ``predict(X)[i]`` is ``path[i].predict(X)``.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            New rows, with the training columns.
+
+        Returns
+        -------
+        ndarray
+        """
         system = self._spectrum.system
         runs = criteria.batches(len(self), system.form.y.size)
         values = np.hstack([system.predict(self._spectrum.solve(self._gains[i]), X) for i in runs])
@@ -98,18 +130,70 @@ class Path:
         return values if system.layout.several else values[..., 0]
 
     def errors(self, rule: str, **options: Any) -> Array:
-        """The estimated error of each lam, by "loo", "gcv", "kfold" or "holdout" of ``select``."""
+        """The estimated error of each lam.
+
+        Parameters
+        ----------
+        rule : {"loo", "gcv", "kfold", "holdout"}
+            As in ``select``.
+        **options
+            The rule's options.
+
+        Returns
+        -------
+        ndarray
+        """
         return self._apply(rule, ERROR_RULES, options)
 
     def select(self, rule: str = "loo", **options: Any) -> Fit:
         """The fit, on all the rows, at the lam that a rule chooses. The grid's edge warns.
 
-        The rules and their options are "loo"; "gcv"; "kfold" (``folds=5, seed=0``); "holdout"
-        (``validation=(X, y)``, or ``fraction=0.25, seed=0``); "lepskii" and "lepskii_adjacent"
-        (``constant``, by default from the data); "quasi_optimality"; and "a_priori"
-        (``smoothness=1``), which does not use the grid.
+        "loo", "gcv"
+            The least estimated error.
+        "kfold", with ``folds=5, seed=0``
+            The same, by real refits, at one more decomposition for each fold.
+        "holdout", with ``validation=(X, y)``, or ``fraction=0.25, seed=0``
+            The least error on those rows.
+        "lepskii", "lepskii_adjacent", with ``constant``
+            The largest lam_i with ‖f_i − f_j‖ ≤ Δ_j (Theorem 14), or ‖f_(j+1) − f_j‖ ≤ Δ_j (Theorem
+            15), for all smaller lam_j. Here Δ_j = 4·constant/(√n·lam_j). The theory's constant is
+            unknown, and its bounds oversmooth. The default, which the theorems do not cover,
+            estimates the noise at GCV's choice, and sets Δ there to 0.6 times the norm of a fit to
+            pure noise, or to 1.2 times that fit's change between neighbours.
+        "quasi_optimality"
+            The lowest local minimum of the change from f_j to f_(j+1), in the norm halfway between
+            the kernel's and the sample's L². With none, the smallest lam. This is a heuristic.
+        "discrepancy", with ``noise``
+            The largest lam whose root-mean-square training residual is at most ``noise``, the
+            standard deviation of the noise in y (Morozov). With none, the smallest lam.
+        "a_priori", with ``smoothness=1``
+            The lam of ``bounds.a_priori``, on the grid or not.
+        "effective_dimension", with ``smoothness=1, unlabelled=None``
+            The lam with N(lam) = n·(lam/κ²)^(2r), on the grid or not, where r is the smoothness, or
+            the qualification if that is less. It attains ``bounds.minimax_rate``. N is estimated
+            from the training inputs, together with any ``unlabelled`` ones, which cost another
+            decomposition.
 
-        >>> path.select("kfold", folds=10).lam
+        Parameters
+        ----------
+        rule : str, default="loo"
+            One of the above.
+        **options
+            The rule's options.
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from convexreg import kernels, spectral
+        >>> x = np.linspace(0, 6, 60)
+        >>> y = np.sin(x) + 0.2 * np.random.default_rng(0).normal(size=60)
+        >>> fits = spectral.path(x, y, kernel=kernels.Gaussian(1.0), filter=spectral.Tikhonov())
+        >>> round(fits.select("discrepancy", noise=0.2).lam, 2)
+        0.04
         """
         choice = self._apply(rule, (*RULES, *INFORMED_RULES), options)
         if isinstance(choice, Fit):
@@ -235,6 +319,7 @@ class Path:
         return self._fit(lam, self._spectrum.gains(self.filter, np.array([lam])))
 
 
+@shares_parameters(fit)
 def path(
     X: Any,
     y: Any,
@@ -245,11 +330,28 @@ def path(
     offset: Offset | None = CONSTANT,
     sample_weight: Any = None,
 ) -> Path:
-    """A filter's fits for all ``lams``, in the order given, from one eigendecomposition.
+    """A filter's fits for a whole grid of lam, from one eigendecomposition.
 
-    The default is a rising geometric grid of up to 50 values that covers the spectrum.
+    Parameters
+    ----------
+    lams : array-like, optional
+        Positive values, kept in the order given. The default has up to 50 rising values, from well
+        below the smallest eigenvalue, or the level of rounding, to ten times the largest. For the
+        ν-method, and for Landweber's iteration with decay, it ends at 20,000 steps.
 
-    >>> path(X, y, kernel=kernels.Gaussian(), filter=Tikhonov()).select("loo").predict(X_new)
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, spectral
+    >>> x = np.linspace(0, 6, 60)
+    >>> y = np.sin(x) + 0.2 * np.random.default_rng(0).normal(size=60)
+    >>> fits = spectral.path(x, y, kernel=kernels.Gaussian(1.0), filter=spectral.Tikhonov())
+    >>> fits.select("loo").predict([np.pi / 2]).round(1)
+    array([0.9])
     """
     require_filter(filter)
     if lams is not None:

@@ -1,4 +1,4 @@
-"""Source conditions: the target is φ(T)·h, for the covariance operator T and an index function φ."""
+"""Source conditions: the target is φ(T)·h, for the covariance operator T and a rising φ."""
 
 import math
 from abc import ABC, abstractmethod

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from convexreg._core.binding import Layout, bind
 from convexreg._core.form import Form
@@ -19,8 +20,9 @@ from convexreg._runtime.arrays import Array, as_floats
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.sites import Sites
 from convexreg.losses import Square
-from convexreg.offsets.declarations import Offset
+from convexreg.offsets.declarations import Basis, Offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,21 @@ class System:
         gram = Gram.of(form.kernel, form.gram.X[rows])
         part = replace(form, y=form.y[rows], weights=weights, gram=gram, offset=frame)
         return replace(self, form=part)
+
+    def with_unlabelled(self, X: Any) -> "System":
+        """The system of these inputs and more, each of which counts once. Its targets are 0."""
+        if self.layout.precomputed:
+            raise InputError(
+                "With kernels.Precomputed(), the kernel among unlabelled rows is unknown. Use "
+                "kernels.Lookup(K) on a matrix that covers them too."
+            )
+        sample, space = self.layout.sample, self.form.offset.bound.space
+        parts = sample.X[: len(sample.weights)], self.layout.schema.encode(X)
+        pooled = sparse.vstack(parts) if any(map(sparse.issparse, parts)) else np.vstack(parts)
+        counts = np.ones(pooled.shape[0])
+        counts[: len(sample.weights)] = sample.weights * self.count / sample.weights.sum()
+        offset = Basis(lambda rows: space.at(Sites(rows))) if space.size else None
+        return System.of(pooled, 0 * counts, self.form.kernel, offset, counts)
 
     def read_validation(self, validation: Any) -> tuple[Any, Array]:
         """The inputs, and the targets with a trailing axis of outputs."""

@@ -56,16 +56,22 @@ def test_figures_worked_by_hand():
 def test_theorems_4_and_6_worked_by_hand():
     def terms(filter, **given):
         found = bounds.filter_error(filter, 10**4, smoothness=1, source_norm=1, **given).terms
-        return pytest.approx((found["approximation"], found["sample"]), rel=1e-4)
+        # Theorem 4 bounds each supremum from above, cell by cell.
+        cells = 2e-3 if given["theorem"] == 4 else 1e-4
+        return pytest.approx(found["approximation"], rel=cells), pytest.approx(
+            found["sample"], rel=1e-4
+        )
 
     # ln(4/η) = 4.38203, and δ = 2·2·0.0101·4.38203 = 0.177034.
     plain = spectral.Tikhonov()
-    assert terms(plain, lam=0.125, theorem=4) == (0.5, 1.00146)
-    assert terms(plain, lam=0.125, theorem=4, norm="rkhs") == (0.70711, 1.41627)
+    # Δ = 0.059208 and w = √Δ = 0.243328; b(√z) = √lam/2 = 0.176777, and b(z) = 1/9.
+    assert terms(plain, lam=0.125, theorem=4) == (0.256349, 0.845346)
+    assert terms(plain, lam=0.125, theorem=4, norm="rkhs") == (0.420105, 1.41627)
     assert terms(plain, lam=0.125, theorem=6) == (0.125, 15.8647)
-    # B = 2 and D = 1, so δ = 0.088517 has the factor (2 + √2)/√lam; in Theorem 6, κ³·L = 24.
+    # B = 2 and D = 1, so δ = 0.088517 has the factor 2 + 4·√Δ, with Δ = 0.236833.
+    # b(z) = lam/4 and b(√z) = 0.229640. In Theorem 6, κ³·L = 24.
     twice, sizes = spectral.IteratedTikhonov(2), {"lam": 0.5, "kappa": 2, "y_max": 3}
-    assert terms(twice, theorem=4, noise=0.5, **sizes) == (2, 0.42740)
+    assert terms(twice, theorem=4, noise=0.5, **sizes) == (0.585345, 0.349343)
     assert terms(twice, theorem=6, **sizes) == (0.5, 75.598)
 
 
@@ -79,7 +85,7 @@ def test_rates():
     for filter, r, lam, exponent in [
         (spectral.Tikhonov(), 3, 4096 ** (-1 / 3), 1 / 3),
         (spectral.CutOff(), 2.5, 4096 ** (-1 / 6), 5 / 12),
-        (spectral.Tikhonov(), 0.5, 1 / 64, 1 / 4),
+        (spectral.Tikhonov(), 0.5, 8**0.5 * math.log(80) / 64, 1 / 4),
         (spectral.Landweber(), 0.5, 1 / 16, 1 / 6),
         (spectral.NuMethod(), 0.5, 4096 ** (-1 / 5), 1 / 10),
     ]:
@@ -248,7 +254,7 @@ def test_bad_input():
     source = {"smoothness": 1, "source_norm": 1}
     for call, message in [
         (lambda: bounds.generalization(with_offset), "offset=None"),
-        (lambda: bounds.filter_error(spectral.CutOff(), 100, lam=0.01, **source), "4.6"),
+        (lambda: bounds.filter_error(spectral.Tikhonov(), 9, lam=0.01, theorem=7, **source), "4.6"),
         (lambda: bounds.covariance_deviation(10, eta=1), "eta"),
         (lambda: bounds.rademacher(POINTS, KERNEL, kappa=0.5), "kappa"),
         (lambda: bounds.sign_distance(0.1, margin=(1, 1), norm="L1"), "sup"),
