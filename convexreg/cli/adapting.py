@@ -1,32 +1,74 @@
-"""A model saved from Python, made to read tables as those of ``fit`` do."""
+"""A saved model and a table, made to fit each other."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convexreg._data.schema import Schema
+from convexreg._io.models import load
+from convexreg._io.tables import libsvm
 from convexreg._io.tables.encoding import Category, IndexedColumns, NamedColumns, Number
-from convexreg._io.tables.table import Table
-from convexreg._io.tables.table_model import Classes, Quantity, TableModel, encodings
+from convexreg._io.tables.table import Table, listed, positions
+from convexreg._io.tables.table_model import (
+    Classes,
+    Quantity,
+    TableModel,
+    encodings,
+    training_header,
+)
 from convexreg._runtime.arrays import Array, Matrix
+from convexreg.cli.data import read
+from convexreg.cli.options import Options, say
 from convexreg.errors import InputError
 from convexreg.model import contents
 
 
-def column_names(model: Any) -> list[str]:
+def model_and_table(path: Path, options: Options) -> tuple[TableModel, Table]:
+    """Columns are matched by name if the model and the table have names, and else by position."""
+    model = load(path)
     if isinstance(model, TableModel):
-        return encodings(model)[0].names
-    return list(_schema(model).names or ())
+        names, header = encodings(model)[0].names, training_header(model)
+    else:
+        names, header = list(_schema(model).names or ()), ()
+    numbered = bool(header) and header == positions(len(header))
+    table = read(options, () if numbered else names)
+    for note in table.notes:
+        say(f"note: {note}")
+    if options.has_header is False and table.features is None and names:
+        table = table.named(_names_by_position(table, names, header, options.target))
+    if isinstance(model, TableModel):
+        return model, table
+    inputs = table.without(table.find(options.target)) if options.target else table
+    return _table_model(model, inputs), table
 
 
-def for_table(model: Any, table: Table) -> TableModel:
-    """Columns are matched by name if the model has names, and else by position."""
-    if isinstance(model, TableModel):
-        return model
+def _names_by_position(
+    table: Table, inputs: list[str], header: tuple[str, ...], target: str | None
+) -> list[str]:
+    """A file with no header has the training file's columns, or else the inputs alone."""
+    count = len(table.columns)
+    if count == len(header):
+        return list(header)
+    if target and count == len(inputs) + 1:
+        rest, target = iter(inputs), table.find(target)
+        return [name if name == target else next(rest) for name in table.columns]
+    if count == len(inputs):
+        return inputs
+    whole = f", or all {len(header)} columns of the training file" * bool(header)
+    raise InputError(
+        f"{table.source} has {count} columns and no header. Give the model's {len(inputs)} inputs "
+        f"({listed(inputs)}){whole}, in their order."
+    )
+
+
+def _table_model(model: Any, table: Table) -> TableModel:
+    """A model saved from Python, made to read tables as those of ``fit`` do."""
     schema, target = _schema(model), _target(model)
     if table.features is not None and not schema.levels:
-        return TableModel(IndexedColumns(1, schema.width), target, _Decoding(model, ()))
+        indexed = IndexedColumns(libsvm.first_index(table, schema.width), schema.width)
+        return TableModel(indexed, target, _Decoding(model, ()))
     names, levels = schema.names or tuple(table.columns), dict(schema.levels)
     if len(names) != schema.width:
         raise InputError(
@@ -48,15 +90,21 @@ class _Decoding:
     columns: tuple[Number | Category, ...]
 
     def predict(self, X: Matrix) -> Array:
-        if self.columns:
-            parts = np.split(
-                X, np.cumsum([column.width for column in self.columns[:-1]], dtype=int), 1
-            )
-            pairs = zip(self.columns, parts, strict=True)
-            X = np.column_stack([p.argmax(1) if isinstance(c, Category) else p for c, p in pairs])
-        predicted = self.model.predict(_schema(self.model).decode(X))
+        predicted = self.model.predict(self._rows(X))
         classes = getattr(self.model, "classes_", None)
         return predicted if classes is None else np.searchsorted(classes, predicted)
+
+    @property
+    def predict_proba(self) -> Any:
+        method = self.model.predict_proba  # Its AttributeError is ours.
+        return lambda X: method(self._rows(X))
+
+    def _rows(self, X: Matrix) -> Any:
+        if self.columns:
+            ends = np.cumsum([column.width for column in self.columns[:-1]], dtype=int)
+            pairs = zip(self.columns, np.split(X, ends, 1), strict=True)
+            X = np.column_stack([p.argmax(1) if isinstance(c, Category) else p for c, p in pairs])
+        return _schema(self.model).decode(X)
 
 
 def _schema(model: Any) -> Schema:
@@ -68,4 +116,4 @@ def _target(model: Any) -> Classes | Quantity:
         labels = model.classes_.tolist()
         values = tuple(labels) if model.classes_.dtype.kind in "iuf" else None
         return Classes("prediction", tuple(map(str, labels)), values)
-    return Quantity("prediction")
+    return Quantity("prediction", quantiles=tuple(np.atleast_1d(getattr(model, "quantile", ()))))

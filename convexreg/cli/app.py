@@ -71,6 +71,7 @@ def fit(
     text: o.Text = None,
     standardize: o.Standardize = True,
     drop_incomplete: o.DropIncomplete = False,
+    has_header: o.HasHeader = None,
     missing: o.Missing = None,
     encoding: o.Encoding = "utf-8",
     separator: o.Separator = None,
@@ -86,10 +87,17 @@ def fit(
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    model: o.Model,
     data: o.Data,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A file in place of standard output.")
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class's probability.")
+    ] = False,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="LEVEL", help="Add the ends of a prediction interval, such as 0.9."),
     ] = None,
     verbatim: Annotated[
         bool, typer.Option("--verbatim", help="Put no ' before labels that look like formulas.")
@@ -101,16 +109,42 @@ def predict(
             help="Leave the prediction empty for a missing value or an unseen category.",
         ),
     ] = False,
+    has_header: o.HasHeader = None,
     missing: o.Missing = None,
     encoding: o.Encoding = "utf-8",
     separator: o.Separator = None,
     decimal: o.Decimal = None,
+    first_index: o.FirstIndex = None,
 ) -> None:
     """Write a CSV with one prediction for each row of a table."""
-    given = o.Options(**{k: v for k, v in locals().items() if k not in ("model", "verbatim")})
+    given = o.Options(**{k: v for k, v in locals().items() if k != "model"})
     from convexreg.cli import predicting
 
-    predicting.predict(model, given, verbatim)
+    predicting.predict(model, given)
+
+
+@app.command()
+def score(
+    model: o.Model,
+    data: o.Data,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The true values. By default, the training target."),
+    ] = None,
+    drop_incomplete: o.DropIncomplete = False,
+    has_header: o.HasHeader = None,
+    missing: o.Missing = None,
+    encoding: o.Encoding = "utf-8",
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    first_index: o.FirstIndex = None,
+    json: o.Json = False,
+) -> None:
+    """Give a model's accuracy or error on a table that holds the true values."""
+    given = o.Options(**{k: v for k, v in locals().items() if k != "model"})
+    from convexreg.cli import scoring
+
+    scoring.score(model, given)
 
 
 @app.command()
@@ -136,6 +170,7 @@ def check(
     text: o.Text = None,
     standardize: o.Standardize = True,
     drop_incomplete: o.DropIncomplete = False,
+    has_header: o.HasHeader = None,
     missing: o.Missing = None,
     encoding: o.Encoding = "utf-8",
     separator: o.Separator = None,

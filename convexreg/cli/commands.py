@@ -33,7 +33,7 @@ def fit(options: Options, output: Path) -> bool:
     target = data.target
     if isinstance(target, Quantity):
         target = replace(target, quantiles=plan.quantiles)
-    save(TableModel(data.inputs, target, estimator), output)
+    save(TableModel(data.inputs, target, estimator, data.header), output)
     found = reports.of_data(data, options) | reports.of_fit(data, plan, estimator, cv_score)
     guarantees = () if options.filter else estimator.guarantees_
     found["guarantees"] = [reports.of_guarantee(data, each) for each in guarantees]

@@ -36,6 +36,7 @@ class Training:
     task: str
     dropped_rows: list[int]
     notes: list[str]
+    header: tuple[str, ...]
 
 
 def read(options: Options, expected: Collection[str]) -> Table:
@@ -49,6 +50,8 @@ def read(options: Options, expected: Collection[str]) -> Table:
         separator=separator,
         decimal={"point": ".", "comma": ",", None: None}[options.decimal],
         missing=options.missing or (),
+        has_header=options.has_header,
+        first_index=options.first_index,
     )
 
 
@@ -107,7 +110,8 @@ def prepare(options: Options, task: str | None) -> Training:
             notes += _doubts(table, column.name) if isinstance(column, Category) else []
     else:
         raise InputError(f"{table.source} has no input column. Add one, or check --separator.")
-    return Training(inputs, decoded, inputs.encode(table), y, str(task), dropped, notes)
+    X, header = inputs.encode(table), tuple(table.columns)
+    return Training(inputs, decoded, X, y, str(task), dropped, notes, header)
 
 
 def _target_name(table: Table, options: Options, task: str | None) -> str | None:

@@ -13,7 +13,8 @@ def _columns(help: str) -> Any:
 
 
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="A CSV or LIBSVM file, maybe gzipped; - is standard input.")
+    Path,
+    Argument(metavar="DATA", help="A CSV or LIBSVM file, maybe compressed; - is standard input."),
 ]
 Target = Annotated[
     str | None, Option(metavar="COLUMN", help="The column to predict. LIBSVM files need none.")
@@ -45,11 +46,12 @@ Offset = Annotated[
     Option(help="The unpenalized part. By default, the network's own."),
 ]
 Lam = Annotated[float | None, Option(help="The weight of the squared norm.")]
-Cost = Annotated[float | None, Option("--C", "-C", help="1 / (2 lam rows); 1 by default.")]
+Cost = Annotated[float | None, Option("--C", "-C", "-c", help="1 / (2 lam rows); 1 by default.")]
 Nu = Annotated[float | None, Option(help="For one_class_svm: the share of outliers; 0.5.")]
 Epsilon = Annotated[float | None, Option(help="For svr: the free error, in the target's units.")]
 Folds = Annotated[
-    int | None, Option(metavar="FOLDS", min=2, help="Choose C and gamma by cross-validation.")
+    int | None,
+    Option(metavar="FOLDS", min=2, help="Cross-validate C and gamma, or the one not given."),
 ]
 Filter = Annotated[
     str | None,
@@ -82,6 +84,25 @@ Separator = Annotated[
 ]
 Decimal = Annotated[
     Literal["point", "comma"] | None, Option(help="The decimal mark. By default, from the cells.")
+]
+HasHeader = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header",
+        show_default=False,
+        help="Whether the first row holds names. Without names, columns are numbered from 1.",
+    ),
+]
+FirstIndex = Annotated[
+    int | None,
+    Option(min=0, max=1, help="A LIBSVM file's first index, for a model saved from Python."),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+Auto = Annotated[
+    bool, Option("--auto", help="Tune everything. Takes gaps, dates and unseen categories.")
+]
+Additive = Annotated[
+    bool, Option("--additive", help="As --auto, with a term of its own for each column.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
@@ -120,6 +141,13 @@ class Options:
     encoding: str = "utf-8"
     separator: str | None = None
     decimal: str | None = None
+    has_header: bool | None = None
+    first_index: int | None = None
+    auto: bool = False
+    additive: bool = False
+    probabilities: bool = False
+    interval: float | None = None
+    verbatim: bool = False
     json: bool = False
 
 

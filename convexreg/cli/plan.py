@@ -10,6 +10,7 @@ import numpy as np
 
 from convexreg import constraints, kernels, offsets
 from convexreg._io.tables.table import folded, listed
+from convexreg._runtime.arrays import require_number
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
 from convexreg.errors import InputError
@@ -70,6 +71,9 @@ class Plan:
         given = {name: value for name in names if (value := getattr(options, name)) is not None}
         asked = [*given, *["offset"] * bool(options.offset), *["constraints"] * bool(shapes)]
         accepted = set(signature(cls).parameters) - ({"lam", "C"} if options.cv else set())
+        if "Cs" in accepted and "C" in given:
+            asked.remove("C")
+            given["Cs"] = [require_number("-C", given.pop("C"))]
         if unused := [name for name in asked if name not in accepted]:
             flag = unused[0].replace("_", "-").replace("constraints", "increasing or --decreasing")
             method = "--cv" if options.cv else "--filter" if options.filter else self.method(data)

@@ -2,37 +2,51 @@
 
 import re
 import sys
+import unicodedata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convexreg._io.models import load
 from convexreg._io.models.archive import replacing
 from convexreg._io.tables import numbers
 from convexreg._io.tables.table import listed
-from convexreg._io.tables.table_model import Classes, Quantity, encoded_predictions, encodings
+from convexreg._io.tables.table_model import (
+    Classes,
+    Quantity,
+    encoded_predictions,
+    encodings,
+    intervals,
+    probabilities,
+)
 from convexreg._runtime.arrays import Array
-from convexreg.cli.adapting import column_names, for_table
-from convexreg.cli.data import read, require_output
+from convexreg.cli.adapting import model_and_table
+from convexreg.cli.data import require_output
 from convexreg.cli.options import Options, say
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?")
 _PLAIN_TEXT = re.compile(r"(?!(inf|infinity|true|false)$)[^\W\d][^\",;\t\r\n]*", re.IGNORECASE)
 
 
-def predict(path: Path, options: Options, verbatim: bool) -> None:
+def predict(path: Path, options: Options) -> None:
     require_output(options, path)
-    loaded = load(path)
-    table = read(options, column_names(loaded))
-    model = for_table(loaded, table)
+    model, table = model_and_table(path, options)
     inputs, target = encodings(model)
     kept = inputs.usable(table, options.drop_incomplete)
-    for note in table.notes:
-        say(f"note: {note}")
     if skipped := table.lines[~kept].tolist():
         say(f"note: no prediction for {len(skipped):,} incomplete: rows {listed(skipped)}")
-    header, rows = _lines(target, encoded_predictions(model, table.take(kept)), verbatim)
+    usable, more = table.take(kept), {}
+    if options.probabilities:
+        chances = probabilities(model, usable).T
+        labelled = zip(getattr(target, "labels", ()), chances, strict=True)
+        more = {f"probability_{label}": column for label, column in labelled}
+    if options.interval is not None:
+        ends = intervals(model, usable, options.interval).T
+        more |= {f"{target.name}_lower": ends[0], f"{target.name}_upper": ends[1]}
+    header, rows = _lines(target, encoded_predictions(model, usable), options.verbatim)
+    for name, column in more.items():
+        header.append(_cell(name, options.verbatim))
+        rows = [f"{row},{value!r}" for row, value in zip(rows, column.tolist(), strict=True)]
     # A lone empty cell is quoted, or readers would skip its line.
     lines: Any = np.full(len(table), "," * (len(header) - 1) or '""', dtype=object)
     lines[kept] = rows
@@ -65,7 +79,9 @@ def _lines(
 
 def _cell(text: str, verbatim: bool) -> str:
     """Text that no spreadsheet runs, in quotes if it could be taken for anything but text."""
-    formula = len(text) > 1 and text[0] in "=+-@" and not numbers.is_number(text)
+    # Spreadsheets skip leading blanks, and some take full-width signs for the plain ones.
+    start = unicodedata.normalize("NFKC", text).lstrip()
+    formula = len(start) > 1 and start[0] in "=+-@" and not numbers.is_number(start)
     if formula and not verbatim:
         text = f"'{text}"
     plain = _PLAIN_TEXT.fullmatch(text) and text.lower() not in numbers.NO_NUMBER

@@ -38,7 +38,7 @@ def of_data(data: Training, options: Options) -> dict[str, Any]:
 
 
 def of_fit(data: Training, plan: Plan, estimator: Any, cv_score: float | None) -> dict[str, Any]:
-    certificate, rows = estimator.certificate_, data.X.shape[0]
+    certificate, rows, options = estimator.certificate_, data.X.shape[0], plan.options
     if data.y is None:
         score = {"outlier_share": float(np.mean(estimator.predict(data.X) < 0))}
     else:
@@ -55,6 +55,7 @@ def of_fit(data: Training, plan: Plan, estimator: Any, cv_score: float | None) -
         "support": len(estimator.support_),
         "training_score": score,
         "cv_score": cv_score,
+        "tuned": bool(options.cv or (options.filter and options.lam is None)),
         "certified": None if certificate is None else certificate.optimal,
         "certificate": certificate,
     }
@@ -111,6 +112,8 @@ def _fit_fields(found: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     if found["cv_score"] is not None:
         fields.append(("cross-validated", f"{found['cv_score']:.4f}"))
+    if not found["tuned"] and found["task"] != "one-class":
+        fields.append(("untuned", "no setting was searched; --auto tunes them all"))
     verdict = "none: a filter minimizes no objective"
     if (certificate := found["certificate"]) is not None:
         verdict = "optimal" if certificate.optimal else "NOT proved optimal"

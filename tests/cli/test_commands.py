@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
+from sklearn.datasets import dump_svmlight_file
 from sklearn.svm import SVC
 
 from convexreg import kernels, load, networks, offsets, save
@@ -250,3 +252,91 @@ def test_a_missing_value_in_a_lone_column_keeps_its_row(run):
 
 def test_columns_in_a_list_get_the_way_out(run):
     assert "Repeat the option" in run("fit kind.csv --target kind --ignore age,site -o m", 2)
+
+
+def test_a_file_with_no_header_is_matched_by_position(run, frame):
+    def write(*columns):
+        frame[list(columns)].to_csv("bare.csv", index=False, header=False)
+
+    run("fit kind.csv --target kind -o named")
+    expected = run("predict named kind.csv").split()[1:]
+    write("kind", "age", "site", "cost")
+    assert "--no-header" in run("fit bare.csv --target 1 -o m", 2)
+    run("fit bare.csv --no-header --target 1 --ignore 4 -o m")
+    assert "--no-header" in run("predict m bare.csv", 2)
+    assert run("predict m bare.csv --no-header").split()[1:] == expected
+    assert run("score m bare.csv --no-header") == run("score named kind.csv").replace("kind", "1")
+    write("age", "site")
+    for model in ("m", "named"):
+        assert run(f"predict {model} bare.csv --no-header").split()[1:] == expected
+    write("age", "site", "cost")
+    assert "all 4 columns" in run("predict m bare.csv --no-header", 2)
+
+
+def test_the_first_index_of_a_libsvm_file_is_shown_stated_or_asked_for(run):
+    X = np.array([[1.0, 2, 3], [0, 5, 0], [4, 0, 1]])
+    solution = networks.rls(X, X @ [100, 10, 1], kernel=kernels.Linear(), lam=1e-6).solve()
+    save(solution, "m")
+
+    def predicted(options=""):
+        return np.array(run(f"predict m t {options}").split()[1:], float)
+
+    for zero_based in (True, False):
+        dump_svmlight_file(X, [0, 0, 0], "t", zero_based=zero_based)
+        assert predicted() == pytest.approx(solution.predict(X))
+        dump_svmlight_file(X[1:2], [0], "t", zero_based=zero_based)
+        assert "--first-index" in run("predict m t", 2)
+        assert predicted(f"--first-index {1 - zero_based}") == pytest.approx([50], rel=1e-3)
+        dump_svmlight_file(X[1:2], [0], "t", zero_based=zero_based, comment="a note")
+        assert predicted() == pytest.approx([50], rel=1e-3)
+
+
+def test_a_formula_behind_blanks_stays_text(run):
+    labels = ["\t=1+1", "\r@a", " +b", "＝c"]
+    save(KernelClassifier(C=100).fit(np.arange(4.0)[:, None], labels), "m")
+    Path("t.csv").write_text("x\n0\n1\n2\n3\n")
+    run("predict m t.csv -o out.csv")
+    with open("out.csv", newline="", encoding="utf-8") as file:
+        assert list(csv.reader(file))[1:] == [[f"'{label}"] for label in labels]
+
+
+def test_probabilities_and_the_scores_of_a_classifier(run, frame):
+    run("fit kind.csv --target kind --network logistic -c 10 -o m")
+    written = pd.read_csv(io.StringIO(run("predict m kind.csv --probabilities")))
+    assert list(written) == ["kind", "probability_low", "probability_mid", "probability_top"]
+    chances = written.iloc[:, 1:].to_numpy()
+    assert chances == pytest.approx(load("m").predict_proba(frame))
+    found = json.loads(run("score m kind.csv --json"))
+    assert found["accuracy"] == metrics.accuracy_score(frame.kind, written.kind)
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(frame.kind, chances))
+    Path("new.csv").write_text("age,site,kind\n5,n,LOW\n5,n,other\n5,n,\n")
+    found = json.loads(run("score m new.csv --json"))
+    assert (found["accuracy"], found["dropped_rows"]) == (0.5, [4])
+    assert "no intervals" in run("predict m kind.csv --interval 0.9", 2)
+    run("fit kind.csv --target kind -o m")
+    assert "--network logistic" in run("predict m kind.csv --probabilities", 2)
+
+
+def test_scores_of_regressions_are_in_the_targets_units(run, frame):
+    run("fit cost.csv --target cost -o m")
+    found, predicted = json.loads(run("score m cost.csv --json")), load("m").predict(frame)
+    peers = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
+    expected = [peer(frame.cost, predicted) for peer in peers]
+    assert [found["rmse"], found["mae"], found["r2"]] == pytest.approx(expected)
+    assert "no target column 'cost'" in run("score m kind.csv", 2)
+    run("fit cost.csv --target cost --quantiles 0.2 -o m")
+    loss = metrics.mean_pinball_loss(frame.cost, load("m").predict(frame), alpha=0.2)
+    assert json.loads(run("score m cost.csv --json"))["pinball_q0.2"] == pytest.approx(loss)
+    save(networks.ls_svm(frame.age.to_numpy(), frame.cost, kernel=None, lam=1).solve(), "m")
+    frame[["cost", "age"]].to_csv("two.csv", index=False)
+    assert json.loads(run("score m two.csv --target cost --json"))["r2"] == pytest.approx(
+        0, abs=1e-9
+    )
+
+
+def test_a_fixed_cost_leaves_gamma_to_the_search_and_an_untuned_fit_says_so(run):
+    assert "untuned" not in run("fit kind.csv --target kind --cv 3 -c 7 -o m")
+    searched = load("m").estimator.cv_results_
+    assert set(searched["param_C"]) == {7} and len(set(searched["param_gamma"])) > 1
+    (line,) = [s for s in run("fit kind.csv --target kind -o m").splitlines() if "untuned" in s]
+    assert "--auto" in line

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._io.tables import numbers
+from convexreg._io.tables.libsvm import require_features
 from convexreg._io.tables.table import Table, folded, listed
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.memory import require_memory
@@ -147,6 +148,7 @@ class IndexedColumns:
 
     @classmethod
     def learn(cls, table: Table, standardize: bool) -> "IndexedColumns":
+        require_features(table)
         first = 0 if (table.features.indices == 0).any() else 1
         plain = cls(first, max(table.features.shape[1] - first, 1))
         if plain.width > _MOST_DENSE_FEATURES:

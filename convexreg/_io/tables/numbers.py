@@ -43,6 +43,13 @@ def resembles_number(cell: str) -> bool:
     return is_number(cell) or bool(_DRESSED.fullmatch(cell))
 
 
+def mostly_numbers(cells: Sequence[str]) -> bool:
+    """Whether at least half of the filled cells are, or look like, numbers."""
+    filled = [cell for cell in cells if cell.lower() not in NO_NUMBER]
+    sample = filled[:: len(filled) // 1000 + 1]
+    return 2 * sum(map(resembles_number, sample)) >= len(sample) > 0
+
+
 def reads_either_way(cell: str) -> bool:
     """Whether the cell is like 1,234: a little over one, or a little over a thousand."""
     return bool(re.fullmatch(_EITHER_WAY, cell))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._data.schema import as_pandas
 from convexreg._io.tables import numbers
 from convexreg._runtime.arrays import LARGEST, Array, Matrix
 from convexreg.errors import InputError
@@ -35,9 +36,12 @@ class Table:
     notes: tuple[str, ...] = ()
     #: The features of a LIBSVM file, column j holding index j. Its labels are the only ``columns``.
     features: Matrix = None
+    #: The index of a LIBSVM file's first feature, if the file or the user states it.
+    first_index: int | None = None
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Table":
+        frame = as_pandas(frame)
         if not frame.columns.map(str).is_unique:
             raise InputError("X has two columns of the same name. Rename one.")
         columns = {
@@ -61,12 +65,20 @@ class Table:
             return alike[0]
         close = alike or get_close_matches(name, list(self.columns), n=1)
         hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+        if len(self.columns) == 1 and " " in next(iter(self.columns)):
+            hint = " If spaces separate its cells, pass --separator ' '."
         if all(part.strip() in self.columns for part in name.split(",")):
             hint = " Repeat the option for each column."
         raise InputError(
             f"{self.source} has no {role} {name!r}. Its header names {listed(list(self.columns))}."
             + hint
         )
+
+    def named(self, names: Sequence[str]) -> "Table":
+        return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
+
+    def without(self, column: str) -> "Table":
+        return replace(self, columns={n: cells for n, cells in self.columns.items() if n != column})
 
     def take(self, kept: Array) -> "Table":
         """The rows marked in a mask."""
@@ -86,13 +98,10 @@ class Table:
         return np.array([cell in absent for cell in cells], dtype=bool)
 
     def holds_numbers(self, column: str) -> bool:
-        """Whether at least half of a column's filled cells are, or look like, numbers."""
-        cells = [cell for cell in self.columns[column] if cell.lower() not in numbers.NO_NUMBER]
-        sample = cells[:: len(cells) // 1000 + 1]
-        return 2 * sum(map(numbers.resembles_number, sample)) >= len(sample) > 0
+        return numbers.mostly_numbers(self.columns[column])
 
-    def numbers(self, column: str, way_out: str = "Correct the cell.") -> Array:
-        """A column's values. A cell that is not plainly a number is an error."""
+    def numbers(self, column: str, way_out: str = "Correct the cell.", gaps: bool = False) -> Array:
+        """A column's values. A cell that is not plainly a number is an error, but for ``gaps``."""
         cells, mark = self.columns[column], self._mark
         doubtful = self.doubtful_marks if mark is None else ".,".replace(mark, "")
         row = None if self.stated_mark else numbers.first_ambiguous(cells, doubtful)
@@ -104,7 +113,8 @@ class Table:
                 "decimal mark, with --decimal point or --decimal comma.",
             )
         values = numbers.parse(cells, mark or ".")
-        if (bad := np.flatnonzero(~(np.abs(values) < LARGEST))).size:
+        allowed = self.missing(column, numeric=True) if gaps else False
+        if (bad := np.flatnonzero(~((np.abs(values) < LARGEST) | allowed))).size:
             cell, more = cells[bad[0]], f" ({bad.size - 1:,} more like it)" * (bad.size > 1)
             if not np.isnan(values[bad[0]]):
                 raise self.fault(bad[0], column, f"{cell!r} is too large{more}. Rescale it.")
@@ -117,6 +127,11 @@ class Table:
     @cached_property
     def _mark(self) -> str | None:
         return self.stated_mark or numbers.decimal_mark(self.columns.values())
+
+
+def positions(count: int) -> tuple[str, ...]:
+    """The names of the columns of a file that has no header."""
+    return tuple(str(place + 1) for place in range(count))
 
 
 def listed(items: Sequence[Any], most: int = 12) -> str:

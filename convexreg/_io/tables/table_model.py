@@ -1,18 +1,21 @@
 """An estimator together with the encoding of the table that it was fitted on."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from convexreg._data.schema import Schema
 from convexreg._io.tables.encoding import IndexedColumns, NamedColumns
+from convexreg._io.tables.raw_columns import RawColumns
 from convexreg._io.tables.table import Table, listed
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
+
+Inputs: TypeAlias = NamedColumns | IndexedColumns | RawColumns
 
 
 @dataclass(frozen=True)
@@ -46,34 +49,52 @@ class Quantity:
 class TableModel:
     """What ``convexreg fit`` saves: it takes raw rows, and answers in the target's own terms.
 
-    >>> load("penguins.model").predict(pandas.read_csv("new.csv"))
+    Attributes
+    ----------
+    estimator : estimator
+        The fitted estimator, which works on the encoded columns and target.
+    certificate : Certificate or None
+        The certificate of the encoded problem; None for a spectral filter.
     """
 
-    _inputs: NamedColumns | IndexedColumns
+    _inputs: Inputs
     _target: Classes | Quantity
-    #: The fitted estimator, which works on the encoded columns and target.
     estimator: Any
+    #: Every column of the training file, in its order.
+    _header: tuple[str, ...] = ()
 
     @property
     def certificate(self) -> Certificate | None:
-        """The certificate of the encoded problem; None for a spectral filter."""
         return self.estimator.certificate_
 
     def predict(self, X: Any) -> Array:
-        """Labels or values for a data frame, or for a matrix if the training file was LIBSVM."""
-        table = self._table(X)
-        self._inputs.usable(table, drop=False)
-        return self._target.decode(encoded_predictions(self, table))
+        """Labels or values for a data frame, or for a matrix if the training file was LIBSVM.
+
+        Labels are numbers if all the training labels were, and otherwise text.
+        """
+        return self._target.decode(encoded_predictions(self, self._table(X)))
+
+    def predict_proba(self, X: Any) -> Array:
+        """A column of probabilities for each label, in sorted order."""
+        return probabilities(self, self._table(X))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
+        """The lower and upper ends of a prediction interval, for a regression by ``--auto``."""
+        lower, upper = intervals(self, self._table(X), level).T
+        return lower, upper
 
     def _table(self, X: Any) -> Table:
         if isinstance(self._inputs, IndexedColumns):
             matrix = Schema.read(X)[1]
             before = sparse.csr_array((matrix.shape[0], self._inputs.first))
             features = sparse.hstack([before, sparse.csr_array(matrix)], format="csr")
-            return Table("X", {}, np.arange(matrix.shape[0]), features=features)
-        if not hasattr(X, "columns"):
+            table = Table("X", {}, np.arange(matrix.shape[0]), features=features)
+        elif hasattr(X, "columns"):
+            table = Table.of_frame(X)
+        else:
             raise InputError(f"Give a data frame with the columns {listed(self._inputs.names)}.")
-        return Table.of_frame(X)
+        self._inputs.usable(table, drop=False)
+        return table
 
     def __repr__(self) -> str:
         fields = [
@@ -85,12 +106,41 @@ class TableModel:
         return report("TableModel", fields)
 
 
-def encodings(model: TableModel) -> tuple[NamedColumns | IndexedColumns, Classes | Quantity]:
+def encodings(model: TableModel) -> tuple[Inputs, Classes | Quantity]:
     """For the command line: how a model reads its columns and writes its target."""
     return model._inputs, model._target
+
+
+def training_header(model: TableModel) -> tuple[str, ...]:
+    return model._header
 
 
 def encoded_predictions(model: TableModel, table: Table) -> Array:
     if not len(table):
         return np.zeros(0, dtype=np.intp)
     return model.estimator.predict(model._inputs.encode(table))
+
+
+def probabilities(model: TableModel, table: Table) -> Array:
+    """A column for each label."""
+    if not (isinstance(model._target, Classes) and hasattr(model.estimator, "predict_proba")):
+        raise InputError(
+            "This model gives no probabilities. Fit a classifier with --auto or --network logistic."
+        )
+    if not len(table):
+        return np.zeros((0, len(model._target.labels)))
+    return model.estimator.predict_proba(model._inputs.encode(table))
+
+
+def intervals(model: TableModel, table: Table, level: float) -> Array:
+    """A column of lower ends, and one of upper ends."""
+    if not hasattr(model.estimator, "predict_interval"):
+        raise InputError(
+            "This model gives no intervals. Fit a target of numbers with --auto, or --quantiles."
+        )
+    if not 0 < level < 1:
+        raise InputError(f"An interval's level lies between 0 and 1, as 0.9 does; got {level:g}.")
+    if not len(table):
+        return np.zeros((0, 2))
+    ends = model.estimator.predict_interval(model._inputs.encode(table), level=level)
+    return model._target.decode(np.column_stack(ends))

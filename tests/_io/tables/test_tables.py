@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 
 import numpy as np
 import pytest
@@ -125,3 +127,90 @@ def test_likely_slips_in_text_are_noted_and_accents_are_one_spelling(prepared):
         "kept 'n', 'N'",
     ]
     assert prepared("x,kind\n1,\u00e9\n2,e\u0301\n3,a\n").y.tolist() == [1, 1, 0]
+
+
+SVMLIGHT = "1 1:2 3:4\n-1 2:1\n1 2:5\n"
+R_TABLE = '"size" "site" "mass" "kind"\n' + "".join(
+    '"{}" {} "{}" {} "{}"\n'.format(n, *line.split(",")) for n, line in enumerate(CLEAN.split()[1:])
+)
+
+
+@pytest.mark.parametrize("separator", " ,\t")
+def test_what_r_writes_with_row_names_is_read(prepared, separator):
+    data = prepared(R_TABLE.replace(" ", separator))
+    assert data.X.tolist() == MATRIX
+    assert data.notes == ["left out column 1, which has no name"]
+
+
+@pytest.mark.parametrize(
+    ("content", "target"),
+    [
+        ("1,2,3,4,5\n2,1,0,7,6\n3,3,1,2,5\n", "5"),
+        ("1.5,2\n2,1\n7,2\n3,1\n", "7"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n6.3,3.3,virginica\n", "setosa"),
+        ("5.1,?,rare\n4.9,3.0,a\n6.3,3.3,b\n", "rare"),
+        ("x,s,p\nx,y,e\nb,s,p\n", "p"),
+        ("1,5;2\n2,5;1\n3;2\n", "2"),
+        ("0,1,2\n1,1,0\n2,0,1\n", "2"),
+    ],
+)
+def test_a_first_row_that_may_be_data_is_never_taken_for_names(prepared, content, target):
+    with pytest.raises(InputError, match="--no-header"):
+        prepared(content, target=target)
+    last = str(content.split()[0].replace(",5;", ";").replace(";", ",").count(",") + 1)
+    data = prepared(content.replace("?", "1"), target=last, has_header=False)
+    assert len(data.y) == content.count("\n")
+
+
+def test_numbers_may_be_names(prepared):
+    assert len(prepared("850,852,kind\n.1,.2,3\n.2,.1,4\n").y) == 2
+    assert len(prepared("0,1,2\n.1,.2,3\n.2,.1,4\n", target="2").y) == 2
+    assert len(prepared("2019,2020\n1,2\n3,4\n", target="2020", has_header=True).y) == 2
+    with pytest.raises(InputError, match="has no column '7'"):
+        prepared("a,b\n1,2\n7,4\n3,4\n", target="7")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        bz2.compress(SVMLIGHT.encode()),
+        lzma.compress(SVMLIGHT.encode()),
+        SVMLIGHT.replace("1 ", "1 qid:7 ").replace("qid:7 \n", "\n"),
+    ],
+    ids=["bz2", "xz", "qid"],
+)
+def test_libsvm_as_it_is_published(prepared, content):
+    assert prepared(content, target=None).X.tolist() == [[2, 0, 4], [0, 1, 0], [0, 5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("% a, b, kind\n\n@RELATION r\n@attribute a numeric\n@data\n1,2,3\n", "ARFF"),
+        ('<?xml version="1.0"?>\n<dataset name="r">', "XRFF"),
+        ('{\n"header": {"relation": "r"}}', "JSON"),
+        ('{"a": 1, "kind": 2}\n{"a": 2, "kind": 3}\n', "JSON"),
+        (gzip.compress(b"X\n\0\0\0\3"), "an R data file"),
+        (bz2.compress(b"RDX3\nX\n\0\0\0\3"), "an R data file"),
+        ('structure(list(a = c(1, 2), kind = c("a", "b")), class = "data.frame")', "dput"),
+        (R_TABLE.replace('"', "").replace(" ", "\t"), "R's row name"),
+        (R_TABLE.replace('"', ""), "--separator ' '"),
+        ("svm_type c_svc\nkernel_type rbf\nSV\n1 1:2\n", "LIBLINEAR model"),
+        ("x\n-1 1\n1 0 297\n2 -4 581\n", "svm-scale"),
+        ("0,3 1:2\n1 1:3\n", "row 1: '0,3' lists several labels"),
+        ("0,3\n1 1:3\n", "row 1: '0,3' lists several labels"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 3\n", "Matrix Market"),
+        (b"PK\3\4\x14\0", "workbook"),
+        (bz2.compress(SVMLIGHT.encode())[:-9], "damaged bzip2"),
+    ],
+    ids=range(16),
+)
+def test_what_is_no_plain_table_is_named(prepared, content, name):
+    with pytest.raises(InputError, match=name):
+        prepared(content)
+
+
+def test_a_precomputed_kernel_is_not_taken_for_features(prepared):
+    with pytest.raises(InputError, match="precomputed kernel"):
+        prepared("1 0:1 1:4 2:6\n-1 0:2 1:6 2:18\n", target=None)
+    assert prepared("1 0:1 1:4 2:6\n-1 0:2 1:7 2:18\n", target=None).X.shape == (2, 3)

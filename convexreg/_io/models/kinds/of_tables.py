@@ -21,7 +21,7 @@ KINDS = [
          inputs=instance(encoding.NamedColumns | encoding.IndexedColumns, "columns")
          .held_in("_inputs"),
          target=instance(table_model.Classes | table_model.Quantity, "a target").held_in("_target"),
-         estimator=ANYTHING),
+         estimator=ANYTHING, header=several(TEXT).held_in("_header").since(2, before=())),
     Kind("table.named_columns", encoding.NamedColumns,
          columns=several(instance(encoding.Number | encoding.Category, "a column"), least=1)),
     Kind("table.indexed_columns", encoding.IndexedColumns, check.indexed_columns,

@@ -1,0 +1,92 @@
+"""What ``score`` does."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convexreg._io.tables import libsvm
+from convexreg._io.tables.encoding import Category
+from convexreg._io.tables.table import Table, listed
+from convexreg._io.tables.table_model import (
+    Classes,
+    Quantity,
+    TableModel,
+    encoded_predictions,
+    encodings,
+    probabilities,
+)
+from convexreg._runtime.arrays import EPS
+from convexreg._runtime.report import report
+from convexreg.cli import reports
+from convexreg.cli.adapting import model_and_table
+from convexreg.cli.options import Options, say
+from convexreg.errors import InputError
+
+
+def score(path: Path, options: Options) -> None:
+    model, table = model_and_table(path, options)
+    inputs, target = encodings(model)
+    if hasattr(getattr(model.estimator, "model", model.estimator), "score_samples"):
+        raise InputError("A one-class model has no target to score. Use predict.")
+    name = _target_name(table, target, options.target)
+    numeric = isinstance(target, Quantity) or target.values is not None
+    kept = inputs.usable(table, options.drop_incomplete) & ~table.missing(name, numeric)
+    dropped, table = table.lines[~kept].tolist(), table.take(kept)
+    if not len(table):
+        raise InputError(f"{table.source} has no complete row with a value of {name!r} to score.")
+    if isinstance(target, Classes):
+        scores = _of_classes(model, target, table, name)
+    else:
+        scores = _of_quantity(model, target, table, name)
+    if options.json:
+        found = {"target": name, "rows": len(table), "dropped_rows": dropped}
+        print(reports.as_json(found | scores))
+        return
+    fields: list[tuple[str, Any]] = [("target", repr(name)), ("rows", f"{len(table):,}")]
+    fields += [("dropped", f"{len(dropped):,} incomplete: rows {listed(dropped)}")] * bool(dropped)
+    print(report("Score", [*fields, *scores.items()]))
+
+
+def _target_name(table: Table, target: Classes | Quantity, given: str | None) -> str:
+    if table.features is not None:
+        return libsvm.LABEL
+    if given is None and target.name == "prediction" and target.name not in table.columns:
+        raise InputError(f"Name the true values with --target: {listed(list(table.columns))}.")
+    return table.find(given or target.name, "target column")
+
+
+def _of_classes(model: TableModel, target: Classes, table: Table, name: str) -> dict[str, float]:
+    if target.values is None:
+        truth = Category(name, target.labels).codes(table)
+    else:
+        places = {value: place for place, value in enumerate(target.values)}
+        truth = np.array([places.get(value, -1) for value in table.numbers(name).tolist()])
+    if unseen := sorted({table.columns[name][row] for row in np.flatnonzero(truth < 0)}):
+        cause = f"{listed(unseen)}: not among the model's labels {listed(target.labels)}"
+        if (truth < 0).all():
+            raise InputError(f"{table.source}, column {name!r}, has only {cause}.")
+        say(f"note: counted as wrong {cause}")
+    scores = {"accuracy": float(np.mean(encoded_predictions(model, table) == truth))}
+    if hasattr(model.estimator, "predict_proba") and not unseen:
+        given = probabilities(model, table)[np.arange(len(table)), truth]
+        scores["log_loss"] = float(-np.log(np.maximum(given, EPS)).mean())
+    return scores
+
+
+def _of_quantity(model: TableModel, target: Quantity, table: Table, name: str) -> dict[str, float]:
+    truth = table.numbers(name)
+    errors = truth[:, None] - target.decode(encoded_predictions(model, table)).reshape(
+        len(truth), -1
+    )
+    if target.quantiles:
+        scores = {}
+        for level, error in zip(target.quantiles, errors.T, strict=True):
+            scores[f"pinball_q{level}"] = float(np.mean(error * (level - (error < 0))))
+            scores[f"below_q{level}"] = float(np.mean(error < 0))
+        return scores
+    if errors.shape[1] > 1:
+        raise InputError(f"This model has {errors.shape[1]} outputs, and score takes one target.")
+    squared, variance = float(np.mean(errors**2)), float(truth.var())
+    scores = {"rmse": squared**0.5, "mae": float(np.abs(errors).mean())}
+    return scores | ({"r2": 1 - squared / variance} if variance else {})
