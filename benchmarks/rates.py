@@ -2,7 +2,7 @@
 
 The inputs are equally likely points on a circle, and the kernel's eigenfunctions are sines and
 cosines, so the spectrum is known and every error is a finite sum. Whole weights stand for repeated
-rows, so a sample of 10¹³ rows costs no more than one of a thousand.
+rows, so a sample of 10¹⁵ rows costs no more than one of a thousand.
 """
 
 from functools import partial
@@ -20,9 +20,8 @@ FILTERS = {
     "cut-off": spectral.CutOff(),
 }
 DECAY, NOISE, ETA = 2, 0.5, 0.1
-# The a priori rates are those of the bias, which needs many rows to outweigh the noise. The other
-# rule's lam must stay above the smallest of finitely many eigenvalues.
-SIZES = {"a_priori": 10 ** np.arange(7, 14), "effective_dimension": 10 ** np.arange(4, 9)}
+# Rates show only where lam has many eigenvalues on both sides.
+SIZES = {"a_priori": 10 ** np.arange(10, 16), "effective_dimension": 10 ** np.arange(5, 10)}
 
 
 class Circle:
@@ -72,8 +71,8 @@ def power(smoothness, t):
 def rates_table(repeats=6):
     """At each n, the root mean square error in L² over some samples."""
     circle, rng = Circle(150), np.random.default_rng(0)
-    cases = [(name, 3, "a_priori") for name in FILTERS]
-    cases += [("Tikhonov", 0.75, "effective_dimension"), ("Landweber", 2, "effective_dimension")]
+    cases = [(name, 2, "a_priori") for name in FILTERS]
+    cases += [("Tikhonov", 0.75, "effective_dimension"), ("Landweber", 1.25, "effective_dimension")]
     lines, curves = [], []
     for name, r, rule in cases:
         filter, target, errors = FILTERS[name], circle.target(partial(power, r)), []
