@@ -13,10 +13,14 @@ from convexreg._runtime.arrays import Array, Matrix, blocks, require_number
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.errors import InputError
+from convexreg.kernels.integrals import Factors, zeros
 
 # Entries in a block of a Gram matrix that is used once and dropped.
 BLOCK_ENTRIES = 2**18
 _FEATURE_ROWS = 4096
+# a + b + c is (a + b) + c, as the paths of nested parameters have it. A longer sum than this is
+# flat, so that one term for each of a thousand columns stays within Python's recursion limit.
+_DEEPEST_SUM = 12
 
 
 class Partial(NamedTuple):
@@ -61,6 +65,10 @@ class Kernel(ABC):
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented
+
+    def __radd__(self, other: int) -> "Kernel":
+        """``sum(kernels)`` starts from 0."""
+        return self if isinstance(other, numbers.Real) and other == 0 else NotImplemented
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":
         if isinstance(other, Kernel):
@@ -150,8 +158,15 @@ class Kernel(ABC):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         raise InputError(
-            f"This shape needs a derivative of order {max(left.order, right.order)}, and convexreg "
-            f"has none for {self!r}. Put a Gaussian, polynomial or linear kernel on that column."
+            f"This needs a derivative of order {max(left.order, right.order)}, and convexreg has "
+            f"none for {self!r}. Use a Gaussian, Matern, polynomial or linear kernel there."
+        )
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        """K(x, z) under ``left`` in x and ``right`` in z, either of which may be means on boxes."""
+        raise InputError(
+            f"convexreg has no integrals of {self!r}. Use a Gaussian, linear, polynomial or spline "
+            "kernel or a sum of them, or write a quadrature rule as weights @ f(nodes)."
         )
 
     def derivative_bound(self, along: Partial, width: int) -> float:
@@ -170,6 +185,16 @@ class Sum(Kernel):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
+
+    def __add__(self, other: Kernel) -> Kernel:
+        if isinstance(other, Kernel) and len(terms := self.flat_terms()) >= _DEEPEST_SUM:
+            return Sum((*terms, other))
+        return super().__add__(other)
+
+    def flat_terms(self) -> list[Kernel]:
+        """The terms, with those that are sums themselves opened."""
+        opened = (term.flat_terms() if isinstance(term, Sum) else [term] for term in self.terms)
+        return [term for terms in opened for term in terms]
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return self._differentiate(X, Z, VALUE, VALUE)
@@ -200,6 +225,9 @@ class Sum(Kernel):
         for term in self.terms:
             total += term._derivative(X, Z, left, right)
         return total
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return sum((term._mean(left, right) for term in self.terms), zeros(left, right))
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         largest = max(term.derivative_bound(along, width) for term in self.terms)
@@ -290,6 +318,9 @@ class Scaled(Kernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.factor * self.kernel._derivative(X, Z, left, right)
 
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return self.factor * self.kernel._mean(left, right)
+
     def derivative_bound(self, along: Partial, width: int) -> float:
         rate = self.kernel.derivative_bound(along, width)
         return self.factor and self.factor ** (0.5 / along.order) * rate
@@ -346,6 +377,13 @@ class OnColumns(Kernel):
         selected = self._select(X), self._select(Z)
         return self.kernel._derivative(*selected, self._inner(left), self._inner(right))
 
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        if any(
+            x.order for side in (left, right) for j, x in enumerate(side) if j not in self.columns
+        ):
+            return zeros(left, right)
+        return self.kernel._mean(*([side[int(j)] for j in self.columns] for side in (left, right)))
+
     def derivative_bound(self, along: Partial, width: int) -> float:
         if along.column not in self.columns:
             return 0.0
@@ -392,6 +430,9 @@ class Zero(Kernel):
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.gram(X, Z)
+
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return zeros(left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         return 0.0

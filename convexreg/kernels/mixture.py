@@ -13,6 +13,7 @@ from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
 from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.integrals import Factors
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.widths import add_widths, width_products
 
@@ -82,6 +83,9 @@ class Mixture(Kernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self._sum._differentiate(X, Z, left, right)
 
+    def _mean(self, left: Factors, right: Factors) -> Array:
+        return self._sum._mean(left, right)
+
     def derivative_bound(self, along: Partial, width: int) -> float:
         # The terms of f = Σ f_k have Σ‖f_k‖ ≤ ‖f‖, since the weights sum to 1.
         return max(self.components[k].derivative_bound(along, width) for k in self._used)
@@ -146,9 +150,11 @@ def alike(first: Any, second: Any) -> bool:
 
 
 def as_gaussian(term: Kernel) -> tuple[Any, float] | None:
-    """The columns (None for all) and the gamma of a Gaussian, or None for another kernel."""
+    """The columns (None for all) and the gamma of a Gaussian of one width, or else None."""
     columns, inner = (term.columns, term.kernel) if isinstance(term, OnColumns) else (None, term)
-    return (columns, inner._gamma) if type(inner) is Gaussian else None
+    if type(inner) is not Gaussian or isinstance(inner.gamma, tuple):
+        return None
+    return columns, float(inner.gammas(1)[0])
 
 
 def shares_distances(kernel: Kernel) -> bool:

@@ -80,6 +80,17 @@ class Landweber(Iterative):
     """Gradient descent with the steps τ_i = i^−decay/κ²: g(z) = (1 − ∏(1 − τ_i·z))/z.
 
     lam = 1/Σ τ_i, which is κ²/steps without decay. B = D = 1, and γ_p = (p/e)^p for every p.
+
+    Parameters
+    ----------
+    decay : float, default=0
+        From 0 up to, but not including, 1.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.Landweber()([0, 0.5, 1], 1 / 3).round(2)
+    array([3.  , 1.75, 1.  ])
     """
 
     decay: float = 0
@@ -90,6 +101,9 @@ class Landweber(Iterative):
 
     def _gamma(self, p: float) -> float:
         return float((p / math.e) ** p)
+
+    def _residual_bound(self, z: Array, lam: float, top: float) -> Array:
+        return np.exp(-z / lam)
 
     def _coefficients(self, step: int) -> tuple[float, float]:
         return 0.0, step ** -float(self.decay)
@@ -126,9 +140,20 @@ class Landweber(Iterative):
 
 @dataclass(frozen=True)
 class NuMethod(Iterative):
-    """Landweber's iteration with momentum: lam = κ²/steps². B = D = 2; the qualification is nu.
+    """Landweber's iteration with momentum, so that lam = κ²/steps². B = D = 2.
 
     1 − z·g(z) is the Jacobi polynomial P^(2·nu − ½, −½)(1 − 2z/κ²), scaled to 1 at z = 0.
+
+    Parameters
+    ----------
+    nu : float, default=1
+        The qualification, at most 50.
+
+    Examples
+    --------
+    >>> from convexreg import spectral
+    >>> spectral.NuMethod(2).qualification
+    2.0
     """
 
     nu: float = 1
@@ -157,6 +182,9 @@ class NuMethod(Iterative):
         s = np.linspace(1e-3, order + 10, 4000)
         peak = max((np.sqrt(s / 2) * special.jv(order, s)).max() * (1 + 1e-5), math.pi**-0.5)
         return float((math.gamma(order + 1) * peak) ** (p / self.nu))
+
+    def _residual_bound(self, z: Array, lam: float, top: float) -> Array:
+        return self._qualified_bound(z, lam)
 
     def _coefficients(self, step: int) -> tuple[float, float]:
         i, nu = step, self.nu
