@@ -23,7 +23,7 @@ from convexreg.kernels.task_hull import TaskHull
 
 
 def space_of(form: Form, tol: float) -> Space:
-    spaces = {Hull: Weights, GaussianHull: Continuum, TaskHull: Tasks}
+    spaces: dict[type, Any] = {Hull: Weights, GaussianHull: Continuum, TaskHull: Tasks}
     return next(s for kind, s in spaces.items() if isinstance(hull_of(form), kind))(form, tol)
 
 
