@@ -24,16 +24,30 @@ class Contents(NamedTuple):
 class Model:
     """A fitted function: its support vectors or centres, constraints' terms, and offset.
 
-    Solvers and filters make models, and ``load`` returns them.
+    Its value at x is::
 
-    >>> solution.model.predict(X_new)
+        ψ(x)·offset + Σ coef_i·K(x, site_i)
+
+    Solvers and filters make models, and ``load`` returns them. A model holds no other training
+    rows, and predicts without CVXPY.
+
+    Attributes
+    ----------
+    certificate : Certificate or None
+        The certificate that the model earned; None for a spectral filter, which has no objective.
+
+    Examples
+    --------
+    >>> from convexreg import kernels, networks
+    >>> model = networks.rls([[1.0]], [2.0], kernel=kernels.Linear(), lam=1.0).solve().model
+    >>> model.predict([[3.0]]).round(6), model.certificate.optimal
+    (array([3.]), True)
     """
 
     _schema: Schema
     _function: Expansion
     #: Whether predictions have a trailing axis of outputs.
     _several: bool
-    #: The certificate that the model earned; None for a spectral filter, which has no objective.
     certificate: Certificate | None = None
     #: The multiple of K(x, x) that is added to predictions (SVDD).
     _diagonal_shift: float = 0.0
@@ -41,7 +55,15 @@ class Model:
     def predict(self, X: Any) -> Array:
         """The real value f(x) + g(x) for each row of X. A classifier's label is its sign.
 
-        A memory map is read in blocks, and Dask input gives a lazy Dask array.
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Dask collection
+            A frame (pandas, polars or Arrow) is matched by name. A memory map is read in blocks.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, outputs)
+            For Dask input, a lazy Dask array.
         """
         if is_dask(X):
             from convexreg._runtime.dask_blocks import map_rows

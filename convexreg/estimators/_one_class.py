@@ -6,17 +6,42 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._base import Network
+from convexreg.estimators._parameters import PARAMETERS
 from convexreg.networks import one_class_svm
 from convexreg.solution import Solution, judgement
 
 
+@shares_parameters(PARAMETERS)
 class KernelOneClass(OutlierMixin, Network):
     """A certified one-class SVM, scaled as scikit-learn's ``OneClassSVM`` is.
 
-    At most a share ``nu`` of the training weight is flagged: rows on the boundary are inliers.
+    With sample weights s, it minimizes::
 
-    >>> KernelOneClass(nu=0.05).fit(X).predict(X_new)  # +1 for inliers, −1 for outliers
+        Σ s_i·(max(0, ρ − f(x_i)) − nu·ρ) + ‖f‖²/2
+
+    It separates the rows from the origin of the kernel's space. Where they surround that, as
+    centred rows do under the linear kernel, f is 0 and the fit warns.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the training weight is flagged. Rows on the boundary are inliers.
+
+    Attributes
+    ----------
+    offset_ : float
+        ρ, the least score of an inlier.
+    scale_ : float
+        2·nu·Σ s_i, the ratio of these scores and coefficients to those of ``model_``. The other
+        attributes are those of ``KernelRegressor``.
+
+    Examples
+    --------
+    >>> from convexreg.estimators import KernelOneClass
+    >>> KernelOneClass(nu=0.2, gamma=0.1).fit([[0], [1], [2], [3]]).predict([[1.5], [9]])
+    array([ 1, -1])
     """
 
     def __init__(
@@ -47,7 +72,7 @@ class KernelOneClass(OutlierMixin, Network):
         self.scale_ = 2 * solution.lam * float(weights.sum())
         self.dual_coef_ = self.scale_ * self.dual_coef_
         self.intercept_ = self.scale_ * self.intercept_
-        self.offset_ = -float(self.intercept_[0]) - self.scale_ * _boundary_width(solution)
+        self.offset_ = -float(self.intercept_[0]) - self.scale_ * boundary_width(solution)
         return self
 
     def score_samples(self, X: Any) -> Array:
@@ -64,7 +89,7 @@ class KernelOneClass(OutlierMixin, Network):
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
 
-def _boundary_width(solution: Solution) -> float:
+def boundary_width(solution: Solution) -> float:
     """How far below 0 a row on the boundary may be predicted.
 
     Only a row whose multiplier is at its limit lies outside. The factor allows for predictions

@@ -9,8 +9,10 @@ from sklearn.metrics import d2_pinball_score
 
 from convexreg._core.weights import lam_from
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
+from convexreg.estimators._parameters import PARAMETERS
 from convexreg.losses import Pinball
 
 
@@ -36,13 +38,50 @@ class Regressor(RegressorMixin, Estimator):
         return loss
 
 
+@shares_parameters(PARAMETERS)
 class KernelRegressor(Regressor, Network):
-    """A certified kernel regressor. With no arguments it is scikit-learn's ``SVR``.
+    """A certified kernel regressor. With no arguments it fits the model of scikit-learn's ``SVR``.
 
-    It minimizes C·Σ s_i·ℓ(y_i, f(x_i) + g(x_i)) + ‖f‖²/2, for one target or several. ``lam`` stands
-    for C = 1 / (2·lam·S), where S sums the sample weights; with neither, C = 1.
+    For one target or several, with sample weights s and an offset g, it minimizes::
 
-    >>> KernelRegressor(loss="square", lam=1e-3, constraints=[Increasing(0)]).fit(X, y)
+        C·Σ s_i·ℓ(y_i, f(x_i) + g(x_i)) + ‖f‖²/2
+
+    Nothing is scaled for you. Under a loss that grows like the absolute error, C has the units of
+    y, so C = 1 fits a target in the hundreds with a nearly flat curve.
+
+    Parameters
+    ----------
+    loss : str or Loss, default="epsilon_insensitive"
+        An object of ``convexreg.losses``, or its name, such as ``"square"``, ``"absolute"``,
+        ``"huber"`` or ``"pinball"``.
+    epsilon : float or None, default=None
+        The error that costs nothing. None keeps the loss's own, which is 0.1 for the name.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        The proof of optimality.
+    model_ : Model
+        The fitted function.
+    kernel_ : Kernel
+        The kernel with its defaults filled in, or as learned from a hull.
+    lam_ : float
+        The lam used, also where C was given.
+    support_ : ndarray
+        The numbers of the rows that have a coefficient, in their order.
+    dual_coef_ : ndarray of shape (targets, support)
+        The coefficients of f.
+    intercept_ : ndarray of shape (targets,)
+        The offset's coefficients, with a column for each if it has several functions.
+    guarantees_ : tuple of Guarantee
+        Where each constraint holds.
+
+    Examples
+    --------
+    >>> from convexreg.estimators import KernelRegressor
+    >>> model = KernelRegressor(loss="square", kernel="linear", lam=1.0).fit([[-1], [1]], [0, 4])
+    >>> model.predict([[0], [1]]).round(6), model.certificate_.optimal
+    (array([2., 3.]), True)
     """
 
     def __init__(
@@ -75,10 +114,27 @@ class KernelRegressor(Regressor, Network):
         return self
 
 
+@shares_parameters(PARAMETERS)
 class KernelQuantileRegressor(RegressorMixin, Network):
-    """Conditional quantiles, by the pinball loss. A list of quantiles predicts a column for each.
+    """Conditional quantiles, by the pinball loss. Its attributes are those of ``KernelRegressor``.
 
-    >>> KernelQuantileRegressor(quantile=[0.1, 0.5, 0.9], constraints="non_crossing").fit(X, y)
+    For a quantile τ, with errors e_i = y_i − f(x_i) − g(x_i), it minimizes::
+
+        C·Σ s_i·max(τ·e_i, (τ − 1)·e_i) + ‖f‖²/2
+
+    C has the units of y. ``score`` is the pinball D², so ``GridSearchCV`` can choose it.
+
+    Parameters
+    ----------
+    quantile : float or list of float, default=0.5
+        A list predicts a column for each. ``constraints="non_crossing"`` keeps them in order.
+
+    Examples
+    --------
+    >>> from convexreg.estimators import KernelQuantileRegressor
+    >>> model = KernelQuantileRegressor(quantile=[0.3, 0.9], kernel=None)
+    >>> model.fit([[0]] * 5, [1, 2, 3, 4, 5]).predict([[0]]).round(6)
+    array([[2., 5.]])
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Model files, and the tables that the command line reads."""
+"""Model files."""
 
 from convexreg._io.models.files import load, save
 

@@ -11,12 +11,30 @@ from convexreg.model import Model
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a solution, a spectral fit, a ``Model`` or a fitted estimator to one file.
+    """Write a fitted model to one file, which holds arrays and JSON and never code.
 
-    The file holds arrays and JSON, never code. A save that fails leaves the old file whole.
+    A save that fails leaves the old file whole. The file contains training rows (the support
+    vectors or centres), so share it as you would share the data.
 
-    >>> save(solution, "svm.model")
-    >>> load("svm.model").predict(X_new)
+    Parameters
+    ----------
+    model : Solution, spectral fit, Model or fitted estimator
+        A model that needs a function of yours to predict (``kernels.Custom``, ``offsets.Basis``)
+        is refused, as are labels other than text, numbers and booleans. An estimator's parameter
+        that prediction does not need, such as a scorer or ``losses.Custom``, is replaced by a
+        stand-in: ``set_params`` must restore it before the next ``fit``.
+    path : str or path
+        The file to write.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from convexreg import kernels, load, networks, save
+    >>> solution = networks.rls([[1.0]], [2.0], kernel=kernels.Linear(), lam=1.0).solve()
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(solution, path := pathlib.Path(folder, "line.model"))
+    ...     load(path).predict([[3.0]]).round(6)
+    array([3.])
     """
     target = _path(path)
     if isinstance(getattr(model, "model", None), Model):
@@ -39,12 +57,39 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model file. No code runs, and the predictions are those of the saved model.
+    """Read a model file of this release or any earlier one. No code from the file runs.
 
-    A solution or a spectral fit comes back as a ``Model``, an estimator as itself, and the result
-    of ``convexreg fit`` as a ``TableModel``. A damaged, foreign or newer file is an ``InputError``.
+    It checks each member's checksum, each field's type and the arrays' shapes, and evaluates each
+    kernel once. The stored certificate is a record, and is not proved again.
 
-    >>> load("svm.model").predict(X_new)
+    Parameters
+    ----------
+    path : str or path
+        A file written by ``save`` or by ``convexreg fit``.
+
+    Returns
+    -------
+    Model, estimator or TableModel
+        A solution or a spectral fit comes back as a ``Model``, an estimator as itself, and the
+        result of ``convexreg fit`` as a ``TableModel``. Its predictions are the saved model's.
+
+    Raises
+    ------
+    InputError
+        The file is damaged, foreign or of a newer format.
+    TooLargeError
+        Its contents would pass ``memory_budget``. They are not unpacked.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from convexreg import load, save
+    >>> from convexreg.estimators import KernelRegressor
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "ridge.model")
+    ...     save(KernelRegressor(loss="square").fit([[0], [1]], [0, 1]), path)
+    ...     load(path)
+    KernelRegressor(loss='square')
     """
     source = _path(path)
     with source.open("rb") as file:
