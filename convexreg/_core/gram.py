@@ -4,14 +4,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from convexreg._runtime.arrays import Array, Matrix, blocks, read_only
+from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
 from convexreg._runtime.memory import fits, require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.geometry import is_nearly_dense
 from convexreg.kernels.sites import Sites
+
+# Up to this many rows, the compiled loops do not repay the import of numba.
+_FEW_ROWS = 300
+# The range of √K(x, x) in which float32 has room for the entries and their products.
+_SINGLE_RANGE = 1e-6, 1e6
 
 
 class Gram:
@@ -30,8 +35,10 @@ class Gram:
     @staticmethod
     def of(kernel: Kernel, X: Matrix) -> "Gram":
         """The fastest operator for this kernel."""
-        tiled = type(kernel) is Gaussian and not sparse.issparse(X) and X.shape[0] > 300
-        return (GaussianGram if tiled else Gram)(kernel, X)
+        tiled = X.shape[0] > _FEW_ROWS and has_tiles(kernel, X)
+        if tiled and type(kernel) is Gaussian and isinstance(X, np.ndarray):
+            return GaussianGram(kernel, X)
+        return (TiledGram if tiled else Gram)(kernel, X)
 
     def on_rows(self, rows: Array) -> "Gram":
         return type(self)(self.kernel, self.X[rows])
@@ -184,6 +191,64 @@ class GaussianGram(Gram):
             # A pass over the rows asks for the same columns many times.
             self._recent = columns.copy(), (right := lifted.take(columns))
         return Tiles(self._gamma, lifted if rows is None else lifted.take(rows), right)
+
+
+class TiledGram(Gram):
+    """The compiled tiles, with the points lifted once for each precision."""
+
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
+        super().__init__(kernel, X)
+        self._lifted: dict[Any, Any] = {}
+        self._recent: tuple[Any, Array | None, Any] = None, None, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The lifted points hold addresses, which are good in this process only."""
+        return vars(self) | {"_lifted": {}, "_recent": (None, None, None)}
+
+    @property
+    def cheap(self) -> bool:
+        return bool(self._plan.cost <= 1) or super().cheap
+
+    def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
+        return self.tiles(rows, columns, dtype).matrix().astype(dtype, copy=False)
+
+    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
+        if self.rank <= min(len(columns) // 8, 256) or self.rank == self.X.shape[1]:
+            return super()._stream(rows, columns, coef, dtype)  # Through the features.
+        return self.tiles(rows, columns, dtype).product(coef)
+
+    def tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
+        from convexreg.kernels.tiles.matrix import Tiles
+
+        lifted, (owner, known, panels) = self._lift(dtype), self._recent
+        if columns is None:
+            panels = lifted.all_panels
+        elif owner is not lifted or known is None or not np.array_equal(known, columns):
+            # A pass over the rows asks for the same columns many times.
+            self._recent = lifted, columns.copy(), (panels := lifted.panels(columns))
+        return Tiles(lifted, np.arange(self.size) if rows is None else rows, panels)
+
+    @cached_property
+    def _plan(self) -> Any:
+        from convexreg.kernels.tiles.matrix import Plan
+
+        recipe = self.kernel.recipe(self.X.shape[1])
+        assert recipe is not None
+        return Plan(recipe)
+
+    def _lift(self, dtype: Any) -> Any:
+        if dtype not in self._lifted:
+            if dtype == np.float64 or _SINGLE_RANGE[0] < self.norms.max() < _SINGLE_RANGE[1]:
+                points = next((each.points for each in self._lifted.values()), None)
+                points = dense(self.X) if points is None else points
+                self._lifted[dtype] = self._plan.lift(points, points.mean(axis=0), dtype)
+            else:
+                self._lifted[dtype] = self._lift(np.float64)
+        return self._lifted[dtype]
+
+
+def has_tiles(kernel: Kernel, X: Matrix) -> bool:
+    return is_nearly_dense(X) and kernel.recipe(X.shape[1]) is not None
 
 
 def _is_everything(rows: Array, size: int) -> bool:

@@ -10,11 +10,22 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.extending import lower_builtin, type_callable
 
+# Full fastmath would assume that nothing is infinite, and our bounds can be.
+_ARITHMETIC: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A part of compiled loops, which allocates nothing and which Python does not call.
+
+    Without reference counts and a wrapper it compiles, and runs, faster.
+    """
+    bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**bare, **_ARITHMETIC)(function)
+
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and cache the result on disk where possible."""
-    # Full fastmath would assume that nothing is infinite, and our bounds can be.
-    loop = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    loop = numba.njit(nogil=True, no_cfunc_wrapper=True, **_ARITHMETIC)(function)
     with suppress(RuntimeError):  # There is no writable cache directory.
         loop._cache = _ForgivingCache(function)  # What ``cache=True`` does with numba's own class.
     return loop

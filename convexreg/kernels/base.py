@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexreg._data.schema import Column, Sample, as_columns
-from convexreg._runtime.arrays import Array, Matrix, blocks, require_number
+from convexreg._runtime.arrays import Array, Matrix, blocks, dense, require_number
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.errors import InputError
+from convexreg.kernels.geometry import is_nearly_dense
 from convexreg.kernels.integrals import Factors, zeros
+from convexreg.kernels.tiles.recipe import Recipe
 
 # Entries in a block of a Gram matrix that is used once and dropped.
 BLOCK_ENTRIES = 2**18
 _FEATURE_ROWS = 4096
+# Numbers of entries from which the compiled loops repay the import of numba.
+_COMPILED_PRODUCT, _COMPILED_MATRIX = 2 * 10**6, 16 * 10**6
 # a + b + c is (a + b) + c, as the paths of nested parameters have it. A longer sum than this is
 # flat, so that one term for each of a thousand columns stays within Python's recursion limit.
 _DEEPEST_SUM = 12
@@ -105,6 +109,8 @@ class Kernel(ABC):
             for part in blocks(rows, _FEATURE_ROWS):
                 total[part] = self.feature_map(X[part]) @ weights
             return total
+        if tiles := self._tiles(X, Z, whole=False):
+            return tiles.product(coef)
 
         def fill(part: slice) -> None:
             for piece in blocks(columns, 1024):
@@ -112,6 +118,20 @@ class Kernel(ABC):
 
         parallel_map(fill, blocks(rows, BLOCK_ENTRIES // min(max(columns, 1), 1024)))
         return total
+
+    def recipe(self, width: int) -> Recipe | None:
+        """The steps by which the compiled loop makes a tile of the Gram matrix, if it can."""
+        return None
+
+    def _tiles(self, X: Matrix, Z: Matrix, whole: bool) -> Any:
+        """The Gram matrix as ``Tiles``, or None if there is no recipe or too little to do."""
+        if X.shape[0] * Z.shape[0] < (_COMPILED_MATRIX if whole else _COMPILED_PRODUCT):
+            return None
+        if not ((recipe := self.recipe(X.shape[1])) and is_nearly_dense(X) and is_nearly_dense(Z)):
+            return None
+        from convexreg.kernels.tiles.matrix import Tiles
+
+        return Tiles.between(recipe, dense(X), dense(Z))
 
     def feature_count(self, width: int) -> float:
         """The number of explicit features on inputs of this width, or infinity."""
@@ -214,6 +234,10 @@ class Sum(Kernel):
     def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
         return sum(term.cancelled_norm(X, coef, partial) for term in self.terms)
 
+    def recipe(self, width: int) -> Recipe | None:
+        recipes = [recipe for term in self.terms if (recipe := term.recipe(width))]
+        return sum(recipes[1:], recipes[0]) if 0 < len(recipes) == len(self.terms) else None
+
     def feature_count(self, width: int) -> float:
         return sum(term.feature_count(width) for term in self.terms)
 
@@ -258,6 +282,10 @@ class Product(Kernel):
 
     def _children(self) -> tuple[Kernel, ...]:
         return self.first, self.second
+
+    def recipe(self, width: int) -> Recipe | None:
+        first, second = self.first.recipe(width), self.second.recipe(width)
+        return first and second and first * second
 
     def feature_count(self, width: int) -> float:
         return self.first.feature_count(width) * self.second.feature_count(width)
@@ -309,6 +337,9 @@ class Scaled(Kernel):
     def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
         return math.sqrt(self.factor) * self.kernel.cancelled_norm(X, coef, partial)
 
+    def recipe(self, width: int) -> Recipe | None:
+        return (recipe := self.kernel.recipe(width)) and recipe.scaled(self.factor)
+
     def feature_count(self, width: int) -> float:
         return self.kernel.feature_count(width)
 
@@ -358,6 +389,9 @@ class OnColumns(Kernel):
         if partial.order and partial.column not in self.columns:
             return 0.0
         return self.kernel.cancelled_norm(self._select(X), coef, self._inner(partial))
+
+    def recipe(self, width: int) -> Recipe | None:
+        return (recipe := self.kernel.recipe(len(self.columns))) and recipe.on(self.columns)
 
     def feature_count(self, width: int) -> float:
         return self.kernel.feature_count(len(self.columns))

@@ -7,12 +7,18 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, dense, require_count, require_number
 from convexreg.kernels import integrals
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import inner_products, scale_columns, squared_norms
 from convexreg.kernels.per_column import PerColumn, settle, spread
+from convexreg.kernels.profiled import ProfileKernel
+from convexreg.kernels.tiles.measures import (
+    InnerProduct,
+    Measure,
+)
+from convexreg.kernels.tiles.profiles import Power, Profile
+from convexreg.kernels.tiles.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,9 @@ class Linear(Kernel):
 
     def known_semidefinite(self) -> bool:
         return True
+
+    def recipe(self, width: int) -> Recipe | None:
+        return Recipe((InnerProduct(np.ones(width)),))
 
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return np.asarray(X @ self.feature_weights(Z, coef))
@@ -51,7 +60,7 @@ class Linear(Kernel):
 
 
 @dataclass(frozen=True)
-class Polynomial(Kernel):
+class Polynomial(ProfileKernel):
     """(gamma·x·x′ + coef0)^degree."""
 
     degree: int
@@ -64,35 +73,20 @@ class Polynomial(Kernel):
         settle(self, "gamma")
         require_number("coef0 (a negative one gives no kernel)", self.coef0, zero=True)
 
-    def gram(self, X: Matrix, Z: Matrix) -> Array:
-        return self._power(self._products(X, Z), self.degree)
+    @property
+    def profile(self) -> Profile:
+        return Power(self.degree)
+
+    def measure(self, width: int) -> Measure:
+        return InnerProduct(self.gammas(width), self.coef0)
 
     def gammas(self, width: int) -> Array:
         """gamma for each of ``width`` columns."""
         return spread("gamma", self.gamma, width)
 
-    def bound_to(self, sample: Sample) -> Kernel:
-        self.gammas(sample.schema.width)
-        return super().bound_to(sample)
-
-    def _products(self, X: Matrix, Z: Matrix) -> Array:
-        return inner_products(scale_columns(X, self.gammas(X.shape[1])), Z)
-
     def diagonal(self, X: Matrix) -> Array:
-        return self._power(
-            squared_norms(scale_columns(X, np.sqrt(self.gammas(X.shape[1])))), self.degree
-        )
-
-    def _power(self, products: Array, degree: int) -> Array:
-        base = products + self.coef0
-        power = np.ones_like(base)
-        with np.errstate(over="ignore"):
-            for _ in range(degree):  # Many times faster than numpy's general power.
-                power *= base
-        return power
-
-    def known_semidefinite(self) -> bool:
-        return True
+        scaled = scale_columns(X, np.sqrt(self.gammas(X.shape[1])))
+        return self.profile(squared_norms(scaled) + self.coef0)
 
     def feature_count(self, width: int) -> float:
         return math.comb(width + (self.coef0 > 0) + self.degree - 1, self.degree)
@@ -111,13 +105,13 @@ class Polynomial(Kernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         i, j = left.order, right.order
         x, z = dense(X[:, [right.column]]), dense(Z[:, [left.column]]).T
-        products, gammas = self._products(X, Z), self.gammas(X.shape[1])
+        products, gammas = self.measure(X.shape[1]).between(X, Z), self.gammas(X.shape[1])
         total = np.zeros_like(products)
         # Along one column, k of the derivatives in z fall on the factor z^i and not on the power.
         for k in range(min(i, j) + 1 if left.column == right.column else 1):
             if (used := i + j - k) <= self.degree:
                 ways = math.comb(j, k) * math.perm(i, k) * math.perm(self.degree, used)
-                power = self._power(products, self.degree - used)
+                power = Power(self.degree - used)(products)
                 chain = gammas[left.column] ** i * gammas[right.column] ** (j - k)
                 total += ways * chain * z ** (i - k) * x ** (j - k) * power
         return total

@@ -9,7 +9,8 @@ import numpy as np
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.threads import out_of_turn, parallel_map
 from convexreg.kernels.gaussian_loops import fill, normal_product
-from convexreg.kernels.geometry import FAR
+
+FAR = 16.0
 
 # Entries for one thread's task: enough to hide its start, few enough for Ctrl-C to get through.
 _SMALLEST_TASK, _LARGEST_TASK = 2**17, 2**26

@@ -5,9 +5,20 @@ from scipy import sparse
 
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense
+from convexreg._runtime.memory import fits
 
-# Between two rows with gamma·‖x‖² above this, ‖x‖² + ‖z‖² − 2x·z cancels too many digits.
-FAR = 16.0
+# A dense product outruns a sparse one up to this many columns, and more for each stored entry.
+_DENSE_WIDTH, _DENSE_PER_ENTRY = 512, 32
+
+
+def is_nearly_dense(X: Matrix) -> bool:
+    """Whether X is dense, or is best treated so and has room for the copies that takes."""
+    if not sparse.issparse(X):
+        return isinstance(X, np.ndarray)
+    rows, width = X.shape
+    return width * rows <= _DENSE_WIDTH * rows + _DENSE_PER_ENTRY * X.nnz and fits(
+        128.0 * rows * width
+    )
 
 
 def scale_columns(X: Matrix, factors: Array) -> Matrix:

@@ -15,6 +15,7 @@ from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.integrals import Factors
 from convexreg.kernels.sites import Sites
+from convexreg.kernels.tiles.recipe import Recipe
 from convexreg.kernels.widths import add_widths, width_products
 
 _MOST_SHOWN = 6
@@ -63,6 +64,9 @@ class Mixture(Kernel):
 
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self._sum.gram_product(X, Z, coef)
+
+    def recipe(self, width: int) -> Recipe | None:
+        return self._sum.recipe(width)
 
     def feature_count(self, width: int) -> float:
         return self._sum.feature_count(width)

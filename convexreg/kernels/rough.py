@@ -10,12 +10,17 @@ from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, require_number
 from convexreg.kernels import matern_derivatives
 from convexreg.kernels.base import Kernel, Partial
-from convexreg.kernels.geometry import distances
 from convexreg.kernels.per_column import PerColumn, settle, spread
+from convexreg.kernels.profiled import RadialKernel
+from convexreg.kernels.tiles.measures import AbsoluteDistance, Measure, SquaredDistance
+from convexreg.kernels.tiles.profiles import Decay, Profile, RootDecay, Tabulated
+
+# For these nu, the kernel is exp(−r) times 1 + a·r + b·r².
+_CLOSED_FORMS = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
 
 
 @dataclass(frozen=True)
-class Laplacian(Kernel):
+class Laplacian(RadialKernel):
     """exp(−gamma·‖x − x′‖₁). As in scikit-learn, ``gamma=None`` is 1 / columns."""
 
     gamma: PerColumn | None = None
@@ -24,27 +29,24 @@ class Laplacian(Kernel):
         if self.gamma is not None:
             settle(self, "gamma")
 
-    def gram(self, X: Matrix, Z: Matrix) -> Array:
-        return np.exp(-distances(X, Z, "cityblock", self.gammas(X.shape[1])))
+    @property
+    def profile(self) -> Profile:
+        return Decay()
+
+    def measure(self, width: int) -> Measure:
+        return AbsoluteDistance(self.gammas(width))
 
     def gammas(self, width: int) -> Array:
         """gamma for each of ``width`` columns."""
         return spread("gamma", self.gamma or 1 / width, width)
 
-    def diagonal(self, X: Matrix) -> Array:
-        return np.ones(X.shape[0])
-
     def bound_to(self, sample: Sample) -> Kernel:
         super().bound_to(sample)
-        self.gammas(sample.schema.width)
         return Laplacian(self.gamma or 1 / sample.schema.width)
-
-    def known_semidefinite(self) -> bool:
-        return True
 
 
 @dataclass(frozen=True)
-class Matern(Kernel):
+class Matern(RadialKernel):
     """2^(1−nu)/Γ(nu) · r^nu · K_nu(r), with r = √(2·nu)·‖x − x′‖/length_scale and nu ≤ 30."""
 
     nu: float = 1.5
@@ -58,27 +60,26 @@ class Matern(Kernel):
         """length_scale for each of ``width`` columns."""
         return spread("length_scale", self.length_scale, width)
 
-    def bound_to(self, sample: Sample) -> Kernel:
-        self.length_scales(sample.schema.width)
-        return super().bound_to(sample)
+    @property
+    def profile(self) -> Profile:
+        if self.nu in _CLOSED_FORMS:
+            return RootDecay(*_CLOSED_FORMS[self.nu])
+        # Near 0 the kernel falls short of 1 by about s^nu, or by s if that is more.
+        flat = max(1e-19 ** (1 / min(self.nu, 1)), 1e-300)
+        return Tabulated(_bessel_profile, (float(self.nu),), flat, 300.0**2)
 
-    def gram(self, X: Matrix, Z: Matrix) -> Array:
-        nu, scales = self.nu, self.length_scales(X.shape[1])
-        lengths = distances(X, Z, "euclidean", (scales.min() / scales) ** 2)
-        r = np.minimum(math.sqrt(2 * nu) / scales.min() * lengths, 700.0)
-        if polynomial := {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}.get(nu):
-            return np.polyval(polynomial, r) * np.exp(-r)
-        with np.errstate(invalid="ignore", over="ignore"):
-            values = 2 ** (1 - nu) / special.gamma(nu) * r**nu * special.kv(nu, r)
-        # The Bessel function overflows only where the kernel is 1 to rounding.
-        return np.where(np.isfinite(values), values, 1.0)
-
-    def diagonal(self, X: Matrix) -> Array:
-        return np.ones(X.shape[0])
-
-    def known_semidefinite(self) -> bool:
-        return True
+    def measure(self, width: int) -> Measure:
+        weights = (math.sqrt(2 * self.nu) / self.length_scales(width).clip(1e-150)) ** 2
+        return SquaredDistance(weights, self.profile.careful_below)
 
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         scales = self.length_scales(X.shape[1])
         return matern_derivatives.differentiate(self.nu, scales, X, Z, left, right)
+
+
+def _bessel_profile(squares: Array, nu: float) -> Array:
+    r = np.sqrt(squares)
+    with np.errstate(invalid="ignore", over="ignore"):
+        values = 2 ** (1 - nu) / special.gamma(nu) * r**nu * special.kv(nu, r)
+    # The Bessel function overflows only where the kernel is 1 to rounding.
+    return np.where(np.isfinite(values), values, 1.0)

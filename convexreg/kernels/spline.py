@@ -13,6 +13,13 @@ from convexreg.errors import InputError
 from convexreg.kernels import integrals
 from convexreg.kernels.base import VALUE, Kernel, Partial
 from convexreg.kernels.geometry import distances
+from convexreg.kernels.tiles.measures import (
+    AbsoluteDistance,
+    CrossProduct,
+    SquaredDistance,
+)
+from convexreg.kernels.tiles.profiles import Power, Tabulated
+from convexreg.kernels.tiles.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Spline(Kernel):
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         r = distances(X, Z, "euclidean")
-        return r * r * r / 12 if X.shape[1] == 1 else special.xlogy(r * r, r) / (8 * math.pi)
+        return r * r * r / 12 if X.shape[1] == 1 else _thin_plate(r * r)
 
     def __call__(self, X: object, Z: object = None) -> Array:
         """The matrix of r³/12 or r²·ln r/(8π), semidefinite only away from straight lines."""
@@ -72,12 +79,25 @@ class AnchoredSpline(Kernel):
         return self._differentiate(X, Z, VALUE, VALUE)
 
     def diagonal(self, X: Matrix) -> Array:
-        lines, anchors = self._lines(X, VALUE), self.anchors
-        pull = lines @ Spline().gram(anchors, anchors) - 2 * Spline().gram(X, anchors)
-        return np.maximum((lines * pull).sum(axis=1), 0.0)
+        lines, pull = np.hsplit(self._corrections(X), 2)
+        return np.maximum(-2 * (lines * pull).sum(axis=1), 0.0)
 
     def known_semidefinite(self) -> bool:
         return True
+
+    def recipe(self, width: int) -> Recipe | None:
+        if width == 1:
+            radial = Recipe((AbsoluteDistance(np.ones(1)), Power(3))).scaled(1 / 12)
+        else:
+            squares = SquaredDistance(np.ones(2), _near)
+            radial = Recipe((squares, Tabulated(_thin_plate, (), 1e-300, 1e300)))
+        return radial + Recipe((CrossProduct(-np.ones(width + 1), self._corrections),))
+
+    def _corrections(self, X: Matrix) -> Array:
+        """a and b such that the kernel is the radial one less a(x)·b(z) + b(x)·a(z)."""
+        lines, anchors = self._lines(X, VALUE), self.anchors
+        pull = Spline().gram(X, anchors) - lines @ Spline().gram(anchors, anchors) / 2
+        return np.hstack([lines, pull])
 
     def unpenalized_values(self, X: Matrix) -> list[Array]:
         return [self._lines(X, VALUE)]
@@ -118,6 +138,15 @@ class AnchoredSpline(Kernel):
         if partial.order:
             return np.tile(self._lagrange[1], (X.shape[0], 1))
         return _affine(dense(X) - self.anchors[0]) @ self._lagrange
+
+
+def _near(norms: Array) -> Array:
+    """Digits cancel only between rows that are much nearer to each other than to the centre."""
+    return norms / 64
+
+
+def _thin_plate(squares: Array) -> Array:
+    return special.xlogy(squares, squares) / (16 * math.pi)
 
 
 def _affine(points: Array) -> Array:

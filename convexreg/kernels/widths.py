@@ -84,7 +84,7 @@ def _exponentials(gammas: Array, squares: Array, compiled: bool) -> Iterator[tup
         with np.errstate(over="ignore"):
             np.multiply(-gammas[chosen, None, None], squares, out=tiles)
         if compiled:
-            from convexreg.kernels.gaussian_loops import exponentiate
+            from convexreg.kernels.tiles.steps import exponentiate
 
             exponentiate(tiles.reshape(-1))
         else:  # The floor keeps clear of slow subnormal numbers.

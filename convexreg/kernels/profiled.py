@@ -1,0 +1,49 @@
+"""Kernels that are a scalar function of an inner product or a distance."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from convexreg._data.schema import Sample
+from convexreg._runtime.arrays import Array, Matrix
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.tiles.measures import Measure
+from convexreg.kernels.tiles.profiles import Profile
+from convexreg.kernels.tiles.recipe import Recipe
+
+
+class ProfileKernel(Kernel):
+    """profile(measure(x, x′)). Giving those two gives the Gram matrix, and the compiled tiles."""
+
+    @property
+    @abstractmethod
+    def profile(self) -> Profile:
+        """The scalar function."""
+
+    @abstractmethod
+    def measure(self, width: int) -> Measure:
+        """Its argument, on rows of this width."""
+
+    def gram(self, X: Matrix, Z: Matrix) -> Array:
+        if tiles := self._tiles(X, Z, whole=True):
+            return tiles.matrix()
+        return self.profile(self.measure(X.shape[1]).between(X, Z))
+
+    def recipe(self, width: int) -> Recipe | None:
+        if type(self).gram is not ProfileKernel.gram:  # A subclass has its own formula.
+            return None
+        return Recipe((self.measure(width), self.profile))
+
+    def bound_to(self, sample: Sample) -> Kernel:
+        self.measure(sample.schema.width)  # Refuses the wrong count of numbers for the columns.
+        return super().bound_to(sample)
+
+    def known_semidefinite(self) -> bool:
+        return True
+
+
+class RadialKernel(ProfileKernel):
+    """A function of a distance that is 1 at 0."""
+
+    def diagonal(self, X: Matrix) -> Array:
+        return np.ones(X.shape[0])

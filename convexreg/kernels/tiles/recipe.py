@@ -1,0 +1,58 @@
+"""A kernel as a list of steps on a stack of tiles."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from convexreg._runtime.arrays import Array
+
+# The kinds of step. The first three push a tile: a matrix product, one that is mended between near
+# rows, or a sum of differences. The others change the top tile, or join the top two.
+PRODUCT, MENDED, DIFFERENCES, CHANGE, JOIN = range(5)
+#: A table has 2⁴ polynomials in each binade, which reach float64's accuracy with nine terms.
+PIECE_BITS, PIECE_TERMS = 4, 9
+
+
+class Step:
+    """One operation of the loop, with the numbers that it needs."""
+
+    kind: int
+    #: The name of its compiled loop in ``steps``, if it has one.
+    loop: str
+
+    def constants(self) -> Array:
+        return np.zeros(0)
+
+    def on(self, columns: Array) -> Self:
+        """The step for a matrix of which it reads these columns."""
+        return self
+
+
+@dataclass(frozen=True)
+class Arithmetic(Step):
+    kind: int
+    loop: str
+    factor: float = 1.0
+
+    def constants(self) -> Array:
+        return np.array([self.factor])
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Steps in postfix order, which leave one tile. Recipes have the algebra of kernels."""
+
+    steps: tuple[Step, ...]
+
+    def __add__(self, other: "Recipe") -> "Recipe":
+        return Recipe((*self.steps, *other.steps, Arithmetic(JOIN, "add")))
+
+    def __mul__(self, other: "Recipe") -> "Recipe":
+        return Recipe((*self.steps, *other.steps, Arithmetic(JOIN, "multiply")))
+
+    def scaled(self, factor: float) -> "Recipe":
+        return Recipe((*self.steps, Arithmetic(CHANGE, "scale", factor)))
+
+    def on(self, columns: Any) -> "Recipe":
+        return replace(self, steps=tuple(step.on(np.array(columns)) for step in self.steps))
