@@ -25,6 +25,8 @@ def _decay(s: Any) -> Any:
 
     Results are floored far below rounding error, clear of slow subnormal numbers.
     """
+    power: Any
+    series: Any
     if isinstance(s, np.float32):
         power, series = (s if s < 40 else np.float32(40)) * np.float32(-_LOG2_E), _SINGLE
         whole = np.rint(power)
