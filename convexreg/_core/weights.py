@@ -13,6 +13,8 @@ def sample_weights(sample_weight: Any, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     counts = as_floats("sample_weight", sample_weight)
+    if not counts.ndim:
+        counts = np.full(rows, counts)
     if counts.shape != (rows,):
         raise InputError(f"sample_weight must have shape ({rows},), got {counts.shape}.")
     if counts.min() < 0:

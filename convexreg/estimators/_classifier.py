@@ -14,8 +14,10 @@ from convexreg._core.weights import class_weights, lam_from
 from convexreg._fitting.multiclass import class_code, class_scores, solve_classes
 from convexreg._fitting.solving import settings_for
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
+from convexreg.estimators._parameters import PARAMETERS
 from convexreg.kernels import Precomputed
 from convexreg.losses import Logistic
 from convexreg.problem import standard_form
@@ -129,16 +131,58 @@ class NetworkClassifier(Classifier, Network):
         return self
 
 
+@shares_parameters(PARAMETERS)
 class KernelClassifier(NetworkClassifier):
-    """A certified kernel classifier. With no arguments it is scikit-learn's ``SVC``.
+    """A certified kernel classifier. With no arguments it fits the model of ``SVC``.
 
-    It minimizes C·Σ s_i·ℓ(y_i, f(x_i) + g(x_i)) + ‖f‖²/2 for each pair of classes
-    (``multiclass="ovo"``), or for each class against the rest ("ovr"). ``lam`` stands for
-    C = 1 / (2·lam·S), where S sums the weights of all rows; with neither, C = 1.
+    With labels ±1, weights s and an offset g, each binary problem minimizes::
 
-    >>> model = KernelClassifier(C=10, gamma=0.1).fit(X, y)
-    >>> model.certificate_.optimal
-    True
+        C·Σ s_i·ℓ(y_i, f(x_i) + g(x_i)) + ‖f‖²/2
+
+    The problems run on as many threads as BLAS may use. They share C, and the default width,
+    Nyström centres, class weights and constraints, which are set once from all the rows. A
+    prediction evaluates the kernel once for each support vector, however many problems use it.
+    ``predict`` is the largest column of ``decision_function``: tied votes go by the margins.
+
+    Under the logistic loss there is ``predict_proba``. One-vs-rest normalizes the classes'
+    probabilities. One-vs-one normalizes p_i = 1 / (1 + Σ_j exp(−u_ij)), for the log-odds u_ij of
+    class i against class j. For the hinge, use ``CalibratedClassifierCV``.
+
+    Parameters
+    ----------
+    loss : str or Loss, default="hinge"
+        An object of ``convexreg.losses``, or its name, such as ``"squared_hinge"``,
+        ``"logistic"`` or ``"square"``.
+    class_weight : dict or "balanced", default=None
+        A factor for each class. ``"balanced"`` is inverse to the sum of its sample weights.
+    multiclass : {"ovo", "ovr"}, default="ovo"
+        A binary problem for each pair of classes, or for each class against the rest.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels that have any weight, sorted.
+    code_ : ndarray of shape (classes, problems)
+        Each class's sign in each problem, or 0 if it takes no part.
+    certificate_ : Certificate
+        The worst of the problems' certificates.
+    model_ : Model
+        With more than two classes, it has an output for each problem.
+    kernel_ : Kernel or tuple
+        The kernel with its defaults filled in. From a hull, each problem learns its own.
+    lam_ : float
+        That of all the rows.
+    support_, dual_coef_, intercept_ : ndarray
+        As in ``SVC``, but in the order of the rows.
+    guarantees_ : tuple of Guarantee
+        Where each constraint holds in every problem, which needs them all certified.
+
+    Examples
+    --------
+    >>> from convexreg.estimators import KernelClassifier
+    >>> model = KernelClassifier(C=10).fit([[0], [1], [4], [5]], ["a", "a", "b", "b"])
+    >>> model.predict([[0.5], [6]]).tolist(), model.certificate_.optimal
+    (['a', 'b'], True)
     """
 
     def __init__(

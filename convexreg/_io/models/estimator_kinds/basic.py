@@ -1,5 +1,6 @@
 """Estimators in model files: their parameters, and what they learned."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,8 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.model import Model, contents
 
-_LABELS = Field("a list of labels", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
+LABELS = Field("a list of labels", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
 _ARRAY, _DICT = instance(np.ndarray, "an array"), instance(dict, "a dict")
-# Each is held in the attribute of the same name with a trailing underscore.
 _FITTED = {
     "model": instance(Model, "a model"),
     "certificate": instance(Certificate, "a certificate") | NONE,
@@ -36,17 +36,19 @@ _FITTED = {
     "dual_coef": _ARRAY,
     "intercept": _ARRAY,
     "n_features_in": whole(1),
-    "feature_names_in": _LABELS | NONE,
+    "feature_names_in": LABELS | NONE,
 }
-_CLASSES = {"classes": _LABELS, "code": counts(2, least=-1)}
+_CLASSES = {"classes": LABELS, "code": counts(2, least=-1)}
 _FILTER = {"steps": POSITION | NONE}
 _SEARCH = {"cv_results": _DICT, "best_params": _DICT, "best_score": REAL, "best_index": POSITION}
 
 
-class EstimatorKind(Kind):
-    def __init__(self, name: str, cls: type, **fitted: Field) -> None:
-        fields = {key: field.held_in(f"{key}_") for key, field in (_FITTED | fitted).items()}
-        super().__init__(f"estimator.{name}", cls, _check, parameters=_DICT, **fields)
+class ParametrizedKind(Kind):
+    """An estimator's parameters, and fields held in attributes with a trailing underscore."""
+
+    def __init__(self, name: str, cls: type, check: Callable[[Any], None], **fitted: Field) -> None:
+        fields = {key: field.held_in(field.attribute or f"{key}_") for key, field in fitted.items()}
+        super().__init__(f"estimator.{name}", cls, check, parameters=_DICT, **fields)
 
     def take_apart(self, instance: Any) -> dict[str, Any]:
         if not hasattr(instance, "model_"):
@@ -64,6 +66,11 @@ class EstimatorKind(Kind):
             del held["feature_names_in_"]
         vars(estimator).update(held)
         return estimator
+
+
+class EstimatorKind(ParametrizedKind):
+    def __init__(self, name: str, cls: type, **fitted: Field) -> None:
+        super().__init__(name, cls, _check, **_FITTED | fitted)
 
 
 def _check(estimator: Any) -> None:
