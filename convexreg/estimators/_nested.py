@@ -12,7 +12,7 @@ from convexreg.errors import InputError
 
 def parameters(declaration: Any) -> dict[str, Any]:
     """Every parameter by its path, and also by its name alone where no other has that name."""
-    values = _by_path(declaration)
+    values = by_path(declaration)
     return {name: values[path] for name, path in _paths(declaration).items()}
 
 
@@ -56,16 +56,16 @@ def _children(declaration: Any) -> dict[str, Any]:
     return declaration.get_params(deep=False) if hasattr(declaration, "get_params") else {}
 
 
-def _by_path(declaration: Any) -> dict[str, Any]:
+def by_path(declaration: Any) -> dict[str, Any]:
     values = {}
     for name, child in _children(declaration).items():
         values[name] = child
-        values |= {f"{name}__{path}": value for path, value in _by_path(child).items()}
+        values |= {f"{name}__{path}": value for path, value in by_path(child).items()}
     return values
 
 
 def _paths(declaration: Any) -> dict[str, str]:
-    names = {path: path.rpartition("__")[2] for path in _by_path(declaration)}
+    names = {path: path.rpartition("__")[2] for path in by_path(declaration)}
     counts = Counter(names.values())
     short = {name: path for path, name in names.items() if counts[name] == 1 and not name.isdigit()}
     return short | {path: path for path in names}

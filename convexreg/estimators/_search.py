@@ -1,16 +1,17 @@
 """The search over C and gamma that the cross-validated estimators share."""
 
-import copy
 import numbers
 import warnings
-from collections.abc import Callable
-from itertools import takewhile
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import LeaveOneOut, check_cv
 
 from convexreg._core.binding import Layout
@@ -23,12 +24,19 @@ from convexreg._fitting.cross_validation import (
     has_exact_loo,
 )
 from convexreg._fitting.solving import settings_for
-from convexreg._runtime.arrays import Array, as_floats, require_count
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.base import Settings
 from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators._base import Network
+from convexreg.estimators._grids import Axis, Widths, kernel_scale
 from convexreg.estimators._nested import parameters
+from convexreg.estimators._scoring import Score, StandIn
 
+DEFAULT_CS = 10
 _FOLD_TOLERANCE = 1e-4
+_MOST_GROWTHS = 3
+# An edge that wins by less than this share of the score is a plateau, with nothing better beyond.
+_NEGLIGIBLE = 1e-3
 
 
 class Search(Network):
@@ -57,48 +65,69 @@ class Search(Network):
         unit: float = 1.0,
     ) -> tuple[Any, float]:
         """Fill in ``cv_results_`` and the best of them, and give that kernel and lam."""
-        Cs = _grid("Cs", self.Cs, 0.01 * unit, 1000 * unit)
-        lams = np.array([lam_from(C, None, weights) for C in Cs.tolist()])
-        score = self._scorer(X, y, weights)
         form, layout = declare(self._kernel(X, weights, None))
-        gammas = self._gammas(form)
-        kernels = [self._kernel(X, weights, gamma) for gamma in gammas]
-        forms = [form] if gammas == [None] else [declare(kernel)[0] for kernel in kernels]
-        tasks = self._tasks(form, layout, y)
+        unit /= kernel_scale(form)
+        Cs = Axis.read("Cs", self.Cs, 0.01 * unit, 1000 * unit)
+        gammas, kernel_at = self._widths(X, weights, form, declare)
+        if _is_count(self.gammas) or (_is_count(self.Cs) and self.Cs != DEFAULT_CS):
+            Cs, gammas = (
+                Axis(Cs.values),
+                Axis(gammas.values),
+            )  # The user has set the amount of work.
+        score, tasks = self._scorer(X, y, weights, layout), self._tasks(form, layout, y)
+        leaves_one_out = self.cv is None or isinstance(self.cv, LeaveOneOut)
+        exact = leaves_one_out and len(tasks) == 1 and has_exact_loo(form, layout)
+        splits = None if exact else self._splits(X, y, groups, layout)
+        folds = _Folds(layout, tasks, splits, self.solver)
 
-        exact = len(tasks) == 1 and has_exact_loo(form, layout)
+        # Each setting's score on each split, or None if the time limit left it without.
+        found: dict[tuple[float, Any], Array | None] = {}
         with settings_for(form, _FOLD_TOLERANCE, self.time_limit) as settings:
-            if exact and (self.cv is None or isinstance(self.cv, LeaveOneOut)):
-                tests = [np.arange(form.rows)]
-                values = [[np.full((len(lams), form.rows, 1), np.nan)]] * len(forms)
-                for g, each in enumerate(takewhile(lambda _: not settings.expired, forms)):
-                    values[g] = [exact_loo_predictions(each.observing(y=tasks[0].y), layout, lams)]
-            else:
-                splits = self._splits(X, y, groups, layout)
-                tests = [test for _, test in splits]
-                values = fold_predictions(forms, lams, splits, tasks, self.solver, settings)
-                if all(len(test) == 1 for test in tests):  # Most scores need several rows.
-                    tests, values = [np.concatenate(tests)], [[np.hstack(v)] for v in values]
-        points = [[at[c] for at in per_split] for c in range(len(Cs)) for per_split in values]
-        late = np.array([any(np.isnan(at).any() for at in point) for point in points])
-        scores = np.full((len(points), len(tests)), np.nan)
-        for p in np.flatnonzero(~late):
-            scores[p] = [score(at, layout.kept[t]) for at, t in zip(points[p], tests, strict=True)]
-        self._record(Cs, gammas, scores, late)
-        c, g = divmod(self.best_index_, len(gammas))
-        return kernels[g], float(lams[c])
+            for growths in range(_MOST_GROWTHS + 1):
+                for some_Cs, some_gammas in _unscored(Cs, gammas, found):
+                    lams = np.array([lam_from(C, None, weights) for C in some_Cs])
+                    forms = [form if g is None else declare(kernel_at(g))[0] for g in some_gammas]
+                    scored = folds.scores(forms, lams, score, settings)
+                    found.update(zip(product(some_Cs, some_gammas), scored, strict=True))
+                scores = [found[setting] for setting in product(Cs.values, gammas.values)]
+                edges = _rising_edges(Cs, gammas, scores)
+                larger = Cs.grown(edges[0]), gammas.grown(edges[1])
+                if larger == (Cs, gammas) or settings.expired or growths == _MOST_GROWTHS:
+                    break
+                Cs, gammas = larger
+        late = np.array([each is None for each in scores])
+        table = np.array([np.full(folds.count, np.nan) if s is None else s for s in scores])
+        self._record(np.array(Cs.values), list(gammas.values), table, late)
+        for name, side in zip(("C", "gamma"), edges, strict=True):
+            if side:
+                warnings.warn(
+                    f"The best {name}, {self.best_params_[name]:.3g}, is the "
+                    f"{'largest' if side > 0 else 'smallest'} on the grid, so a better one may lie "
+                    f"past that edge. Give {name}s a list that reaches further.",
+                    stacklevel=3,
+                )
+        C, gamma = self.best_params_["C"], self.best_params_.get("gamma")
+        return kernel_at(gamma), lam_from(C, None, weights)
 
-    def _gammas(self, form: Form) -> list[Any]:
-        """The widths to try, or [None] to leave the kernel as it is."""
-        own, named = parameters(self._declared("kernel")), isinstance(self.kernel, str)
-        if "gamma" not in own and named:
-            return [None]
-        if self.gammas is None and not (named or own.get("gamma", 0) is None):
-            return [None]
-        counted = self.gammas is None or isinstance(self.gammas, numbers.Integral)
-        centre = parameters(form.kernel).get("gamma", 1.0) if counted else 1.0
-        grid = 5 if self.gammas is None else self.gammas
-        return _grid("gammas", grid, centre / 10, centre * 10).tolist()
+    def _widths(
+        self, X: Any, weights: Array, form: Form, declare: Callable[[Any], tuple[Form, Layout]]
+    ) -> tuple[Axis, Callable[[Any], Any]]:
+        """The gammas to try, or just None to leave the kernel as it is; and the kernel at each."""
+        kernel, named = self._kernel(X, weights, None), isinstance(self.kernel, str)
+        own = parameters(self._declared("kernel"))
+        widths = Widths.of(kernel, lambda k: (form if k is kernel else declare(k)[0]).kernel)
+        is_open = widths.any_open if widths else "gamma" in own and (named or own["gamma"] is None)
+        if not is_open and (self.gammas is None or named):
+            if self.gammas is not None and not _is_count(self.gammas):
+                warnings.warn(
+                    f"kernel={self.kernel!r} has no gamma, so gammas is unused.", stacklevel=4
+                )
+            return Axis((None,)), lambda gamma: kernel
+        centre = widths.centre if widths else parameters(form.kernel).get("gamma", 1.0)
+        axis = Axis.read(
+            "gammas", 5 if self.gammas is None else self.gammas, centre / 10, centre * 10
+        )
+        return axis, widths.at if widths else partial(self._kernel, X, weights)
 
     def _splits(self, X: Any, y: Array, groups: Any, layout: Layout) -> list[tuple[Array, Array]]:
         """The user's folds, in the form's rows: those of zero weight are in none."""
@@ -114,24 +143,12 @@ class Search(Network):
             raise InputError(f"cv={self.cv!r} gives no fold with rows to fit and rows to score.")
         return splits
 
-    def _scorer(self, X: Any, y: Array, weights: Array) -> Callable[[Array, Array], float]:
-        """A function of the model's values at some rows, and those rows' numbers."""
+    def _scorer(self, X: Any, y: Array, weights: Array, layout: Layout) -> Score:
         if self.scoring is None:
             return lambda values, rows: self._default_score(values, y[rows], weights[rows])
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
             raise InputError(f"scoring must be one name or one scorer, got {self.scoring!r}.")
-        scorer = check_scoring(self, self.scoring)
-        # A stand-in for the fitted estimator, which answers with the values already computed.
-        answers: Any = copy.copy(self)
-        several = len(getattr(self, "classes_", ())) > 2 or y.ndim == 2
-        uneven = bool(np.ptp(weights))
-
-        def score(values: Array, rows: Array) -> float:
-            answers._values = lambda _: values if several else values[:, 0]
-            options = {"sample_weight": weights[rows]} if uneven else {}
-            return float(scorer(answers, getattr(X, "iloc", X)[rows], y[rows], **options))
-
-        return score
+        return StandIn(self, X, y, weights, layout.schema).score
 
     def _record(self, Cs: Array, gammas: list[Any], scores: Array, late: Array) -> None:
         """``late`` marks the points of the grid that the time limit left without a score."""
@@ -170,12 +187,66 @@ class Search(Network):
         self.best_score_ = float(means[self.best_index_])
 
 
-def _grid(name: str, given: Any, low: float, high: float) -> Array:
-    """The values given, or that many from low to high in equal ratios."""
-    if isinstance(given, numbers.Integral):
-        count = require_count(name, given)
-        return np.geomspace(low, high, count) if count > 1 else np.sqrt([low * high])
-    values = as_floats(name, given)
-    if values.ndim != 1 or not values.size or values.min() <= 0:
-        raise InputError(f"{name} must be a count, or a list of positive numbers, got {given!r}.")
-    return values
+@dataclass(frozen=True, eq=False)
+class _Folds:
+    layout: Layout
+    tasks: list[Task]
+    #: None for exact leave-one-out.
+    splits: list[tuple[Array, Array]] | None
+    solver: str
+
+    @cached_property
+    def tests(self) -> list[Array]:
+        """The rows scored together. Most scores need several, so single ones are pooled."""
+        if self.splits is None:
+            return [np.arange(len(self.layout.kept))]
+        tests = [test for _, test in self.splits]
+        return [np.concatenate(tests)] if all(len(test) == 1 for test in tests) else tests
+
+    @property
+    def count(self) -> int:
+        return len(self.tests)
+
+    def scores(
+        self, forms: list[Form], lams: Array, score: Score, settings: Settings
+    ) -> Iterator[Array | None]:
+        """For each lam, and within it each form: the score on each of ``tests``, or None."""
+        values = self._values(forms, lams, settings)
+        for place, per_split in product(range(len(lams)), values):
+            pairs = [(at[place], test) for at, test in zip(per_split, self.tests, strict=True)]
+            late = any(np.isnan(at).any() for at, _ in pairs)
+            yield None if late else np.array([score(at, self.layout.kept[t]) for at, t in pairs])
+
+    def _values(self, forms: list[Form], lams: Array, settings: Settings) -> list[list[Array]]:
+        if self.splits is not None:
+            values = fold_predictions(forms, lams, self.splits, self.tasks, self.solver, settings)
+            return [[np.hstack(v)] for v in values] if self.count < len(self.splits) else values
+        values = [[np.full((len(lams), forms[0].rows, 1), np.nan)]] * len(forms)
+        for number, form in enumerate(takewhile(lambda _: not settings.expired, forms)):
+            with_targets = form.observing(y=self.tasks[0].y)
+            values[number] = [exact_loo_predictions(with_targets, self.layout, lams)]
+        return values
+
+
+def _is_count(grid: Any) -> bool:
+    return isinstance(grid, numbers.Integral)
+
+
+def _unscored(Cs: Axis, gammas: Axis, found: Container[Any]) -> list[tuple[Any, list[Any]]]:
+    """The settings that are not yet found, as blocks of some Cs by some gammas."""
+    blocks = defaultdict(list)
+    for gamma in gammas.values:
+        blocks[tuple(C for C in Cs.values if (C, gamma) not in found)].append(gamma)
+    return [block for block in blocks.items() if block[0]]
+
+
+def _rising_edges(Cs: Axis, gammas: Axis, scores: list[Array | None]) -> tuple[int, int]:
+    if any(each is None for each in scores):
+        return 0, 0
+    means = np.mean(scores, axis=1).reshape(len(Cs.values), -1)
+    means = np.where(np.isfinite(means), means, -np.inf)
+    if not np.isfinite(means).any():
+        return 0, 0
+    finite = means[np.isfinite(means)]
+    margin = _NEGLIGIBLE * max(abs(finite.max()), finite.max() - np.median(finite))
+    return Cs.rising_edge(means.max(axis=1), margin), gammas.rising_edge(means.max(axis=0), margin)

@@ -7,8 +7,10 @@ import numpy as np
 from convexreg import spectral
 from convexreg._fitting.multiclass import class_code
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._base import Estimator
 from convexreg.estimators._classifier import Classifier, Labels
+from convexreg.estimators._parameters import PARAMETERS
 from convexreg.estimators._regressor import Regressor
 
 
@@ -32,13 +34,37 @@ class Filtered(Estimator):
         return self
 
 
+@shares_parameters(PARAMETERS)
 class SpectralRegressor(Regressor, Filtered):
     """Least squares by a spectral filter: c = g(K/n)·y/n, for one target or several.
 
-    Without ``lam`` or ``steps``, ``rule`` selects lam along the filter's path. A filter minimizes
-    no objective, so ``certificate_`` is None.
+    Parameters
+    ----------
+    filter : str or spectral.Filter, default="tikhonov"
+        ``"tikhonov"``, ``"iterated_tikhonov"``, ``"landweber"``, ``"nu_method"``, ``"cut_off"``,
+        or an object of ``convexreg.spectral``.
+    lam : float or None, default=None
+        The filter's parameter. With neither it nor ``steps``, ``rule`` selects it along the path.
+    steps : int or None, default=None
+        In place of ``lam``, for Landweber's iteration and the ν-method.
+    rule : str, default="gcv"
+        A rule of ``spectral.Path.select`` that needs no options.
 
-    >>> SpectralRegressor(filter="nu_method", steps=50).fit(X, y)
+    Attributes
+    ----------
+    lam_, steps_
+        What was given or selected. ``steps_`` is None for a filter that does not iterate.
+    certificate_ : None
+        A filter minimizes no objective.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg.estimators import SpectralRegressor
+    >>> x = np.linspace(0, 6, 50)[:, None]
+    >>> model = SpectralRegressor(filter="nu_method", steps=50).fit(x, np.sin(x[:, 0]))
+    >>> model.predict([[1.6]]).round(1)
+    array([1.])
     """
 
     def __init__(
@@ -63,10 +89,27 @@ class SpectralRegressor(Regressor, Filtered):
         return self._filter(X, y, weights, self._kernel(X, weights, self.gamma))
 
 
+@shares_parameters(SpectralRegressor)
 class SpectralClassifier(Classifier, Filtered):
     """``SpectralRegressor`` on labels ±1, each class against the rest, with one lam for all.
 
-    >>> SpectralClassifier(filter="cut_off").fit(X, y).predict(X_new)
+    Parameters
+    ----------
+    class_weight : dict, "balanced" or None, default=None
+        A factor on the sample weights of each class.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels. The rest are those of ``SpectralRegressor``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from convexreg.estimators import SpectralClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SpectralClassifier().fit(X, y).predict(X[[0, 60, 120]]).tolist()
+    [0, 1, 2]
     """
 
     def __init__(

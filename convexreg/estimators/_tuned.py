@@ -9,20 +9,61 @@ from convexreg._core.form import Form
 from convexreg._fitting.cross_validation import Task
 from convexreg._fitting.multiclass import binary_problems
 from convexreg._runtime.arrays import Array, as_floats
-from convexreg.estimators._classifier import NetworkClassifier
-from convexreg.estimators._regressor import Regressor
-from convexreg.estimators._search import Search
+from convexreg._runtime.docstrings import shares_parameters
+from convexreg.estimators._classifier import KernelClassifier, NetworkClassifier
+from convexreg.estimators._regressor import KernelRegressor, Regressor
+from convexreg.estimators._search import DEFAULT_CS, Search
 from convexreg.losses import Absolute, EpsilonInsensitive, Pinball
 from convexreg.problem import standard_form
 
+_SEARCH = """
+Parameters
+----------
+Cs : int or list of float, default=10
+    The values of C, or their count, from 0.01 to 1000 in equal ratios. That range is divided
+    by the size of the kernel's values, and follows the units of y where the loss does.
+gammas : int, list of float or None, default=None
+    The values of gamma, or their count, from 0.1 to 10 times the data's own. None is 5, or no
+    search for a kernel object whose widths are all set. A Matérn kernel gets
+    length_scale = 1/√(2·gamma). Several widths keep their ratios, with gamma as their
+    geometric mean.
+cv : int, splitter or None, default=None
+    As in ``GridSearchCV``: by default five folds, unshuffled, and stratified for classes.
+    Under the square loss the default is exact leave-one-out, from one eigendecomposition for
+    each gamma, and scored as one split. That needs a fixed kernel, an unpenalized offset, no
+    constraints, room in the memory budget, and one-vs-rest for more than two classes.
+scoring : str, callable or None, default=None
+    As in ``GridSearchCV``. A callable may predict any of its fold's held-out rows, and no
+    others. Sample weights go to a scorer that takes them.
+time_limit : float or None, default=None
+    Seconds for the search, and then anew for the final fit. It is checked between steps, and
+    an eigendecomposition is one step. A search that runs out of time warns, and takes the
+    best setting that it scored on every fold, or else the middle of the grid.
+"""
 
+
+@shares_parameters(_SEARCH, KernelClassifier)
 class KernelClassifierCV(NetworkClassifier, Search):
     """``KernelClassifier`` with C and gamma chosen by cross-validation, then fitted and certified.
 
-    ``Cs`` and ``gammas`` are lists, or counts of values from 0.01 to 1000 and from 0.1 to 10 times
-    the default width. ``cv`` and ``scoring`` are as in ``GridSearchCV``.
+    Folds are solved loosely, each C from the last, and only the final model is certified. A grid
+    that is left at its default grows past an edge that scores best, by two values at a time and
+    three times at most, unless the other grid is given as a count. A best value that stays on an
+    edge warns. ``tune`` is faster where it applies, and gives each column a width.
 
-    >>> KernelClassifierCV().fit(X, y).best_params_
+    Attributes
+    ----------
+    cv_results_, best_params_, best_score_, best_index_
+        As in ``GridSearchCV``, without the timings. The rest are those of ``KernelClassifier``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from convexreg.estimators import KernelClassifierCV
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = KernelClassifierCV(Cs=[0.01, 3, 1e4], gammas=1, cv=3).fit(X, y)
+    >>> model.best_params_["C"], model.certificate_.optimal
+    (3.0, True)
     """
 
     def __init__(
@@ -34,7 +75,7 @@ class KernelClassifierCV(NetworkClassifier, Search):
         coef0: float | None = None,
         offset: Any = "constant",
         constraints: Any = (),
-        Cs: Any = 10,
+        Cs: Any = DEFAULT_CS,
         gammas: Any = None,
         cv: Any = None,
         scoring: Any = None,
@@ -67,13 +108,25 @@ class KernelClassifierCV(NetworkClassifier, Search):
         return float(weights @ (self._classes(values) == y) / weights.sum())
 
 
+@shares_parameters(_SEARCH, KernelRegressor)
 class KernelRegressorCV(Regressor, Search):
     """``KernelRegressor`` with C and gamma chosen by cross-validation, then fitted and certified.
 
-    The arguments are those of ``KernelClassifierCV``. Under the square loss, ``cv=None`` is exact
-    leave-one-out, from one eigendecomposition for each gamma; otherwise it is five folds.
+    It searches as ``KernelClassifierCV`` does.
 
-    >>> KernelRegressorCV(loss="square").fit(X, y).best_params_
+    Attributes
+    ----------
+    cv_results_, best_params_, best_score_, best_index_
+        As in ``GridSearchCV``, without the timings. The rest are those of ``KernelRegressor``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg.estimators import KernelRegressorCV
+    >>> x = np.linspace(0, 6, 50)[:, None]
+    >>> y = np.sin(x[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=50)
+    >>> KernelRegressorCV(loss="square").fit(x, y).score(x, np.sin(x[:, 0])) > 0.99
+    True
     """
 
     def __init__(
@@ -86,7 +139,7 @@ class KernelRegressorCV(Regressor, Search):
         coef0: float | None = None,
         offset: Any = "constant",
         constraints: Any = (),
-        Cs: Any = 10,
+        Cs: Any = DEFAULT_CS,
         gammas: Any = None,
         cv: Any = None,
         scoring: Any = None,

@@ -59,13 +59,25 @@ def training_error(spectrum: Spectrum, residuals: Array) -> Array:
 
 def spare_share(spectrum: Spectrum, residuals: Array) -> Array:
     """1 − trace(H)/n, without cancellation where the fit nearly interpolates."""
-    system = spectrum.system
-    unfitted = system.count - system.form.rows + spectrum.nullity
-    return (unfitted + residuals.sum(axis=1)) / system.count
+    count = spectrum.system.count_without_copies
+    unfitted = count - spectrum.system.form.rows + spectrum.nullity
+    return (unfitted + residuals.sum(axis=1)) / count
 
 
 def generalized(spectrum: Spectrum, residuals: Array) -> Array:
     return _over(training_error(spectrum, residuals) ** 0.5, spare_share(spectrum, residuals)) ** 2
+
+
+def trusted_minima(errors: Array, spare_rows: Array, lams: Array) -> Array:
+    """At each local minimum of GCV over lam, the error plus three standard errors; elsewhere ∞.
+
+    A fit that nearly interpolates leaves its few spare degrees of freedom to rows that nearly
+    repeat each other. GCV then rests on those rows alone, and often has a false minimum.
+    """
+    order = np.argsort(lams)
+    along, lowest = np.pad(errors[order], 1, constant_values=np.inf), np.empty(len(lams), bool)
+    lowest[order] = (along[1:-1] <= along[:-2]) & (along[1:-1] <= along[2:])
+    return np.where(lowest, errors * np.exp(3 * np.sqrt(2 / np.maximum(spare_rows, 1.0))), np.inf)
 
 
 def held_out(system: System, filter: Filter, lams: Array, tests: list[Array]) -> Array:

@@ -39,7 +39,7 @@ class Path:
 
     Each array has an entry for each lam. Errors are weighted means of squares, over the rows and
     the targets. Leave-one-out and folds take whole rows, while GCV counts whole weights as repeated
-    rows.
+    rows. It counts exact copies once, unless their inputs also occur with another target.
 
     Attributes
     ----------
@@ -149,7 +149,8 @@ class Path:
         """The fit, on all the rows, at the lam that a rule chooses. The grid's edge warns.
 
         "loo", "gcv"
-            The least estimated error.
+            The least estimated error. Where GCV has several local minima, each has three of its
+            standard errors added first, since those near interpolation rest on few rows.
         "kfold", with ``folds=5, seed=0``
             The same, by real refits, at one more decomposition for each fold.
         "holdout", with ``validation=(X, y)``, or ``fraction=0.25, seed=0``
@@ -198,6 +199,7 @@ class Path:
         choice = self._apply(rule, (*RULES, *INFORMED_RULES), options)
         if isinstance(choice, Fit):
             return choice
+        choice = self._trusted_gcv if rule == "gcv" else choice
         index = self._least(choice) if rule in ERROR_RULES else choice
         lam, low, high = self.lams[index], self.lams.min(), self.lams.max()
         if low < high and lam in (low, high):
@@ -233,6 +235,12 @@ class Path:
     @cached_property
     def _residuals(self) -> Array:
         return self.filter._residuals(self._spectrum.z, self.lams, self._gains[:, :-1])
+
+    @cached_property
+    def _trusted_gcv(self) -> Array:
+        rows = self._spectrum.system.count_without_copies
+        spare = rows * criteria.spare_share(self._spectrum, self._residuals)
+        return criteria.trusted_minima(self.gcv, spare, self.lams)
 
     @cached_property
     def _ladder(self) -> Ladder:
@@ -284,7 +292,7 @@ class Path:
     def _balance(self, constant: float | None, adjacent: bool) -> int:
         if constant is not None:
             return self._ladder.balance(require_number("constant", constant), adjacent)
-        pilot = self._least(self.gcv)
+        pilot = self._least(self._trusted_gcv)
         spare = criteria.spare_share(self._spectrum, self._residuals)[pilot]
         deviation = math.sqrt(self.training_error[pilot] / spare) if spare > 0 else 0.0
         constant = self._ladder.constant(self.lams[pilot], deviation, adjacent)

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from convexreg._core.binding import Layout, bind
 from convexreg._core.form import Form
+from convexreg._data.copies import merge_copies
 from convexreg._linalg.low_rank import cheaper_by_features
 from convexreg._runtime.arrays import Array, as_floats
 from convexreg.errors import InputError
@@ -74,6 +75,17 @@ class System:
         """The number of observations: whole weights count as repeated rows."""
         counts = self.layout.sample.weights
         return float(counts.sum() if (counts == np.rint(counts)).all() else len(counts))
+
+    @cached_property
+    def count_without_copies(self) -> float:
+        """Exact copies of a row count once, or GCV would take them for proof of no noise."""
+        form, X = self.form, self.form.gram.X
+        inputs = form.gram.first_equal
+        if sparse.issparse(X):  # Rows with equal sums under random factors are equal.
+            read = np.isin(np.arange(X.shape[1]), [*form.kernel.columns_read(X.shape[1])])
+            inputs = X @ (read * np.random.default_rng(0).normal(size=X.shape[1]))
+        inputs = np.column_stack([inputs, form.offset.basis])
+        return merge_copies(inputs, form.y, self.layout.sample.weights).observations
 
     @property
     def low_rank(self) -> bool:
