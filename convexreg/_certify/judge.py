@@ -7,19 +7,40 @@ negative, so that nothing cancels:
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from convexreg._core.candidate import Candidate
 from convexreg._core.dual_set import feasible_dual
 from convexreg._core.form import Form
+from convexreg._core.stack import Stack
 from convexreg._runtime.arrays import EPS, Array
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Fitted
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.nystrom import Projected
 from convexreg.offsets.expansion import Expansion
+
+
+class Sums(Protocol):
+    """Adds up the terms of each problem: to a number for a form, and to an array for a stack."""
+
+    def over_rows(self, values: Array) -> Any: ...
+
+    def over_offset(self, values: Array) -> Any: ...
+
+
+class _OneProblem:
+    def over_rows(self, values: Array) -> float:
+        return float(values.sum())
+
+    over_offset = over_rows
+
+
+_ONE = _OneProblem()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +58,17 @@ class Evaluation:
     objective: float
 
     @classmethod
-    def of(cls, form: Form, coef: Array, offset: Array) -> "Evaluation":
+    def of(cls, form: Form, coef: Array, offset: Array, sums: Sums = _ONE) -> "Evaluation":
         kernel_values, basis = form.apply(coef), form.offset.basis
         values = kernel_values + basis @ offset
-        terms = form.rounding_scale(coef) + np.abs(basis) @ np.abs(offset)
+        terms = form.rounding_scale(coef) + abs(basis) @ np.abs(offset)
         fitted = values[: form.rows] + form.shift
         losses = form.loss.value(form.y, fitted)
-        square = max(float((coef * kernel_values).sum()), 0.0)
+        square = sums.over_rows(coef * kernel_values)
+        square = square * (square > 0) + 0.0
         penalty = form.regularizer.value(square + form.offset.penalty(offset))
-        objective = float((form.weights * losses).sum()) + penalty
-        return cls(kernel_values, values, EPS * terms, fitted, losses, math.sqrt(square), objective)
+        objective = sums.over_rows(form.weights * losses) + penalty
+        return cls(kernel_values, values, EPS * terms, fitted, losses, square**0.5, objective)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,12 +104,12 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     at = Evaluation.of(form, given.coef, given.offset)
     repaired = feasible_dual(form, given.dual, given.multipliers)
     candidate = replace(given, dual=repaired[0], multipliers=repaired[1]) if repaired else given
-    subgradients = np.clip(-candidate.dual / form.dual_scale, *form.loss.slopes(form.y)) + 0.0
     dual_coef = form.expand(candidate.dual, candidate.multipliers)
 
-    slack, padded_slack = _loss_slack(form, at, subgradients)
+    subgradients, slack, padded_slack, gap = _shared_gap(
+        form, at, candidate.dual, given.offset, dual_coef
+    )
     distance = _distance(form, candidate.coef - dual_coef, at.objective)
-    gap = float((form.weights * padded_slack).sum()) + _offset_gap(form, given.offset, dual_coef)
     for rule, span, multipliers in zip(
         form.constraints, form.spans[1:], candidate.multipliers, strict=True
     ):
@@ -128,6 +150,64 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     return Graded(form, candidate, at, certificate, subgradients, feasible, rounding_gap)
 
 
+@dataclass(frozen=True, eq=False)
+class StackGrades:
+    """The verdict on each problem of a stack."""
+
+    optimal: Array
+    subgradients: Array
+    #: The certificate with the largest relative gap among some problems, if there are any.
+    worst: Callable[[Array], Certificate | None]
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> StackGrades:
+    """Judge many problems at once, by ``grade``'s terms. Each model's coefficients are its dual.
+
+    No point is repaired and no rounding excused, so one that fails here may still pass ``grade``.
+    """
+    form: Any = stack
+    at = Evaluation.of(form, dual, intercepts, stack)
+    subgradients, slack, _, gaps = _shared_gap(form, at, dual, intercepts, dual, stack)
+    norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual, at.norm, 0.0, tol))
+    gaps, primals = gaps + norm_gap, np.asarray(at.objective)
+    relative = gaps / np.maximum(np.abs(primals), np.abs(primals - gaps))
+    optimal = stack.is_feasible(dual) & (relative <= tol)
+
+    def worst(among: Array) -> Certificate | None:
+        if not among.any():
+            return None
+        k = int(np.where(among, relative, -1.0).argmax())
+        rows, gap, primal = slice(*stack.gram.bounds[k : k + 2]), float(gaps[k]), float(primals[k])
+        return Certificate(
+            optimal=bool(optimal[k]),
+            primal=primal,
+            dual=primal - gap,
+            gap=gap,
+            relative_gap=float(relative[k]),
+            error_bound=math.sqrt(gap / growth),
+            subgradient_residual=max(float(slack[rows].max()), 0.0),
+            representer_residual=0.0,
+            offset_residual=abs(float(dual[rows].sum())),
+            constraint_residual=0.0,
+            rigorous=stack.noise <= EPS and stack.loss.exact_conjugate,
+            tol=tol,
+            note=stack.regularizer.note,
+        )
+
+    return StackGrades(optimal, subgradients, worst)
+
+
+def _shared_gap(
+    form: Form, at: Evaluation, dual: Array, offset: Array, dual_coef: Array, sums: Sums = _ONE
+) -> tuple[Array, Array, Array, Any]:
+    """The subgradients, ``_loss_slack``, and the part of the gap from the loss and the offset."""
+    subgradients = np.clip(-dual / form.dual_scale, *form.loss.slopes(form.y)) + 0.0
+    slack, padded = _loss_slack(form, at, subgradients)
+    gap = sums.over_rows(form.weights * padded) + _offset_gap(form, offset, dual_coef, sums)
+    return subgradients, slack, padded, gap
+
+
 def _loss_slack(form: Form, at: Evaluation, subgradients: Array) -> tuple[Array, Array]:
     """Each row's Fenchel-Young slack, and its largest value within the rounding error of u."""
     slack, worst = form.loss.gap_within(form.y, at.fitted, subgradients, at.rounding[: form.rows])
@@ -142,12 +222,12 @@ def _distance(form: Form, difference: Array, objective: float) -> float:
     return math.sqrt(square)
 
 
-def _offset_gap(form: Form, offset: Array, dual_coef: Array) -> float:
+def _offset_gap(form: Form, offset: Array, dual_coef: Array, sums: Sums) -> Any:
     frame = form.offset
     gamma = frame.bound.root @ offset
     # The equalities hold to rounding only, and what is left of them counts against the model.
     missing = frame.basis.T @ dual_coef - frame.bound.linear[:, None] / 2
-    leftover = abs(float((missing * (offset - frame.penalized @ gamma)).sum()))
+    leftover = abs(sums.over_offset(missing * (offset - frame.penalized @ gamma)))
     return form.lam * (float(((gamma - frame.absorbed.T @ dual_coef) ** 2).sum()) + 2 * leftover)
 
 

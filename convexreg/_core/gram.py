@@ -1,5 +1,6 @@
 """The Gram matrix of the training rows as an operator, held whole only on request."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,6 @@ from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
 from convexreg._runtime.memory import fits, require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
-from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.geometry import is_nearly_dense
 from convexreg.kernels.sites import Sites
 
@@ -35,9 +35,7 @@ class Gram:
     @staticmethod
     def of(kernel: Kernel, X: Matrix) -> "Gram":
         """The fastest operator for this kernel."""
-        tiled = X.shape[0] > _FEW_ROWS and has_tiles(kernel, X)
-        if tiled and type(kernel) is Gaussian and isinstance(X, np.ndarray):
-            return GaussianGram(kernel, X)
+        tiled = is_nearly_dense(X) and kernel.recipe(X.shape[1]) is not None
         return (TiledGram if tiled else Gram)(kernel, X)
 
     def on_rows(self, rows: Array) -> "Gram":
@@ -106,6 +104,10 @@ class Gram:
             return self.block(columns, None, dtype).T
         return self.held.take(rows, axis=0).take(columns, axis=1).astype(dtype, copy=False)
 
+    def columns(self, members: Array) -> Callable[[Array, Array], Any]:
+        """A function that writes K[rows, members] to an array, for a cache to call many times."""
+        return lambda rows, out: np.copyto(out, self.block(rows, members))
+
     def product(
         self, rows: Array | None, columns: Array, coef: Array, dtype: Any = np.float64
     ) -> Array:
@@ -145,54 +147,6 @@ class Gram:
         return self.kernel.gram_product(self._points(rows), self._points(columns), coef)
 
 
-class GaussianGram(Gram):
-    """The compiled tiles, with the points lifted once for each precision."""
-
-    def __init__(self, kernel: Kernel, X: Matrix) -> None:
-        super().__init__(kernel, X)
-        assert isinstance(kernel, Gaussian) and kernel.gamma
-        self._gamma = kernel.gammas(X.shape[1])
-        self._lifted: dict[Any, Any] = {}
-        self._recent: tuple[Array | None, Any] = None, None
-
-    @property
-    def cheap(self) -> bool:
-        return bool(self.X.shape[1] <= 32)
-
-    def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
-        return self.tiles(rows, columns, dtype).matrix().astype(dtype, copy=False)
-
-    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
-        return self.tiles(rows, columns, dtype).product(coef)
-
-    def on_rows(self, rows: Array) -> "Gram":
-        part = GaussianGram(self.kernel, self.X.take(rows, axis=0))
-        part._lifted[np.float64] = self.lifted(np.float64).take(rows)
-        return part
-
-    def lifted(self, dtype: Any) -> Any:
-        from convexreg.kernels.gaussian_tiles import Lifted
-
-        if dtype not in self._lifted:
-            self._lifted[dtype] = Lifted.of(self._gamma, self.X, self.X.mean(axis=0), dtype)
-        return self._lifted[dtype]
-
-    def tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
-        from convexreg.kernels.gaussian_tiles import Tiles
-
-        lifted, (known, right) = self.lifted(dtype), self._recent
-        if columns is None:
-            right = lifted
-        elif (
-            known is None
-            or right.rows.dtype != lifted.rows.dtype
-            or not np.array_equal(known, columns)
-        ):
-            # A pass over the rows asks for the same columns many times.
-            self._recent = columns.copy(), (right := lifted.take(columns))
-        return Tiles(self._gamma, lifted if rows is None else lifted.take(rows), right)
-
-
 class TiledGram(Gram):
     """The compiled tiles, with the points lifted once for each precision."""
 
@@ -207,15 +161,27 @@ class TiledGram(Gram):
 
     @property
     def cheap(self) -> bool:
-        return bool(self._plan.cost <= 1) or super().cheap
+        return super().cheap or (self.size > _FEW_ROWS and bool(self._plan.cost <= 1))
 
     def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
+        if self.size <= _FEW_ROWS:
+            return super()._compute(rows, columns, dtype)
         return self.tiles(rows, columns, dtype).matrix().astype(dtype, copy=False)
 
     def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
-        if self.rank <= min(len(columns) // 8, 256) or self.rank == self.X.shape[1]:
-            return super()._stream(rows, columns, coef, dtype)  # Through the features.
+        by_features = self.rank <= min(len(columns) // 8, 256) or self.rank == self.X.shape[1]
+        if by_features or self.size <= _FEW_ROWS:
+            return super()._stream(rows, columns, coef, dtype)
         return self.tiles(rows, columns, dtype).product(coef)
+
+    def columns(self, members: Array) -> Callable[[Array, Array], Any]:
+        if self.held is not None:
+            return super().columns(members)
+        from convexreg.kernels.tiles.matrix import Tiles
+
+        lifted = self._lift(np.float64)
+        panels = lifted.panels(members)
+        return lambda rows, out: Tiles(lifted, rows, panels).matrix(out)
 
     def tiles(self, rows: Array | None, columns: Array | None, dtype: Any) -> Any:
         from convexreg.kernels.tiles.matrix import Tiles
@@ -245,10 +211,6 @@ class TiledGram(Gram):
             else:
                 self._lifted[dtype] = self._lift(np.float64)
         return self._lifted[dtype]
-
-
-def has_tiles(kernel: Kernel, X: Matrix) -> bool:
-    return is_nearly_dense(X) and kernel.recipe(X.shape[1]) is not None
 
 
 def _is_everything(rows: Array, size: int) -> bool:

@@ -11,13 +11,13 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from convexreg._certify.judge import grade
 from convexreg._core.binding import Layout
+from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
-from convexreg._core.gram import GaussianGram
 from convexreg._fitting import solving
+from convexreg._fitting.class_stacks import solve_stacks
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.threads import in_turn, out_of_turn, parallel_map
+from convexreg._runtime.threads import parallel_map
 from convexreg._solvers.base import Settings
 from convexreg._solvers.driver import Outcome
 from convexreg.certificate import Certificate
@@ -72,9 +72,12 @@ class ClassFit:
     model: Model
     #: For each row of the form, its coefficient in each problem that its class takes part in.
     coef: Array
+    #: Those of the problems that were solved alone, as all are if the kernel is learned.
     kernels: tuple[Kernel, ...]
     #: The worst outcome, if there are constraints or a hull, or if it is not optimal.
     worst: Outcome | None
+    #: For each problem, its pair steps in a stack; 0 if it was solved alone.
+    steps: Array
 
 
 def solve_classes(
@@ -85,58 +88,58 @@ def solve_classes(
     coef = np.zeros((form.rows, slots.max() + 1))
     offset = np.zeros((form.offset.basis.shape[1], code.shape[1]))
     doubtful: list[Outcome] = []
-    turn = threading.Lock()
+    steps, certificates = np.zeros(code.shape[1], int), []
+    problems = {columns.start: columns for columns in binary_problems(form, code)}
+    started = np.zeros(code.shape[1], bool)
+    stacking = solver in ("auto", "native") and len(problems) == code.shape[1]
+    for fit in solve_stacks(form, labels, code, settings) if stacking else ():
+        coef[fit.rows, slots[labels[fit.rows], fit.owners]] = fit.coef
+        offset[0, fit.columns], steps[fit.columns] = fit.intercepts, fit.steps
+        started[fit.columns] = True
+        certificates += [fit.certificate] if fit.certificate else []
+        for column in fit.columns[fit.settled].tolist():
+            del problems[column]
 
     def solve(columns: slice) -> tuple[Certificate, Kernel, tuple[Term, ...]]:
-        with in_turn(turn):
-            rows = np.flatnonzero((code[:, columns.start] != 0).take(labels))
-            own = labels[rows]
-            part = form.on_rows(rows, code[:, columns].astype(float).take(own, axis=0))
-            outcome = _solve(part, solver, settings)
-            found, certificate = outcome.graded.candidate, outcome.graded.certificate
-            if form.constraints or form.regularizer.learns_kernel or not certificate.optimal:
-                # An outcome holds its Gram matrix, so only the worst is kept.
+        rows = np.flatnonzero((code[:, columns.start] != 0).take(labels))
+        own, start = labels[rows], None
+        part = form.on_rows(rows, code[:, columns].astype(float).take(own, axis=0))
+        places = rows[:, None], slots[:, columns].take(own, axis=0)
+        if started[columns.start]:
+            start = Candidate.of(part, coef[places], offset[:, columns], coef[places])
+        outcome = solving.solve(part, solver, settings, start)
+        found, certificate = outcome.graded.candidate, outcome.graded.certificate
+        if form.constraints or form.regularizer.learns_kernel or not certificate.optimal:
+            with lock:  # An outcome holds its Gram matrix, so only the worst is kept.
                 doubtful[:] = [
                     max([*doubtful, outcome], key=lambda o: _doubt(o.graded.certificate))
                 ]
-            coef[rows[:, None], slots[:, columns].take(own, axis=0)] = found.coef[: len(rows)]
-            offset[:, columns] = found.offset
-            return certificate, found.kernel, outcome.graded.function.terms
+        coef[places], offset[:, columns] = found.coef[: len(rows)], found.offset
+        return certificate, found.kernel, outcome.graded.function.terms
 
-    problems = binary_problems(form, code)
-    certificates, kernels, own_terms = zip(*parallel_map(solve, problems), strict=True)
+    lock, left = threading.Lock(), list(problems.values())
+    results = parallel_map(solve, left)
+    certificates += [certificate for certificate, _, _ in results]
+    kernels = tuple(kernel for _, kernel, _ in results) or (form.kernel,)
+    own_terms = [terms for _, _, terms in results]
     for outcome in doubtful:
         solving.warn_if_doubtful(outcome, settings, stacklevel=4)
     # A learned kernel is one problem's own, and a Nyström model leaves the training rows.
-    on_support = not form.regularizer.learns_kernel and own_terms[0][0].kernel is form.kernel
+    on_support = not form.regularizer.learns_kernel and all(
+        terms[0].kernel is form.kernel for terms in own_terms[:1]
+    )
     pieces = _by_class(form, layout, labels, code, coef) if on_support else []
     pieces += _by_sites(
         [
             (term, np.arange(columns.start, columns.stop))
-            for columns, terms in zip(problems, own_terms, strict=True)
+            for columns, terms in zip(left, own_terms, strict=True)
             for term in terms[on_support:]
         ]
     )
     terms, outputs = zip(*pieces, strict=True)
     function = SharedExpansion(terms, form.offset.bound.space, offset, outputs)
     model = Model(layout.schema, function, len(code) > 2, max(certificates, key=_doubt))
-    return ClassFit(model, coef, kernels, next(iter(doubtful), None))
-
-
-def _solve(form: Form, solver: str, settings: Settings) -> Outcome:
-    """The one-shot answer if it is certified; else the general solvers go on from it."""
-    start = None
-    if solver == "auto" and isinstance(form.gram, GaussianGram) and not settings.expired:
-        from convexreg._solvers.dual.one_shot import one_shot
-
-        start = one_shot(form)
-    if start is not None and (graded := grade(form, start, settings.tol)).certificate.optimal:
-        # A row strictly between its bounds leaves no other optimal offset to choose from.
-        shares = np.abs(graded.subgradients)
-        if ((shares > 1e-6) & (shares < 1 - 1e-6)).any():
-            return Outcome(graded, "native")
-    with out_of_turn():
-        return solving.solve(form, solver, settings, start)
+    return ClassFit(model, coef, kernels, next(iter(doubtful), None), steps)
 
 
 def _doubt(certificate: Certificate) -> tuple[bool, float]:

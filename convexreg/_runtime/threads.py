@@ -114,29 +114,3 @@ def _next(waiting: deque[Any]) -> Any:
         return waiting.popleft()
     except IndexError:
         return None
-
-
-@contextmanager
-def in_turn(turn: threading.Lock) -> Iterator[None]:
-    """Run while holding ``turn``, but for the long compiled calls, which are ``out_of_turn``.
-
-    numpy drops the GIL in every small operation. Threads that make many would spend their time
-    handing it back and forth.
-    """
-    turn.acquire()
-    _this_thread.turn = turn
-    try:
-        yield
-    finally:
-        if vars(_this_thread).pop("turn", None):
-            turn.release()
-
-
-@contextmanager
-def out_of_turn() -> Iterator[None]:
-    if turn := vars(_this_thread).pop("turn", None):
-        turn.release()
-    yield
-    if turn:
-        turn.acquire()
-        _this_thread.turn = turn

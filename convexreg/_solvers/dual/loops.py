@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.compilation import compiled, prefer_wide_vectors
+from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 
 # A score and its index share one int32, so that an argmax is a max, which vectorizes.
 INDEX_MASK = 2**13 - 1
@@ -14,14 +14,14 @@ _BLOCKED = 1e30
 _OVERSHOOT = 1.4
 
 
-@compiled
+@inner
 def _ranked(score: np.float32, index: int) -> np.int32:
     bits = np.float32(score).view(np.int32)
     ordered = np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
     return np.int32((ordered & ~INDEX_MASK) | index)
 
 
-@compiled
+@inner
 def _walls(w: float, lower: float, upper: float, width: float) -> tuple[float, float]:
     """What |w| and the bounds add to the slope just above and just below a variable."""
     above = _BLOCKED if w >= upper else width if w >= 0 else -width

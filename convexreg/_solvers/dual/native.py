@@ -10,6 +10,7 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings
+from convexreg._solvers.dual.cached import solve_cached, suits_cache
 from convexreg._solvers.dual.polish import can_polish, exact_gradient, finish, polish_nearby
 from convexreg._solvers.dual.program import (
     DualProgram,
@@ -39,6 +40,15 @@ class Native(ByOutput):
         require_streamable(form, _MOST_ROWS)
 
     def propose_part(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        if start is None and settings.polish and suits_cache(form):
+            start, solved = solve_cached(form, settings)
+            if solved or settings.expired:
+                yield start
+        yield from self._streaming(form, settings, start)
+
+    def _streaming(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         from convexreg._solvers.dual.row_cache import RowCache

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from convexreg._core.form import Form
-from convexreg._core.gram import GaussianGram, Gram
+from convexreg._core.gram import Gram, TiledGram
 from convexreg._linalg.cholesky import shifted_cholesky
 from convexreg._runtime.arrays import Array, Matrix, blocks
 from convexreg._runtime.blocks import Partitioned, Window, stack
@@ -48,7 +48,7 @@ class Features:
             yield from (self.kernel.gram(X[part], self.centres) for part in parts)
         else:
             gram, centres = Gram.of(self.kernel, stack([self.centres, X])), np.arange(self.rank)
-            if lazy and isinstance(gram, GaussianGram):
+            if lazy and isinstance(gram, TiledGram):
                 yield gram.tiles(np.arange(self.rank, gram.size), centres, dtype)
                 return
             for part in parts:

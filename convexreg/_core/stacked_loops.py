@@ -1,0 +1,55 @@
+"""The compiled loops that read a ``StackedGram``'s cache.
+
+Its ``arrays`` are (cache, places, group bounds, each problem's two groups, problem bounds).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
+
+
+@inner
+def locate(arrays: Any, problem: int, starts: Array) -> int:
+    """Find where each variable's row lies in the cache, in two parts; gives the first's length."""
+    _, places, bounds, groups, _ = arrays
+    k = 0
+    for side in range(2):
+        for row in range(bounds[groups[problem, side]], bounds[groups[problem, side] + 1]):
+            starts[0, k] = places[groups[problem, 0], row]
+            starts[1, k] = places[groups[problem, 1], row]
+            k += 1
+    return bounds[groups[problem, 0] + 1] - bounds[groups[problem, 0]]
+
+
+@inner
+def add_rows(cache: Array, starts: Array, split: int, rows: Array, coef: Array, out: Array) -> None:
+    """Add coef @ K[rows] to ``out``, four rows at a time. Past the last, it repeats with 0."""
+    prefer_wide_vectors()
+    last = len(rows) - 1
+    for side in range(2):
+        part, at = (out[split:] if side else out[:split]), starts[side]
+        for a in range(0, len(rows), 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            wa, wb, wc, wd = coef[a], coef[b] * (b > a), coef[c] * (c > b), coef[d] * (d > c)
+            ra, rb = cache[at[rows[a]] :], cache[at[rows[b]] :]
+            rc, rd = cache[at[rows[c]] :], cache[at[rows[d]] :]
+            for j in range(len(part)):
+                part[j] += (wa * ra[j] + wb * rb[j]) + (wc * rc[j] + wd * rd[j])
+
+
+@compiled
+def multiply(arrays: Any, first: int, last: int, coef: Array, out: Array) -> None:
+    """Add K @ coef to ``out`` in a range of the problems, or NaN if a row is not in the cache."""
+    for problem in range(first, last):
+        start, stop = arrays[4][problem], arrays[4][problem + 1]
+        starts, weights = np.empty((3, stop - start), np.int64), np.empty(stop - start)
+        split, count = locate(arrays, problem, starts), 0
+        for k in range(stop - start):
+            if coef[start + k] and min(starts[0, k], starts[1, k]) < 0:
+                out[start + k] = np.nan
+            elif coef[start + k]:
+                starts[2, count], weights[count], count = k, coef[start + k], count + 1
+        add_rows(arrays[0], starts, split, starts[2][:count], weights, out[start:stop])

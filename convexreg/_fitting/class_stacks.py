@@ -1,0 +1,93 @@
+"""The binary problems of a code, solved and judged many at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg._certify.judge import grade_stack
+from convexreg._core.form import Form
+from convexreg._core.stack import Stack, can_stack
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.base import Settings
+from convexreg._solvers.dual.cached import MOST_ROWS, cache_entries, solve_stack
+from convexreg.certificate import Certificate
+
+# Variables in one stack: so few that the judge's vectors stay in the processor's cache.
+_MOST_VARIABLES = 2**17
+# A subgradient this far inside its interval pins the intercept beyond doubt.
+_INSIDE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class StackFit:
+    """For each variable its row, its column of the code and its coefficient."""
+
+    rows: Array
+    owners: Array
+    coef: Array
+    #: For each problem.
+    columns: Array
+    intercepts: Array
+    steps: Array
+    settled: Array
+    #: The worst certificate of the problems that are settled.
+    certificate: Certificate | None
+
+
+def solve_stacks(form: Form, labels: Array, code: Array, settings: Settings) -> Iterator[StackFit]:
+    """Fits of the problems that are small enough. One that is not ``settled`` is only a start."""
+    if not (form.loss.piecewise_quadratic and can_stack(form)) or form.offset.rhs.any():
+        return
+    from convexreg._core.stacked_gram import StackedGram
+
+    members, pairs = _groups(labels, code)
+    sizes = np.array([*map(len, members), 0])
+    entries = min(int((sizes[pairs].sum(axis=1) ** 2).sum()), form.rows**2, cache_entries())
+    room = np.empty(entries)  # Pages that are never written cost no memory.
+    for columns in _stacks(sizes, pairs, entries):
+        if settings.expired:
+            return
+        used = np.flatnonzero(np.bincount(pairs[columns].ravel() + 1)[1:])
+        renumbered = np.where(pairs[columns] < 0, -1, np.searchsorted(used, pairs[columns]))
+        gram = StackedGram(form.gram, [members[group] for group in used], renumbered, room)
+        owners = columns.repeat(np.diff(gram.bounds))
+        stack = Stack(form, gram, code[labels[gram.rows], owners, None].astype(float))
+        w, intercepts, steps, solved = solve_stack(stack, gram, np.zeros(stack.rows), settings)
+        grades = grade_stack(stack, w[:, None], intercepts[:, None], settings.tol)
+        # The solver takes the middle of the optimal intercepts. A variable that is barely off its
+        # bound would hide their range.
+        shares = np.abs(grades.subgradients)
+        inside = (shares > _INSIDE) & (np.abs(shares - 1) > _INSIDE)
+        barely = (shares > 0) & (np.abs(shares - 1) > 1e-15) & ~inside
+        clear = (stack.over_rows(inside * 1.0) > 0) | (stack.over_rows(barely * 1.0) == 0)
+        settled = solved & grades.optimal & clear
+        offsets = intercepts / form.offset.basis[0, 0]
+        yield StackFit(
+            gram.rows, owners, w, columns, offsets, steps, settled, grades.worst(settled)
+        )
+
+
+def _groups(labels: Array, code: Array) -> tuple[list[Array], Array]:
+    """The rows of each group, and each problem's two groups: two classes, or all and none."""
+    if code.all():
+        return [np.arange(len(labels))], np.array([[0, -1]] * code.shape[1])
+    order = np.argsort(labels, kind="stable")
+    members = np.split(order, np.bincount(labels, minlength=len(code)).cumsum()[:-1])
+    return members, np.nonzero(code.T)[1].reshape(-1, 2)
+
+
+def _stacks(sizes: Array, pairs: Array, entries: int) -> Iterator[Array]:
+    """The problems of each stack. Those that share classes stay together, and so share rows."""
+    first, second = sizes[pairs].T
+    lengths, small = first + second, np.flatnonzero(first + second <= MOST_ROWS)
+    # Few problems need as much as half of their entries.
+    load = np.maximum(lengths / _MOST_VARIABLES, first * (second + 1) / entries)
+    if load[small].sum() <= 1:
+        yield from [small] if small.size else []
+        return
+    side = max(int(load[small].mean() ** -0.5), 1)
+    order = small[np.lexsort(pairs[small].T[::-1] // side)]
+    total = load[order].cumsum()
+    numbers = np.ceil(total * (np.ceil(total[-1]) / total[-1]) - 1e-9)
+    yield from np.split(order, np.flatnonzero(np.diff(numbers)) + 1)
