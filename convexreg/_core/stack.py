@@ -1,4 +1,4 @@
-"""Several problems on parts of one form's rows, laid end to end so that they are treated at once."""
+"""Problems on parts of one form's rows, laid end to end so that they are treated at once."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -53,7 +53,7 @@ def solve_stack(
     from convexreg._solvers.dual.cached_loops import INTERCEPT, SOLVED, STATUS, STEPS, advance
 
     pieces, scale = stack.loss.dual_pieces(stack.y), stack.dual_scale
-    terms = np.empty((6, len(w), 1))
+    terms: Array = np.empty((6, len(w), 1))
     terms[0], terms[1], terms[2] = -scale * pieces.upper, -scale * pieces.lower, pieces.width
     terms[3], terms[4] = pieces.softness / scale, pieces.target - stack.shift
     terms[5, :, 0] = stack.norms
@@ -66,14 +66,12 @@ def solve_stack(
         advance(gram.arrays, gram.wanted, span, terms, total, state, records, loops)
 
     with serial_blas():
-        while spans and gram.fetch():
+        while spans and not settings.expired and gram.fetch():
             parallel_map(run, spans)
             running = (records[:, STATUS] < SOLVED).tolist()
             spans = [(first, last) for first, last in spans if any(running[first:last])]
             if spans:
                 settings.tell(f"SMO: {int(records[:, STEPS].sum()):,} steps")
-            if settings.expired:
-                break
     return state[0] + 0.0, records[:, INTERCEPT], records[:, STEPS], records[:, STATUS] == SOLVED
 
 

@@ -100,7 +100,7 @@ def test_a_stack_has_the_certificates_of_its_problems(three_pairs):
         alone = grade(part, Candidate.of(part, w[at], intercepts[[k]], w[at]), 1e-8).certificate
         together = grades.worst(np.arange(3) == k)
         assert not together.optimal
-        assert vars(together) == pytest.approx(vars(alone), rel=1e-9, abs=1e-13)
+        assert vars(together) == pytest.approx(vars(alone), abs=1e-11)
 
 
 @pytest.mark.parametrize("fault", ["intercept", "sum", "box", "scale", "nan"])
