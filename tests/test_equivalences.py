@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,7 +47,7 @@ def test_a_side_that_solves_another_problem_is_reported(form, monkeypatch):
 
     def first_with_another_lam(problem):
         calls.append(problem)
-        return solved(replace(problem, lam=problem.lam * (1.1 if len(calls) == 1 else 1)))
+        return solved(problem.with_lam(problem.lam * (1.1 if len(calls) == 1 else 1)))
 
     monkeypatch.setattr(equivalences, "_solved", first_with_another_lam)
     X, y = blobs(24)  # A large constant in y must not widen the tolerance.

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from convexreg._core.dependence import Residue, taking_part
 from convexreg._runtime.arrays import EPS, Array
 from convexreg.offsets.spaces import BoundOffset
 
@@ -57,6 +58,19 @@ class OffsetFrame:
     def is_intercept(self) -> bool:
         """Whether the offset is one constant, with no quadratic penalty."""
         return self.basis.shape[1] == self.normals.shape[1] == 1 and not np.ptp(self.normals)
+
+    @cached_property
+    def residue(self) -> Residue | None:
+        """What the ``idle`` functions leave, unless that is exactly nothing."""
+        return Residue.of(self.basis, self.idle, self.normals)
+
+    def nearly_dependent(self) -> Array:
+        """The functions of a combination that float64 can hardly tell from 0, if there is one."""
+        if self.residue:
+            return self.residue.functions
+        # Coefficients this large make values of order 1 out of terms that cancel to 8 digits.
+        cancelling = np.abs(self.basis).max(axis=0, initial=0.0) @ np.abs(self.free) > 1e8
+        return taking_part(self.free[:, cancelling], 1e-6) if cancelling.any() else np.zeros(0)
 
     def intercept_on(self, weights: Array) -> "OffsetFrame":
         """An intercept's frame on fewer rows, which needs rescaling only, and no factorization."""

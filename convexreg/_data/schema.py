@@ -217,6 +217,15 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
+def in_step(*inputs: Any) -> tuple[Any, ...]:
+    """The inputs, with Dask's computed in one call: a shuffle orders its rows anew in each."""
+    if sum(map(is_dask, inputs)) < 2:
+        return inputs
+    import dask
+
+    return dask.persist(*inputs, traverse=False)
+
+
 def as_pandas(X: Any) -> Any:
     """A polars frame or an Arrow table as a pandas frame, and anything else as it is."""
     if not (hasattr(type(X), "to_pandas") and hasattr(type(X), "schema")):

@@ -1,16 +1,26 @@
 """One call for all of CVXPY's solvers, which differ in their options and in how they fail."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from convexreg.errors import InputError
 
 # For each solver: its tolerances, the least that is worth asking, its time limit, and the rest.
 _OPTIONS: dict[str, tuple[tuple[str, ...], float, str | None, dict[str, Any]]] = {
     "CLARABEL": (("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12, "time_limit", {}),
     "ECOS": (("abstol", "reltol", "feastol"), 1e-11, None, {"max_iters": 200}),
+    "HIGHS": ((), 0.0, "time_limit", {}),
     "OSQP": (("eps_abs", "eps_rel"), 1e-10, "time_limit", {"max_iter": 20_000}),
     "SCS": (("eps_abs", "eps_rel"), 1e-10, "time_limit_secs", {"max_iters": 20_000}),
+}
+# These solvers catch Ctrl-C themselves, and say so only in their raw answer.
+_INTERRUPTED: dict[str, Callable[[Any], bool]] = {
+    "ECOS": lambda answer: answer["info"]["exitFlag"] == -4,
+    "OSQP": lambda answer: answer.info.status == "interrupted",
+    "SCS": lambda answer: answer["info"]["status_val"] == -5,
 }
 
 
@@ -30,6 +40,8 @@ def run(problem: Any, solver: str, accuracy: float, seconds: float = math.inf) -
         with np.errstate(all="ignore"):
             data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
             answer = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+            if solver in _INTERRUPTED and _INTERRUPTED[solver](answer):
+                raise KeyboardInterrupt
             solution = chain.invert(answer, inverse)
             if solution.status in cp.settings.ERROR:
                 return "numerical failure"
@@ -37,3 +49,9 @@ def run(problem: Any, solver: str, accuracy: float, seconds: float = math.inf) -
     except (cp.SolverError, ValueError, ArithmeticError):
         return "numerical failure"
     return None if problem.status in cp.settings.SOLUTION_PRESENT else str(problem.status)
+
+
+def require_values(stated: Any, what: str) -> None:
+    for parameter in stated.parameters():
+        if parameter.value is None:
+            raise InputError(f"{what} holds the Parameter {parameter}, with no value. Set .value.")

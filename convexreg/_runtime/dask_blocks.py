@@ -1,5 +1,6 @@
 """Blocks on Dask's workers, run by the user's ``Client`` or else by Dask's default scheduler."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -8,7 +9,7 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 from convexreg._runtime.blocks import Blocks, Partitioned, Window, Work
 from convexreg.errors import InputError
 
@@ -47,6 +48,7 @@ def partition(X: Any, encode: Callable[[Any], Matrix], width: int) -> Partitione
     parts = _by_rows(X).to_delayed()
     parts = list(parts.ravel()) if isinstance(parts, np.ndarray) else parts
     windows = DaskBlocks(parts).map(_window, encode, each=range(len(parts)))
+    windows = windows.map(_unchanged, each=windows.gather(_checksum))
     return Partitioned(windows, tuple(windows.gather(len)), width)
 
 
@@ -77,6 +79,20 @@ def _window(part: Any, number: int, encode: Callable[[Any], Matrix]) -> Window:
         return Window(encode(part))
     except InputError as error:
         raise InputError(f"In block {number} of X, counting its own rows: {error}") from None
+
+
+def _checksum(window: Window) -> int:
+    return zlib.crc32(np.ascontiguousarray(dense(window[:64]) if len(window) else []).data)
+
+
+def _unchanged(window: Window, checksum: int) -> Window:
+    """A lost worker's block is computed again, and a shuffle may then order it another way."""
+    if _checksum(window) != checksum:
+        raise InputError(
+            "A block of X came out differently when Dask computed it again, so its rows no longer "
+            "match y. Write the shuffled data to files, and read those."
+        )
+    return window
 
 
 def _opaque(value: Any) -> Any:

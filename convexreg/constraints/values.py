@@ -10,6 +10,7 @@ from scipy import sparse
 
 from convexreg._data.schema import Column, as_columns
 from convexreg._runtime.arrays import require_number
+from convexreg._runtime.cvxpy_call import require_values
 from convexreg.constraints.base import Constraint, ConvexSet, Rule, Setting
 from convexreg.errors import InputError
 from convexreg.kernels.sites import Sites
@@ -54,16 +55,7 @@ class At(Constraint):
             size = values.size
             identity = sparse.eye_array(size, format="csr")
             return ConvexSet(sites, identity, np.zeros(size), np.ones(size, bool), listed)
-        gradients = [next(iter(each.expr.grad.values())) for each in conditions]
-        rows = [
-            sparse.csr_array(g if sparse.issparse(g) else np.atleast_2d(g)).T for g in gradients
-        ]
-        return Rule(
-            sites,
-            sparse.csr_array(sparse.vstack(rows)),
-            -np.concatenate([np.ravel(each.expr.value, order="F") for each in conditions]),
-            np.concatenate([np.full(each.size, isinstance(each, kinds[1])) for each in conditions]),
-        )
+        return _Affine.of(sites, conditions)
 
     def _conditions(self, values: Any) -> list[Any]:
         import cvxpy as cp
@@ -84,7 +76,36 @@ class At(Constraint):
                     f"The constraint {each} is not convex by CVXPY's rules. Write it as "
                     "convex <= concave, or as affine == affine."
                 )
+            require_values(each, "A constraint of At")
         return conditions
+
+
+@dataclass(frozen=True, eq=False)
+class _Affine(Rule):
+    """Affine CVXPY constraints on a variable that is 0, read off at their Parameters' values."""
+
+    stated: list[Any]
+
+    @classmethod
+    def of(cls, sites: Sites, stated: list[Any]) -> "_Affine":
+        import cvxpy as cp
+
+        gradients = [next(iter(each.expr.grad.values())) for each in stated]
+        rows = [
+            sparse.csr_array(g if sparse.issparse(g) else np.atleast_2d(g)).T for g in gradients
+        ]
+        bound = -np.concatenate([np.ravel(each.expr.value, order="F") for each in stated])
+        equal = [np.full(each.size, isinstance(each, cp.constraints.Equality)) for each in stated]
+        matrix, changing = (
+            sparse.csr_array(sparse.vstack(rows)),
+            any(c.parameters() for c in stated),
+        )
+        return cls(sites, matrix, bound, np.concatenate(equal), stated if changing else [])
+
+    def current(self) -> Rule:
+        for each in self.stated:
+            require_values(each, "A constraint of At")
+        return self.of(self.sites, self.stated) if self.stated else self
 
 
 @dataclass(frozen=True)

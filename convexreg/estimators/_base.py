@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from convexreg._core.weights import sample_weights
-from convexreg._data.schema import Sample, Schema, as_pandas, is_real
+from convexreg._data.schema import Sample, Schema, as_pandas, in_step, is_real
 from convexreg._runtime.arrays import Array, require_plain, require_unmasked
 from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
@@ -133,6 +133,7 @@ class Estimator(BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         vars(self).pop("_objects", None)
+        X, y, sample_weight = in_step(X, y, sample_weight)
         if isinstance(declaration("kernel", self.kernel), Custom) and _holds_objects(X):
             self._objects = copy(X)
         (require_unmasked if is_classifier(self) else require_plain)("y", y)

@@ -1,5 +1,6 @@
 """The Nyström kernel: a kernel restricted to the span of a few of its sections."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.kernels.base import VALUE, Kernel, Partial
 from convexreg.kernels.integrals import Factors, at_points
+from convexreg.kernels.scales import lost_to_scale
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,13 @@ class Nystrom(Kernel):
         kernel = self.kernel.bound_to(sample)
         if kernel.unpenalized_values(sample.X[:1]):
             raise InputError(f"{self!r} cannot hold a spline. Use a Matern or Gaussian kernel.")
-        return Projected.draw(kernel, sample.X, self.rank, self.seed)
+        drawn = Projected.draw(kernel, sample.X, self.rank, self.seed)
+        if len(drawn.rows) < self.rank:
+            points = sample.X[_drawn_rows(sample.X.shape[0], self.rank, self.seed)]
+            if cause := lost_to_scale(kernel, points, len(drawn.rows), sample.schema):
+                message = f"Nyström's rank has collapsed: {cause}. Standardize the columns."
+                warnings.warn(message, UserWarning, stacklevel=5)
+        return drawn
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +76,7 @@ class Projected(Kernel):
         size = X.shape[0]
         rank = min(rank, size)
         require_memory(32.0 * rank**2, f"A Nyström kernel of rank {rank:,}", "Lower the rank")
-        rows = np.sort(np.random.default_rng(seed).choice(size, rank, replace=False))
+        rows = _drawn_rows(size, rank, seed)
         drawn = X[rows]
         gram = kernel.gram(drawn, drawn)
         if not np.isfinite(gram).all():
@@ -162,6 +170,10 @@ class Projected(Kernel):
 
     def derivative_bound(self, along: Partial, width: int) -> float:
         return self.kernel.derivative_bound(along, width)
+
+
+def _drawn_rows(size: int, rank: int, seed: int) -> Array:
+    return np.sort(np.random.default_rng(seed).choice(size, min(rank, size), replace=False))
 
 
 def _at_centres(window: Window, coef: Array, kernel: Kernel, centres: Matrix) -> Array:

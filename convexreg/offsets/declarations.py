@@ -16,6 +16,7 @@ from convexreg._linalg.cholesky import pivoted_cholesky, semidefinite_noise
 from convexreg._runtime.arrays import EPS, Array, as_floats, dense, require_count, require_instance
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
+from convexreg.kernels.scales import lost_to_scale
 from convexreg.offsets.spaces import (
     BoundOffset,
     Eigenfunctions,
@@ -179,6 +180,13 @@ class Kernel(Offset):
         )
         if self.rank is None and not finite and len(pivots) == X.shape[0]:
             raise too_rich
+        spread = X[np.union1d(pivots, np.arange(0, X.shape[0], 1 + X.shape[0] // 1000))]
+        short = len(pivots) < (self.rank or math.inf)
+        if short and (cause := lost_to_scale(kernel, spread, len(pivots), sample.schema)):
+            raise InputError(
+                f"offsets.Kernel would lack some of its functions: {cause}. Standardize the "
+                "columns, or use offsets.Polynomial, which scales them."
+            )
         weighted = np.sqrt(sample.weights / sample.weights.sum())[:, None] * factor
         _, sizes, directions = np.linalg.svd(weighted, full_matrices=False)
         kept = directions[: self.rank].T / sizes[: self.rank]

@@ -17,6 +17,8 @@ from convexreg.spectral.system import System
 
 _BLOCK_ENTRIES = 2**21
 
+_MOST_DIVIDED = 32_766
+
 
 def decomposition_bytes(system: System) -> float:
     """The matrix, and the workspace of LAPACK's divide and conquer."""
@@ -105,7 +107,7 @@ class GramSpectrum(Spectrum):
             image = matrix @ frame
             image -= frame @ (frame.T @ image - size * np.eye(frame.shape[1])) / 2
             matrix = linalg.blas.dsyr2k(-1.0, frame, image, 1.0, matrix, lower=1, overwrite_c=1)
-        z, vectors = linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
+        z, vectors = _eigh(matrix)
         z, self._vectors = z[frame.shape[1] :], vectors[:, frame.shape[1] :]
         self.noise = max(4 * EPS * size, -float(z.min(initial=0.0)))
         self.z = np.clip(z, 0.0, system.top)
@@ -131,7 +133,7 @@ class FeatureSpectrum(Spectrum):
             moments += block.T @ block
             pull += block.T @ system.target[part]
         self.noise = 4 * EPS * (float(np.trace(moments) + (self._in_frame**2).sum()) or 1.0)
-        z, vectors = linalg.eigh(moments.T, overwrite_a=True, check_finite=False, driver="evd")
+        z, vectors = _eigh(moments.T)
         kept = z > self.noise
         self.z = np.minimum(z[kept], system.top)
         self._rotation = vectors[:, kept] / np.sqrt(self.z)
@@ -155,3 +157,9 @@ def side_by_side(factors: Array, columns: Array) -> Array:
     """The blocks diag(row) @ columns, for each row of ``factors``."""
     products = factors.T[:, :, None] * columns[:, None, :]
     return products.reshape(len(columns), len(factors) * columns.shape[1])
+
+
+def _eigh(matrix: Array) -> tuple[Array, Array]:
+    """By divide and conquer, until its workspace of 2·n² numbers overflows LAPACK's integers."""
+    driver = "evd" if len(matrix) <= _MOST_DIVIDED else "evr"
+    return linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver=driver)

@@ -1,0 +1,30 @@
+"""What a certificate rests on beyond float64's error analysis, in words for its note."""
+
+from collections.abc import Iterator
+
+from convexreg._core.dependence import named
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS
+from convexreg.kernels.nystrom import Projected
+
+
+def assumptions(form: Form) -> Iterator[str]:
+    """Everything in the bound that was sampled, searched or assumed. With none, it is rigorous."""
+    if any(isinstance(part, Projected) for part in form.kernel.subkernels()):
+        yield (
+            "exact for the Nyström problem, not for the full kernel; the rounding error of its "
+            "features is estimated"
+        )
+    if not form.loss.exact_conjugate:
+        yield "the loss's conjugate was found by a numerical search"
+    if not all(rule.linear for rule in form.constraints):
+        yield "a nonlinear constraint's support function was found by a numerical search"
+    if form.observations.noise > EPS:
+        yield "the Gram matrix is semidefinite only to its rounding, or was tested on a sample"
+    if residue := form.offset.residue:
+        yield f"{named(residue.functions)} are nearly dependent, and a combination was left out"
+
+
+def on_the_floor(floor: float, objective: float) -> str:
+    share = f", or {floor / abs(objective):.1e} of P" if objective else ""
+    return f"the gap is within the rounding floor of P, which is {floor:.1e}{share}"

@@ -1,0 +1,57 @@
+"""The fit of the offset alone, which an unfinished solve must not fall short of."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg._certify.judge import Graded, grade
+from convexreg._core.form import Form
+from convexreg._core.gram import Gram
+from convexreg._core.regularizers import Tikhonov
+from convexreg._runtime.arrays import Array
+from convexreg._solvers import driver
+from convexreg._solvers.base import Settings
+from convexreg.errors import ConvexRegError
+from convexreg.kernels.base import Zero
+
+# It runs after any time limit has passed, and takes milliseconds unless the rows are millions.
+_SECONDS = 2.0
+
+
+def no_worse_than_offset(graded: Graded) -> Graded:
+    """The solution, or f = 0 with the best offset and the same dual point if that has a lower P."""
+    form, certificate = graded.form, graded.certificate
+    if certificate.optimal or form.kernel == Zero():
+        return graded
+    plain = replace(graded.candidate, coef=np.zeros(graded.candidate.coef.shape))
+    best = graded
+    for offset in _offsets(form):
+        other = grade(form, replace(plain, offset=offset), certificate.tol)
+        if other.feasible and not best.certificate.primal <= other.certificate.primal:
+            best = other
+    return best
+
+
+def _offsets(form: Form) -> list[Array]:
+    zero = np.zeros((form.offset.basis.shape[1], form.outputs))
+    if not zero.size:
+        return [zero]
+    alone = replace(form.observing(gram=_NoKernel(form.gram)), regularizer=Tikhonov(form.lam))
+    try:
+        fit = driver.solve(alone, "auto", Settings(1e-8, deadline=time.monotonic() + _SECONDS))
+    except ConvexRegError:
+        return [zero]
+    return [zero, fit.graded.candidate.offset]
+
+
+class _NoKernel(Gram):
+    """The zero matrix, but for the diagonal that SVDD's shift is read from."""
+
+    def __init__(self, whole: Gram) -> None:
+        super().__init__(Zero(), whole.X)
+        self.whole = whole
+
+    @property
+    def diagonal(self) -> Array:  # type: ignore[override]
+        return self.whole.diagonal

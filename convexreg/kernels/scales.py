@@ -1,0 +1,31 @@
+"""Features that a kernel loses to rounding, because one column dwarfs the others."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from convexreg._data.schema import Schema
+from convexreg._runtime.arrays import Matrix, dense
+from convexreg.kernels.base import Kernel
+
+# A direction is counted only well above the rounding that each caller cuts off at.
+_CLEAR = 1e-9
+
+
+def lost_to_scale(kernel: Kernel, points: Matrix, rank: int, schema: Schema) -> str | None:
+    """Why the Gram matrix has only this rank, if standardized columns would give it more."""
+    count, width = points.shape
+    if not rank < min(count, kernel.feature_count(width)) or kernel.feature_count(width) == np.inf:
+        return None
+    moved = points if sparse.issparse(points) else points - points.mean(axis=0)
+    spread = dense(abs(moved).max(axis=0)).ravel()
+    standard = moved @ sparse.diags_array(1 / np.where(spread > 0, spread, 1.0))
+    gram = kernel.gram(standard, standard)
+    clear_rank = linalg.lapack.dpstrf(gram, tol=_CLEAR * gram.diagonal().max())[2]
+    if clear_rank <= rank:
+        return None
+    read, sizes = sorted(kernel.columns_read(width)), dense(abs(points).max(axis=0)).ravel()
+    largest = read[sizes[read].argmax()]
+    return (
+        f"column {schema.label(largest)} reaches {sizes[largest]:.3g}, and at that scale rounding "
+        f"leaves {rank} of the {clear_rank} or more directions of {kernel!r}"
+    )
