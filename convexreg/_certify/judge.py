@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from convexreg._certify.caveats import assumptions, on_the_floor
 from convexreg._core.candidate import Candidate
 from convexreg._core.dual_set import feasible_dual
 from convexreg._core.form import Form
@@ -21,7 +22,6 @@ from convexreg._runtime.arrays import EPS, Array
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Fitted
 from convexreg.kernels.hull import KernelSet
-from convexreg.kernels.nystrom import Projected
 from convexreg.offsets.expansion import Expansion
 
 
@@ -116,7 +116,9 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         gap += rule.slack(multipliers, at.values[span])
         gap += float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
-    gap = gap + norm_gap if repaired and not math.isnan(gap + norm_gap) else math.inf
+    residue = form.offset.residue
+    bounds = repaired and (residue is None or residue.is_noise_to(dual_coef))
+    gap = gap + norm_gap if bounds and not math.isnan(gap + norm_gap) else math.inf
 
     floor = _objective_rounding(form, at, given.offset)
     if not (given.coef.any() or given.offset.any() or at.objective):
@@ -126,7 +128,10 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         gap = min(gap, _gap_to_zero_dual(form, at))
     relative = 0.0 if gap <= floor else _relative(gap, at.objective)
     excess, feasible = _excess(form, candidate, at, tol)
-    exact = form.loss.exact_conjugate and all(rule.linear for rule in form.constraints)
+    assumed = list(assumptions(form))
+    notes = [*assumed, form.regularizer.note]
+    if tol * abs(at.objective) < gap <= floor:
+        notes.append(on_the_floor(floor, at.objective))
     own = form.offset.basis.T @ form.expand(given.dual, given.multipliers)
     root, linear = form.offset.bound.root, form.offset.bound.linear[:, None]
     certificate = Certificate(
@@ -142,9 +147,9 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
             np.abs(own - root.T @ root @ given.offset - linear / 2).max(initial=0)
         ),
         constraint_residual=excess,
-        rigorous=form.observations.noise <= EPS and exact,
+        rigorous=not assumed,
         tol=tol,
-        note=_note(form),
+        note="; ".join(filter(None, notes)),
     )
     rounding_gap = float((form.weights * (padded_slack - slack)).sum())
     return Graded(form, candidate, at, certificate, subgradients, feasible, rounding_gap)
@@ -308,9 +313,3 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
         allowance = rule.allowance(float(at.rounding[span].max()), min(tol, 1e-8) * size)
         pairs.append((rule.violation(model, at.values[span]), allowance))
     return max(excess for excess, _ in pairs), all(excess <= limit for excess, limit in pairs)
-
-
-def _note(form: Form) -> str:
-    if any(isinstance(part, Projected) for part in form.kernel.subkernels()):
-        return "exact for the Nyström problem, not for the full kernel"
-    return form.regularizer.note

@@ -51,9 +51,8 @@ class Residue:
         merged = np.zeros((len(self.values), dual_coef.shape[1]))
         np.add.at(merged, self.distinct_row, dual_coef)
         spread = np.sqrt((self.values**2).T @ merged**2)
-        return self.within_rounding and bool(
-            (abs(self.values.T @ merged) <= _CHANCE * spread).all()
-        )
+        by_chance = abs(self.values.T @ merged) <= _CHANCE * spread
+        return self.within_rounding and bool(by_chance.all())
 
 
 def taking_part(combinations: Array, share: float = _NEGLIGIBLE) -> Array:

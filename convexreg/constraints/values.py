@@ -96,10 +96,8 @@ class _Affine(Rule):
         ]
         bound = -np.concatenate([np.ravel(each.expr.value, order="F") for each in stated])
         equal = [np.full(each.size, isinstance(each, cp.constraints.Equality)) for each in stated]
-        matrix, changing = (
-            sparse.csr_array(sparse.vstack(rows)),
-            any(c.parameters() for c in stated),
-        )
+        matrix = sparse.csr_array(sparse.vstack(rows))
+        changing = any(each.parameters() for each in stated)
         return cls(sites, matrix, bound, np.concatenate(equal), stated if changing else [])
 
     def current(self) -> Rule:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.cvxpy_call import require_values
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss
 
@@ -60,6 +61,7 @@ class Custom(Loss):
             )
         if {leaf.id for leaf in expression.variables()} != {leaf.id for leaf in u.variables()}:
             raise InputError("The loss must depend on u and on no other CVXPY variable.")
+        require_values(expression, "The loss")
         return expression
 
     def value(self, y: Array, u: Array) -> Array:
@@ -111,7 +113,7 @@ class Custom(Loss):
 
         variable = cp.Variable(y.shape)
         expression = self.expression(y, variable)
-        domain = expression.domain
+        domain = [condition for condition in expression.domain if condition.variables()]
 
         def evaluate(u: Array) -> Array:
             variable.save_value(np.asarray(u, dtype=np.float64))

@@ -1,0 +1,174 @@
+"""Solvers that are wrong, and decisions that could make a bound wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from convexreg import Problem, constraints, kernels, losses, offsets
+from convexreg._certify.judge import grade
+from convexreg._core.candidate import Candidate
+from convexreg._solvers import hull, registry
+from convexreg._solvers.base import Solver
+from convexreg._solvers.smooth.closed_form import ClosedForm
+from convexreg.errors import ConvergenceWarning, InputError
+
+RNG = np.random.default_rng(0)
+Z = RNG.random(1000)
+CURVE = (2 * Z - 1) + (2 * Z - 1) ** 2 + 0.1 * RNG.normal(size=1000)
+X, Y = Z[:60], CURVE[:60]
+
+
+def ridge(**changes):
+    options = {"loss": losses.Square(), "kernel": kernels.Gaussian(2.0), "lam": 1e-3, **changes}
+    return Problem(X, Y, **options)
+
+
+def solver_of(propose):
+    methods = {"name": "wrong", "why_not": lambda self, form: None, "propose": propose}
+    return type("Wrong", (Solver,), methods)()
+
+
+def honest(self, form, settings, start):
+    return ClosedForm().propose(form, settings, start)
+
+
+def jittered(self, form, settings, start):
+    gram = form.gram.holding(form.gram.hold() + 1e-2 * np.eye(form.rows))
+    return honest(self, form.observing(gram=gram), settings, start)
+
+
+def halved(self, form, settings, start):
+    return honest(self, form.observing(y=form.y / 2), settings, start)
+
+
+def smoother(self, form, settings, start):
+    return honest(self, form.with_lam(2 * form.lam), settings, start)
+
+
+def wider(self, form, settings, start):
+    return honest(self, form.with_kernel(kernels.Gaussian(1.0)), settings, start)
+
+
+@pytest.mark.parametrize("propose", [jittered, halved, smoother, wider])
+def test_a_solver_that_solves_another_problem_is_rejected(monkeypatch, propose):
+    best = ridge().solve().objective
+    monkeypatch.setattr(registry, "FIXED", [solver_of(honest)])
+    assert ridge().solve("wrong").certificate.optimal
+    monkeypatch.setattr(registry, "FIXED", [solver_of(propose), ClosedForm()])
+    with pytest.warns(ConvergenceWarning):
+        certificate = ridge().solve("wrong").certificate
+    assert not certificate.optimal and certificate.dual <= best < certificate.primal
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        lambda form: form.gram.hold(),
+        lambda form: form.gram.X,
+        lambda form: form.gram.diagonal,
+        lambda form: form.y,
+        lambda form: form.weights,
+        lambda form: form.offset.basis,
+    ],
+)
+def test_a_solver_cannot_write_to_what_the_judge_reads(array):
+    with pytest.raises(ValueError, match="read-only"):
+        array(ridge()._form)[0] += 1e-3
+
+
+@pytest.mark.parametrize(
+    "outside", [2.0 * kernels.Gaussian(2.0), kernels.Gaussian(50.0), kernels.Linear()]
+)
+def test_a_kernel_outside_the_hull_is_rejected(monkeypatch, outside):
+    def propose(self, form, settings, start):
+        fixed = replace(form.with_kernel(outside), regularizer=form.regularizer.inner)
+        return honest(self, fixed, settings, start)
+
+    monkeypatch.setattr(hull.Catalogue, "named", lambda *_: [solver_of(propose)])
+    problem = ridge(kernel=kernels.Hull([kernels.Gaussian(2.0), kernels.Gaussian(0.1)]))
+    with pytest.warns(ConvergenceWarning, match="not a member"):
+        assert not problem.solve("wrong").certificate.optimal
+
+
+def test_a_negative_multiplier_or_a_shape_outside_its_region_is_rejected():
+    form = ridge(lam=None, max_norm=1.0)._form
+    with pytest.raises(InputError, match="multiplier"):
+        grade(form, replace(Candidate.zero(form), lam=-1.0), 1e-8)
+    narrow, wide = (
+        ridge(constraints=[constraints.Increasing(0, over=(low, 1.0))])._form for low in (0.6, 0.0)
+    )
+    with pytest.raises(InputError, match="outside its region"):
+        grade(narrow, Candidate.zero(wide), 1e-8)
+
+
+def offset_alone(x, y, offset):
+    return Problem(x, y, loss=losses.Square(), kernel=None, offset=offset)
+
+
+@pytest.mark.parametrize("origin", [1e3, 1e5, 1e6, 1e7, 3e7])
+def test_nearly_dependent_functions_give_the_optimum_or_are_named(origin, recwarn):
+    powers = offsets.Basis(lambda X: X ** np.arange(3))
+    certificate = offset_alone(origin + Z, CURVE, powers).solve().certificate
+    best = offset_alone(Z, CURVE, offsets.Polynomial(2)).solve().objective
+    assert certificate.dual <= best * 1.001
+    named = any("functions 0, 1, 2" in str(warning.message) for warning in recwarn)
+    assert certificate.primal <= best * 1.001 if certificate.optimal else named
+
+
+@pytest.mark.parametrize(
+    ("offset", "rigorous"),
+    [
+        (offsets.Constant() + offsets.Groups(1), True),
+        (offsets.Basis(lambda X: X[:, [0, 0]] * [1.0, -4.0]), True),
+        (offsets.Polynomial(5, columns=[1]), True),
+        (offsets.Basis(lambda X: np.c_[X[:, 0] ** 0, X[:, 0], 1.8 * X[:, 0] + 32]), False),
+    ],
+)
+def test_dependence_that_is_exact_or_only_rounding_certifies(offset, rigorous):
+    rows = np.column_stack([Z, np.arange(1000) % 4 * 0.3])
+    certificate = offset_alone(rows, CURVE, offset).solve().certificate
+    assert certificate.optimal and certificate.rigorous == rigorous
+    assert ("nearly dependent" in certificate.note) != rigorous
+
+
+STAMPED = pd.DataFrame({"time": 1.7e9 + 60.0 * np.arange(1000), "z": Z})
+
+
+def test_a_rank_that_a_columns_scale_collapses_is_reported():
+    kernel = kernels.Nystrom(kernels.Linear(), 100)
+    with pytest.warns(UserWarning, match=r"column 'time' reaches 1\.7e"):
+        Problem(STAMPED, Z, loss=losses.Square(), kernel=kernel, lam=1)
+    with pytest.raises(InputError, match=r"column 'time' reaches 1\.7e"):
+        offset_alone(STAMPED, Z, offsets.Kernel(kernels.Linear()))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rank_that_is_truly_low_is_not():
+    rows, kernel = np.column_stack([Z, 2 * Z, 1e3 * Z]), kernels.Linear()
+    Problem(rows, Z, loss=losses.Square(), kernel=kernels.Nystrom(kernel, 100), lam=1)
+    assert offset_alone(rows, CURVE, offsets.Kernel(kernel)).solve().certificate.optimal
+
+
+def test_an_optimum_that_rests_on_the_rounding_floor_says_so():
+    def solved(constant):
+        options = {"loss": losses.Absolute(), "kernel": kernels.Laplacian(1.0), "lam": 1e-7}
+        return Problem(Z[:350], np.sin(6 * Z[:350]) + constant, **options).solve().certificate
+
+    plain, moved = solved(0.0), solved(1.7e9)
+    assert plain.optimal and "floor" not in plain.note
+    assert moved.optimal and "rounding floor" in moved.note
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"kernel": kernels.Nystrom(kernels.Gaussian(2.0), 5)}, "estimated"),
+        ({"loss": losses.Custom(lambda y, u: (u - y) ** 2)}, "numerical search"),
+        ({"constraints": [constraints.At([0.5], lambda v: [v**2 <= 1e-4])]}, "support function"),
+    ],
+)
+def test_what_is_not_rigorous_says_why(changes, reason):
+    certificate = ridge(**changes).solve().certificate
+    assert not certificate.rigorous and reason in certificate.note
