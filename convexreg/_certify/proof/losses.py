@@ -1,0 +1,117 @@
+"""Each loss and its conjugate, written afresh from the formulas."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from flint import arb, fmpq
+
+from convexreg import losses
+from convexreg._certify.proof.numbers import ONE, ZERO, exp, positive, rational
+from convexreg._runtime.arrays import Array
+from convexreg.errors import InputError
+
+# Stands for infinity as the end of a box: any box inside the conjugate's domain gives a bound.
+_FAR = fmpq(2) ** 1100
+
+_x_log_x: Any = np.frompyfunc(lambda x: x * arb(x).log() if x else ZERO, 1, 1)
+
+
+class ExactLoss(NamedTuple):
+    """A loss with its targets filled in. Arrays have a row for each row and a column per output."""
+
+    #: ℓ(y, u) at balls u. A row's loss is the sum of its entries.
+    value: Callable[[Array], Array]
+    #: ℓ*(y, a) at rationals a, which must pass ``admits``.
+    conjugate: Callable[[Array], Array]
+    low: Any = -_FAR
+    high: Any = _FAR
+    #: Whether the conjugate is finite only where each row of a adds up to 0.
+    sums_to_zero: bool = False
+
+    def admits(self, a: Array) -> bool:
+        inside = (a >= self.low).all() and (a <= self.high).all()
+        return bool(inside and not (self.sums_to_zero and a.sum(axis=1).any()))
+
+
+def exact_loss(loss: losses.Loss, y: Array) -> ExactLoss:
+    """``y`` holds rationals. The class must match exactly, since a subclass may change a formula."""
+    if type(loss) not in _FORMULAS:
+        raise InputError(
+            f"prove() has formulas for the built-in losses only, and none for {loss!r}. "
+            "Use solution.certificate."
+        )
+    return _FORMULAS[type(loss)](loss, y)
+
+
+def _square(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(lambda u: (u - y) * (u - y), lambda a: a * y + a * a / 4)
+
+
+def _absolute(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(lambda u: abs(u - y), lambda a: a * y, -ONE, ONE)
+
+
+def _epsilon_insensitive(loss: Any, y: Array) -> ExactLoss:
+    epsilon = rational(loss.epsilon)
+    return ExactLoss(
+        lambda u: positive(abs(u - y) - epsilon), lambda a: a * y + abs(a) * epsilon, -ONE, ONE
+    )
+
+
+def _pinball(loss: Any, y: Array) -> ExactLoss:
+    tau = rational(loss.quantile)
+    return ExactLoss(lambda u: positive(u - y) - (u - y) * tau, lambda a: a * y, -tau, 1 - tau)
+
+
+def _huber(loss: Any, y: Array) -> ExactLoss:
+    delta = rational(loss.delta)
+
+    def value(u: Array) -> Array:
+        beyond = positive(abs(u - y) - delta)
+        within = abs(u - y) - beyond
+        return within * within + beyond * 2 * delta
+
+    return ExactLoss(value, lambda a: a * y + a * a / 4, -2 * delta, 2 * delta)
+
+
+def _margin_box(y: Array, most: fmpq) -> tuple[Array, Array]:
+    """The a with 0 ≤ −y·a ≤ most, for labels y = ±1."""
+    return np.where(y > 0, -most, ZERO), np.where(y > 0, ZERO, most)
+
+
+def _hinge(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(lambda u: positive(1 - y * u), lambda a: a * y, *_margin_box(y, ONE))
+
+
+def _squared_hinge(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(
+        lambda u: positive(1 - y * u) * (1 - y * u),
+        lambda a: a * y + a * a / 4,
+        *_margin_box(y, _FAR),
+    )
+
+
+def _logistic(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(
+        lambda u: positive(-y * u) + np.log1p(exp(-abs(u))),
+        lambda a: _x_log_x(-y * a) + _x_log_x(1 + y * a),
+        *_margin_box(y, ONE),
+    )
+
+
+def _one_class(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(lambda u: positive(-u), lambda a: a * 0, -ONE, ZERO)
+
+
+_FORMULAS: dict[type, Callable[[Any, Array], ExactLoss]] = {
+    losses.Square: _square,
+    losses.Absolute: _absolute,
+    losses.EpsilonInsensitive: _epsilon_insensitive,
+    losses.Pinball: _pinball,
+    losses.Huber: _huber,
+    losses.Hinge: _hinge,
+    losses.SquaredHinge: _squared_hinge,
+    losses.Logistic: _logistic,
+    losses.OneClass: _one_class,
+}

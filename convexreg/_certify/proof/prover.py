@@ -1,0 +1,60 @@
+"""One proof from start to end."""
+
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from flint import arb, ctx
+
+from convexreg._certify.judge import Graded
+from convexreg._certify.proof.duality import DualPoint, Enclosures, dual_value, enclose
+from convexreg._certify.proof.numbers import float_above, float_below
+from convexreg._certify.proof.statement import read
+from convexreg._certify.proof.witness import feasible_point
+from convexreg._core.binding import Layout
+from convexreg.certificate import Proof
+
+# Any precision gives true bounds. The first is enough unless sums cancel by over 60 bits.
+_PRECISIONS = (120, 256, 1024)
+# python-flint has one precision for the process, so two proofs could restore it out of order.
+_precision_lock = threading.Lock()
+
+
+def prove(graded: Graded, layout: Layout, tol: float, tell: Callable[[str], None]) -> Proof:
+    def report(bits: int, done: float) -> None:
+        tell(f"Proving in {bits}-bit balls: {done:.0%}")
+
+    # NumPy would report the processor's flags, which FLINT sets in estimates that it checks itself.
+    with _precision_lock, np.errstate(all="ignore"):
+        problem, model = read(graded, layout)
+        tell("Proving: making the dual point exactly feasible")
+        point = feasible_point(problem, graded.subgradients, model.offset)
+        for bits in _PRECISIONS:
+            with ctx.workprec(bits):
+                found = enclose(problem, model, point, partial(report, bits))
+                if _sharp(found):
+                    break
+        with ctx.workprec(bits):
+            # The dual point 0 is the better one for a perfect fit, and needs no kernel values.
+            zero = DualPoint(point.a * 0, point.e * 0)
+            lower = max(found.dual, dual_value(problem, zero, arb(0), arb(0)), key=float_below)
+            return _rounded(found._replace(dual=lower), tol, problem.notes)
+
+
+def _sharp(found: Enclosures) -> bool:
+    """Whether more bits would leave the reported floats as they are."""
+    blur = found.primal.rad() + found.dual.rad()
+    return bool(blur.is_finite() and blur <= abs(found.primal.mid()) / 2**60)
+
+
+def _rounded(found: Enclosures, tol: float, notes: tuple[str, ...]) -> Proof:
+    lower, upper = float_below(found.dual), float_above(found.primal)
+    gap = float_above(arb(upper) - lower)
+    scale = max(abs(upper), abs(lower))
+    relative = float_above(arb(gap) / scale) if 0 < gap < math.inf else gap
+    excess = float_above(1 / found.shrinkage - 1)
+    if excess > tol:
+        notes += (f"‖f‖ passes max_norm by {excess:.1e} of it",)
+    return Proof(relative <= tol and excess <= tol, lower, upper, gap, relative, tol, "; ".join(notes))

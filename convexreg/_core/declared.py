@@ -1,0 +1,17 @@
+"""The parts of a declaration that the standard form holds only to rounding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from convexreg._runtime.arrays import Array
+from convexreg.offsets.declarations import Offset
+
+
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """What a proof needs to form the weights and the offset's penalty exactly."""
+
+    #: One for each row of X, dropped rows included.
+    sample_weight: Array
+    class_weight: Mapping[int, float] | str | None
+    offset: Offset
