@@ -1,9 +1,11 @@
 """Seeded random problems, across everything that can be declared."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from convexreg import Problem, constraints, kernels, losses, networks, offsets
 from tests.stress import spaces
@@ -26,6 +28,8 @@ LOSSES = {
 HULLS = ["hull", "widths", "tasks"]
 KERNELS = ["gaussian", "curve"] * 2 + ["linear", "cubic", "laplacian", "matern", "additive"]
 KERNELS += ["product", "none", "nystrom", "spline", "precomputed", "lookup", *HULLS]
+PROVABLE_KERNELS = ["gaussian", "scales", "curve", "linear", "cubic", "laplacian", "matern"]
+PROVABLE_KERNELS += ["additive", "product", "none", "hull"]
 OFFSETS = ["constant"] * 3 + ["none", "square", "linear", "line", "groups", "seminorm", "kernel"]
 #: The order of the derivative in column 0, and the sign that it must have.
 SIGNED = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
@@ -35,6 +39,23 @@ SOLVERS = ["auto"] * 14 + ["native", "clarabel"] * 2 + ["osqp", "ecos", "scs", "
 SOLVERS += ["alternating", "socp", "qcqp", "sdp"]
 QUIRKS = ["none"] * 5 + ["one row", "one class", "constant column", "duplicates", "wide", "ties"]
 CLASS_WEIGHTS = [None, None, "balanced", {1: 3.0, -1: 0.5}]
+
+
+@dataclass(frozen=True)
+class Menu:
+    """What cases are drawn from. Tests name seeds of the default, so it must never change."""
+
+    losses: Sequence = tuple(LOSSES)[:12]
+    kernels: Sequence = tuple(KERNELS)
+    constraints: Sequence = tuple(CONSTRAINTS)
+    solvers: Sequence = tuple(SOLVERS)
+    quirks: Sequence = tuple(QUIRKS)
+    rows: Callable = lambda rng: rng.integers(4, 40)
+    columns: Callable = lambda rng: rng.integers(2, 5)
+    mess: Callable = lambda case, rng: None
+
+
+TIDY = Menu()
 
 
 @dataclass
@@ -57,10 +78,28 @@ class Case:
     #: A column for each target.
     y: np.ndarray = field(repr=False)
     weights: np.ndarray = field(repr=False)
+    messes: tuple = ()
+    sparse: bool = False
 
     @property
     def well_scaled(self):
-        return self.x_scale == self.y_scale == 1 and 1e-6 <= self.lam <= 1e2
+        return self.x_scale == self.y_scale == 1 and 1e-6 <= self.lam <= 1e2 and not self.messes
+
+    @property
+    def provable(self):
+        plain = self.constraint in ("none", "max_norm") and self.loss != "custom"
+        return plain and self.kernel in PROVABLE_KERNELS
+
+    @property
+    def kind(self):
+        """What y holds."""
+        return LOSSES[self.loss].targets
+
+    @property
+    def gammas(self):
+        """One for each column, which follows its spread."""
+        spread = np.ptp(self.X, axis=0) / 4
+        return 1 / np.where(spread > 0, spread, 1.0) ** 2 / len(spread)
 
     @property
     def max_norm(self):
@@ -81,6 +120,8 @@ class Case:
     @property
     def table(self):
         """X as the package gets it."""
+        if self.sparse:
+            return sparse.csr_array(self.X)
         if self.kernel == "lookup":
             return np.insert(self.X, -1, np.arange(len(self.X)), axis=1)
         return self._matrix() if self.kernel == "precomputed" else self.X
@@ -108,8 +149,11 @@ class Case:
 
     def _kernel(self):
         gaussian = kernels.Gaussian(self.gamma)
+        if self.kernel == "lookup":
+            return kernels.Lookup(self._matrix()).on(-2)
         return {
             "gaussian": gaussian,
+            "scales": kernels.Gaussian(self.gammas),
             "curve": gaussian.on(0),
             "linear": kernels.Linear(),
             "cubic": kernels.Polynomial(3, gamma=self.gamma, coef0=1),
@@ -121,7 +165,6 @@ class Case:
             "nystrom": kernels.Nystrom(gaussian, 6),
             "spline": kernels.Spline().on(0),
             "precomputed": kernels.Precomputed(),
-            "lookup": kernels.Lookup(self._matrix()).on(-2),
             "hull": kernels.Hull([gaussian, kernels.Gaussian(4 * self.gamma), kernels.Linear()]),
             "widths": kernels.GaussianHull(self.gamma, 4 * self.gamma),
             "tasks": kernels.TaskHull(gaussian, task=-1),
@@ -157,20 +200,21 @@ class Case:
         return [chosen] if chosen else []
 
 
-def draw(seed):
+def draw(seed, menu=TIDY):
     """Two cases in three are well scaled. One in 40 is kept even if it should be refused."""
     rng = np.random.default_rng(seed)
-    solver = str(rng.choice(SOLVERS))
+    solver = str(rng.choice(menu.solvers))
     while True:
-        case = _any_case(seed, solver, rng)
+        case = _any_case(seed, solver, rng, menu)
+        menu.mess(case, rng)
         if seed % 40 == 39 or not expected_refusals(case):
             return case
 
 
-def _any_case(seed, solver, rng):
+def _any_case(seed, solver, rng, menu):
     loss, kernel, offset, constraint, quirk = (
         str(rng.choice(list(options)))
-        for options in (LOSSES, KERNELS, OFFSETS, CONSTRAINTS, QUIRKS)
+        for options in (menu.losses, menu.kernels, OFFSETS, menu.constraints, menu.quirks)
     )
     formulation, targets, class_weight = None, 1, None
     if solver in ("socp", "qcqp", "sdp"):
@@ -195,17 +239,17 @@ def _any_case(seed, solver, rng):
         offset, constraint = "linear", "none"
     # Most widths follow the columns' scale, as the default does, and some ignore it.
     gamma = 10 ** rng.uniform(-1.5, 0.5) / (x_scale**2 if rng.random() < 0.8 else 1.0)
-    X, y, weights = _data(quirk, real, targets, rng)
+    X, y, weights = _data(quirk, real, targets, rng, menu)
     names = loss, kernel, offset, constraint, solver, quirk
     numbers = map(float, (lam, x_scale, y_scale, gamma))
     options = formulation, class_weight, targets
     return Case(seed, *names, *numbers, *options, X * x_scale, y * y_scale, weights)
 
 
-def _data(quirk, real, targets, rng):
+def _data(quirk, real, targets, rng, menu):
     """The last column of X holds two groups."""
-    rows = {"one row": 1, "wide": 5}.get(quirk, rng.integers(4, 40))
-    X = rng.normal(size=(rows, 12 if quirk == "wide" else rng.integers(2, 5)))
+    rows = {"one row": 1, "wide": 5}.get(quirk, menu.rows(rng))
+    X = rng.normal(size=(rows, 12 if quirk == "wide" else menu.columns(rng)))
     X[:, -1] = np.arange(rows) % 2
     y = np.sin(2 * X[:, :1] + np.arange(targets)) + X[:, -1:] - 0.5
     y += 0.3 * rng.normal(size=y.shape)

@@ -1,5 +1,7 @@
 """What each kind of answer must satisfy. A check that fails raises ``AssertionError``."""
 
+import warnings
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -51,11 +53,25 @@ def check_direction(case, problem, direction):
 def check_predictions(case, solution, model):
     rows, sites = case.table[case.weights > 0], statement.rows(case)
     u = solution.predict(rows)
-    error = np.abs(u.reshape(len(rows), -1) - model.at(sites)).max()
+    error = np.abs(u.reshape(rows.shape[0], -1) - model.at(sites)).max()
     assert error <= 1e-9 * model.at(sites, np.abs).max() + 1e-300, f"predict is off by {error:g}"
+
+
+def check_prediction_bounds(case, solution):
     if case.kernel != "precomputed":
-        lower, upper = solution.predict_bounds(rows)
+        rows = case.table[case.weights > 0][:40]
+        u, (lower, upper) = solution.predict(rows), solution.predict_bounds(rows)
         assert ((lower <= u) & (u <= upper)).all(), "a prediction is outside its bounds"
+
+
+def check_no_worse_than_the_offset(case, solution):
+    """An unfinished solve must still beat the offset alone, where that is feasible."""
+    if case.constraint == "none" and case.loss != "svdd" and case.kernel != "precomputed":
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            alone = replace(case, kernel="none").problem().solve(time_limit=5).certificate
+        most = alone.primal + 1e-6 * abs(alone.primal) + alone.gap
+        assert solution.objective <= most, f"worse than the offset alone, at {alone.primal:g}"
 
 
 def check_feasible(case, model):
@@ -94,3 +110,10 @@ def _change(case, u, move):
     here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
     # Each output is rounded on its own, so their changes must not cancel.
     return float(np.abs(np.array(moved) - here).max(axis=0).sum(axis=1).max())
+
+
+def mean_change(case, u, move):
+    """The largest change in the mean loss when the fitted values move so far."""
+    u = u.astype(spaces.WIDE)
+    here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
+    return float(statement.shares(case) @ np.abs(np.array(moved) - here).max(axis=0).sum(axis=1))

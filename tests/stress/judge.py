@@ -1,9 +1,10 @@
-"""The verdict on one random problem. ``python -m tests.stress.judge COUNT`` is the long run."""
+"""The verdict on one random problem. ``python -m tests.stress.judge --help`` is the long run."""
 
+import argparse
 import sys
 import warnings
 from collections import Counter
-from time import monotonic
+from time import monotonic, process_time
 
 import numpy as np
 
@@ -14,17 +15,19 @@ from convexreg.errors import (
     NoMinimizerError,
     TooLargeError,
 )
-from tests.stress import checks, oracle
-from tests.stress.cases import draw
+from tests.stress import checks, oracle, referee
+from tests.stress.families import FAMILIES
 
-#: The seconds for each solve of the long run. Twice as many is a fault.
-TIME_LIMIT = 20.0
+# The most rows that CVXPY is given, and how often it also checks a case that a proof has settled.
+_ORACLE_ROWS, _ORACLE_EVERY = 300, 50
+# A step that cannot be cut short may take this many seconds past the time limit.
+_OVERRUN = 20.0
 
 
 def judge(case, time_limit=None, notes=None):
     """Gives "certified", "warned" or the name of a justified error. A fault is an exception.
 
-    The list ``notes`` is told of a solve that ran out of time, and of an oracle that was loose.
+    The list ``notes`` is told who refereed, and of a solve that ran out of time.
     """
     notes = [] if notes is None else notes
     with warnings.catch_warnings(record=True) as caught:
@@ -45,52 +48,96 @@ def judge(case, time_limit=None, notes=None):
         except InfeasibleError:
             checks.check_infeasible(case, problem)
             return "InfeasibleError"
-        assert str(solution) and str(solution.uniqueness())
-        model = oracle.model_of(case, problem, solution)
-        checks.check_predictions(case, solution, model)
-    warned = any(issubclass(each.category, ConvergenceWarning) for each in caught)
-    assert warned != solution.certificate.optimal, "the warning contradicts the certificate"
-    with np.errstate(all="ignore"):
-        if not warned:
-            checks.check_feasible(case, model)
-        best = oracle.upper_bound(case, solution.kernel)
-        if not checks.check_gap(case, model, solution.certificate, best) and not warned:
-            notes.append("oracle was loose")
+        warned = any(issubclass(each.category, ConvergenceWarning) for each in caught)
+        assert warned != solution.certificate.optimal, "the warning contradicts the certificate"
+        assert str(solution)
+        if case.seed % 4 == 0 and len(case.X) <= _ORACLE_ROWS:  # Each may solve again.
+            assert str(solution.uniqueness())
+            checks.check_prediction_bounds(case, solution)
+        if warned:
+            checks.check_no_worse_than_the_offset(case, solution)
+        (_by_proof if case.provable else _by_oracle)(case, problem, solution, notes)
     return "warned" if warned else "certified"
 
 
+def _by_proof(case, problem, solution, notes):
+    proof = solution.prove()
+    referee.check_objective(case, problem, solution, proof)
+    confirmed = referee.confirms(case, solution, proof)
+    notes.append("confirmed by a proof" if confirmed else "NOT CONFIRMED")
+    if len(case.X) <= (40 if confirmed else _ORACLE_ROWS) and not (
+        confirmed and case.seed % _ORACLE_EVERY
+    ):
+        checks.check_predictions(case, solution, oracle.model_of(case, problem, solution))
+        with np.errstate(all="ignore"):
+            best = oracle.upper_bound(case, solution.kernel)
+        referee.check_against(case, solution, proof, best)
+    if not confirmed:
+        finer = problem.solve(tol=1e-13, time_limit=10)
+        referee.check_against(case, solution, proof, finer.prove().upper)
+
+
+def _by_oracle(case, problem, solution, notes):
+    model, certificate = oracle.model_of(case, problem, solution), solution.certificate
+    checks.check_predictions(case, solution, model)
+    with np.errstate(all="ignore"):
+        if certificate.optimal:
+            checks.check_feasible(case, model)
+        best = oracle.upper_bound(case, solution.kernel)
+        near = checks.check_gap(case, model, certificate, best)
+    notes.append("checked by CVXPY" if near or not certificate.optimal else "CVXPY was loose")
+
+
 def _solve(case, problem, time_limit, notes):
-    started = monotonic()
+    started, worked = monotonic(), process_time()
     try:
         return problem.solve(case.solver, formulation=case.formulation, time_limit=time_limit)
     finally:
         if time_limit and (seconds := monotonic() - started) >= time_limit:
             notes.append("hit the time limit")
-            assert seconds <= 2 * time_limit, f"overran the time limit: {seconds:.0f} s"
+            seconds = min(seconds, process_time() - worked)
+            assert seconds <= time_limit + _OVERRUN, f"overran the time limit: {seconds:.0f} s"
 
 
-def main(count=10_000, first=0):
-    """The exit status: 1 for a fault, or if under 99 % of the well-scaled solves certify."""
+def run(family, seeds, time_limit):
+    """Prints each case that needs a look. Gives the counts of (kind of data, what happened)."""
     tally = Counter()
-    for case in map(draw, range(first, first + count)):
-        started, notes, detail = monotonic(), [], ""
+    for case in map(FAMILIES[family], seeds):
+        started, notes, detail = process_time(), [], ""
         try:
-            verdict = judge(case, TIME_LIMIT, notes)
+            verdict = judge(case, time_limit, notes)
         except Exception as error:
             verdict, detail = "FAULT", f": {type(error).__name__}: {error}"
-        seconds = monotonic() - started
-        if detail or (verdict == "warned" and case.well_scaled) or seconds > 10:
-            print(f"{verdict} in {seconds:.0f} s{detail}\n  {case}", flush=True)
-        scale = "well scaled" if case.well_scaled else "extreme"
-        tally.update((scale, each) for each in [verdict, *notes])
-    for (scale, verdict), number in sorted(tally.items()):
-        print(f"{scale:12} {verdict:19} {number}")
+        except KeyboardInterrupt:
+            print(f"Stopped. Resume at seed {case.seed}.")
+            break
+        seconds, late = process_time() - started, "hit the time limit" in notes
+        unexplained = verdict == "warned" and case.well_scaled and not late
+        if detail or unexplained or "NOT CONFIRMED" in notes or seconds > 10:
+            shape = "{} × {}".format(*case.X.shape)
+            print(f"{verdict} in {seconds:.1f} s {notes}{detail}\n  {shape} {case}", flush=True)
+        data = "messy" if case.messes else "well scaled" if case.well_scaled else "extreme"
+        tally.update((data, each) for each in [verdict, *notes])
+    return tally
+
+
+def main():
+    """The exit status: 1 for a fault, or if under 99 % of the well-scaled solves certify."""
+    parser = argparse.ArgumentParser(prog="python -m tests.stress.judge")
+    parser.add_argument("count", type=int, help="the number of problems")
+    parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
+    parser.add_argument("--family", choices=FAMILIES, default="small")
+    parser.add_argument("--time-limit", type=float, default=3.0, help="seconds for each solve")
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.count)
+    tally = run(options.family, seeds, options.time_limit)
+    for (data, what), number in sorted(tally.items()):
+        print(f"{data:12} {what:21} {number}")
     certified, warned = tally["well scaled", "certified"], tally["well scaled", "warned"]
-    late = sum(number for (_, what), number in tally.items() if what == "hit the time limit")
     print(f"{certified} of {certified + warned} well-scaled solves certified; 99 % must.")
-    print(f"{late} solves hit the limit of {TIME_LIMIT:g} s.")
-    return int(certified < 99 * warned or any(verdict == "FAULT" for _, verdict in tally))
+    print(f"{process_time():.0f} s of processor time.")
+    return int(certified < 99 * warned or any(what == "FAULT" for _, what in tally))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())

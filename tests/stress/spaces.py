@@ -141,6 +141,7 @@ def kernel(case, bound):
 
     return {
         "gaussian": full,
+        "scales": lambda a, b: np.exp(-(_steps(a, b) ** 2) @ case.gammas),
         "curve": curve,
         "linear": polynomial(1),
         "cubic": polynomial(3, gamma, 1),

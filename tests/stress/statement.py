@@ -31,7 +31,7 @@ def losses(case, ops, u):
     }[case.loss]
 
 
-def _shares(case):
+def shares(case):
     kept = case.weights > 0
     share, labels = case.weights[kept] / case.weights.sum(), case.y[kept, 0]
     if case.class_weight == "balanced":
@@ -40,7 +40,7 @@ def _shares(case):
 
 
 def objective(case, ops, u, square, d):
-    risk = ops.sum(_shares(case) @ losses(case, ops, u))
+    risk = ops.sum(shares(case) @ losses(case, ops, u))
     if case.constraint == "max_norm":
         return risk
     if case.offset in ("square", "seminorm"):

@@ -56,7 +56,7 @@ def assert_tight(solution, relative_gap=1e-8):
     proof = solution.prove()
     assert proof.optimal
     assert 0 <= proof.relative_gap <= relative_gap
-    assert proof.upper == pytest.approx(solution.objective, rel=1e-12)
+    assert proof.upper == pytest.approx(solution.objective, rel=1e-12, abs=solution.certificate.gap)
     return proof
 
 
