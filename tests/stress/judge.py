@@ -15,8 +15,9 @@ from convexreg.errors import (
     NoMinimizerError,
     TooLargeError,
 )
-from tests.stress import checks, oracle, referee
+from tests.stress import checks, oracle
 from tests.stress.families import FAMILIES
+from tests.stress.referee import Referee
 
 # The most rows that CVXPY is given, and how often it also checks a case that a proof has settled.
 _ORACLE_ROWS, _ORACLE_EVERY = 300, 50
@@ -61,20 +62,23 @@ def judge(case, time_limit=None, notes=None):
 
 
 def _by_proof(case, problem, solution, notes):
-    proof = solution.prove()
-    referee.check_objective(case, problem, solution, proof)
-    confirmed = referee.confirms(case, solution, proof)
-    notes.append("confirmed by a proof" if confirmed else "NOT CONFIRMED")
-    if len(case.X) <= (40 if confirmed else _ORACLE_ROWS) and not (
-        confirmed and case.seed % _ORACLE_EVERY
-    ):
-        checks.check_predictions(case, solution, oracle.model_of(case, problem, solution))
-        with np.errstate(all="ignore"):
-            best = oracle.upper_bound(case, solution.kernel)
-        referee.check_against(case, solution, proof, best)
+    """A proof usually confirms the gap. If not, better models are sought that would refute it."""
+    referee = Referee(case, solution)
+    referee.check_objective(problem)
+    referee.check_verdict()
+    confirmed = referee.confirms(referee.proof.lower)
     if not confirmed:
-        finer = problem.solve(tol=1e-13, time_limit=10)
-        referee.check_against(case, solution, proof, finer.prove().upper)
+        finer = problem.solve(tol=1e-13, time_limit=3).prove()
+        referee.check_against(finer.upper)
+        confirmed = referee.confirms(finer.lower)
+    sampled = len(case.X) <= 40 and case.seed % _ORACLE_EVERY == 0
+    if sampled or (not confirmed and len(case.X) <= _ORACLE_ROWS):
+        checks.check_predictions(case, solution, oracle.model_of(case, problem, solution))
+        # A proof takes that basis as its floats, and the oracle takes it exactly.
+        if case.offset != "kernel" or case.well_scaled:
+            with np.errstate(all="ignore"):
+                referee.check_against(oracle.upper_bound(case, solution.kernel))
+    notes.append("confirmed by a proof" if confirmed else "NOT CONFIRMED")
 
 
 def _by_oracle(case, problem, solution, notes):

@@ -7,6 +7,7 @@ from functools import cached_property
 import cvxpy as cp
 import numpy as np
 
+from convexreg._runtime.arrays import dense
 from tests.stress import spaces, statement
 from tests.stress.spaces import WIDE, Sites
 
@@ -90,7 +91,7 @@ def model_of(case, problem, solution):
     form, coef = solution._graded.form, solution._graded.candidate.coef
     sites = [Sites(case.X)]
     for added in form.sites[1:]:
-        points = np.delete(added.points, [-2] * (case.kernel == "lookup"), axis=1)
+        points = np.delete(dense(added.points), [-2] * (case.kernel == "lookup"), axis=1)
         sites.append(Sites(points, added.partial.order))
     coef = np.vstack([solution.coef.reshape(len(case.X), -1), coef[form.rows :]]).astype(WIDE)
     sites[0], kept = statement.rows(case), np.ones(len(coef), bool)

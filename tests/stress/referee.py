@@ -6,59 +6,67 @@ from convexreg._runtime.arrays import EPS
 from tests.stress import checks, spaces, statement
 
 
-def float_error(case, solution, u):
-    """The documented error of P in float64."""
-    kept, lengths = case.weights > 0, np.zeros(len(u))
-    if solution.kernel is not None:
-        lengths = np.sqrt(solution.kernel.diagonal(case.X[kept]))
-    reach = lengths @ np.abs(solution.coef[kept]).reshape(len(u), -1)
-    graded = solution._graded
-    terms = np.outer(lengths, reach) + np.abs(graded.form.offset.basis) @ np.abs(graded.candidate.offset)
-    if case.loss == "svdd":
-        terms += lengths[:, None] ** 2 / 4
-    norm_error = 0.0 if case.constraint == "max_norm" else case.lam * EPS * (reach**2).sum()
-    return checks.mean_change(case, u, 8 * EPS * (terms + np.abs(u))) + 4 * norm_error
+class Referee:
+    """A solution's proof, and what its certificate claims. A failed check is an AssertionError."""
 
+    def __init__(self, case, solution):
+        self.case, self.solution, self.proof = case, solution, solution.prove()
+        kept, certificate = case.weights > 0, solution.certificate
+        self.u = solution.predict(case.table[kept]).reshape(kept.sum(), -1)
+        kernel = solution.kernel
+        self.diagonal = (kernel.diagonal(case.X[kept]) if kernel else np.zeros(kept.sum()))[:, None]
+        #: Σ|c_i|·√K(x_i, x_i), for each output.
+        self.reach = (self.diagonal**0.5 * np.abs(solution.coef[kept]).reshape(self.u.shape)).sum(0)
+        self.shift = self.diagonal / 4 * (case.loss == "svdd")
+        #: The change in P when the fitted values move by 2e-14 of the largest.
+        self.floor = self._change(2e-14 * (np.abs(self.u) + self.shift).max())
+        if case.kind == "none":  # Its optimum is often f = 0, where only the dual point is rounded.
+            self.floor += (16 * EPS) ** 2 * self.diagonal.max() / case.lam
+        #: The most by which P at the model may exceed min P.
+        self.allowed = certificate.gap + 1e-14 * abs(certificate.primal) + self.floor
 
-def check_objective(case, problem, solution, proof):
-    """The proof, the certificate and the predictions all speak of the declared objective."""
-    u = predictions(case, solution)
-    error = float_error(case, solution, u)
-    d = spaces.in_basis(case, problem, solution.offset_coef)
-    stated = statement.objective(case, np, u, solution.norm**2, d)
-    # The one-class objective is a difference, so its rounding follows its terms.
-    penalty = abs(stated - statement.objective(case, np, u, 0, 0 * d))
-    error += 1e-13 * (abs(stated) + penalty + case.lam * solution.norm**2)
-    assert proof.lower <= proof.upper, "the proof contradicts itself"
-    for name, value in ("certificate", solution.objective), ("predictions", stated):
-        off = abs(value - proof.upper)
-        assert off <= error, f"the objective of the {name} is off by {off:g}"
+    def confirms(self, lower):
+        """Whether a proved lower bound on min P shows that the certificate's gap is true."""
+        return self.proof.upper - lower <= self.allowed
 
+    def check_against(self, best):
+        """``best`` is at least min P, by another route."""
+        assert self.proof.lower <= best + 1e-15 * abs(best), "the proof's lower bound is too high"
+        excess = self.proof.upper - best
+        assert excess <= self.allowed, f"the gap understates {excess:g}"
 
-def predictions(case, solution):
-    rows = case.table[case.weights > 0]
-    return solution.predict(rows).reshape(rows.shape[0], -1)
+    def check_verdict(self):
+        """A gap above the tolerance is optimal only within rounding, and the note must say so."""
+        found = self.solution.certificate
+        if found.optimal and found.gap > 1.001 * found.tol * abs(found.primal):
+            floor = self.floor
+            if self.case.constraint == "max_norm":  # A perfect fit leaves only f's own rounding.
+                floor = max(floor, self._change(8 * EPS * self._terms()))
+            assert found.gap <= floor, "false optimal"
+            assert "rounding" in found.note, "optimal rests on rounding, and no note says so"
 
+    def check_objective(self, problem):
+        """The proof, the certificate and the predictions all speak of the declared objective."""
+        case, solution, proof = self.case, self.solution, self.proof
+        d, square = spaces.in_basis(case, problem, solution.offset_coef), solution.norm**2
+        stated = statement.objective(case, np, self.u, square, d)
+        # The one-class objective is a difference, so its rounding follows its terms.
+        penalty = abs(stated - statement.objective(case, np, self.u, 0, 0 * d))
+        error = self._change(8 * EPS * self._terms()) + 1e-13 * (abs(stated) + penalty)
+        if case.constraint != "max_norm":
+            error += case.lam * (4 * EPS * (self.reach**2).sum() + 1e-13 * square)
+        elif square:  # The proof also covers the model scaled back to max_norm.
+            error += self._change(4 * EPS * (self.reach**2).sum() / square * self._terms())
+        assert proof.lower <= proof.upper, "the proof contradicts itself"
+        for name, value in ("certificate", solution.objective), ("predictions", stated):
+            off = abs(value - proof.upper)
+            assert off <= error, f"the objective of the {name} is off by {off:g}"
 
-def allowed_excess(case, solution):
-    """The most by which the certificate lets P at the model exceed min P.
+    def _terms(self):
+        """The sum of the sizes of the terms of each fitted value."""
+        graded = self.solution._graded
+        offset = np.abs(graded.form.offset.basis) @ np.abs(graded.candidate.offset)
+        return self.diagonal**0.5 * self.reach + offset + self.shift
 
-    The last term is the rounding floor: the change in P when the fitted values move by 2e-14 of the largest.
-    """
-    certificate, u = solution.certificate, predictions(case, solution)
-    claimed, size = certificate.gap, abs(certificate.primal)
-    if certificate.optimal:
-        claimed = min(claimed, 1.001 * certificate.tol * size)
-    return claimed + 1e-14 * size + checks.mean_change(case, u, 2e-14 * np.abs(u).max())
-
-
-def confirms(case, solution, proof):
-    """Whether the proof shows that the certificate's gap, and its verdict, are true."""
-    return proof.gap <= allowed_excess(case, solution)
-
-
-def check_against(case, solution, proof, best):
-    """``best`` is at least min P, by another route."""
-    assert proof.lower <= best + 1e-15 * abs(best), "the proof's lower bound is too high"
-    excess = proof.upper - best
-    assert excess <= allowed_excess(case, solution), f"the gap understates {excess:g}"
+    def _change(self, move):
+        return checks.mean_change(self.case, self.u, move)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.hermite import hermval
 
+from convexreg._runtime.arrays import dense
+
 WIDE = np.longdouble
 
 
@@ -188,5 +190,5 @@ def in_basis(case, problem, offset_coef):
     if case.offset != "kernel":
         return d
     space = problem._form.offset.bound.space
-    z = case.x_scale**-2 * space.centres[:, 0].astype(WIDE)
+    z = case.x_scale**-2 * dense(space.centres)[:, 0].astype(WIDE)
     return np.array([z**0, 2 * z, z**2]) @ (space.mixing @ d)
