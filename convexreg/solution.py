@@ -12,9 +12,10 @@ from convexreg._analysis.uniqueness import Uniqueness, offset_ranges, uniqueness
 from convexreg._certify.judge import Graded
 from convexreg._core.binding import Layout
 from convexreg._fitting.solving import exact
-from convexreg._runtime.arrays import Array, read_only
+from convexreg._runtime.arrays import Array, read_only, require_number
+from convexreg._runtime.progress import progress_line
 from convexreg._runtime.report import report
-from convexreg.certificate import Certificate
+from convexreg.certificate import Certificate, Proof
 from convexreg.constraints.base import Constraint
 from convexreg.constraints.regions import Interval, Points
 from convexreg.constraints.shape_rule import ShapeRule
@@ -164,6 +165,52 @@ class Solution:
         values = self.predict(X)
         below, above = map(self._layout.shown, prediction_errors(self._graded, points))
         return values + below, values + above
+
+    def prove(self, *, tol: float | None = None, progress: bool | None = None) -> Proof:
+        """Bound min P from below and P at this model from above, in ball arithmetic.
+
+        Every float is read as an exact rational, and nothing that the solver or the certificate
+        computed is trusted. An unfinished solution gets a large gap that is true. Each pair of a
+        row and a support vector costs about a microsecond for each term of the kernel, and
+        several hundred times that for a Matérn kernel whose nu is not a whole number plus ½.
+        Ctrl-C stops the work.
+
+        Parameters
+        ----------
+        tol : float, default=None
+            The relative gap that counts as optimal; by default, the certificate's.
+        progress : bool, default=None
+            Whether to show progress. None shows it in a terminal, once the work runs long.
+
+        Returns
+        -------
+        Proof
+            ``lower``, ``upper``, ``gap``, ``relative_gap`` and ``optimal``.
+
+        Raises
+        ------
+        InputError
+            For constraints, a loss or kernel of your own, a precomputed, spline or Nyström
+            kernel, or a hull of infinitely many kernels.
+        ImportError
+            Without python-flint, which ``pip install "convexreg[proof]"`` installs.
+
+        Examples
+        --------
+        >>> from convexreg import kernels, networks
+        >>> problem = networks.svm([-1.0, 1.0], [-1, 1], kernel=kernels.Linear(), lam=1)
+        >>> proof = problem.solve().prove()
+        >>> proof.optimal, proof.lower <= 0.75 <= proof.upper
+        (True, True)
+        """
+        tol = self.certificate.tol if tol is None else require_number("tol", tol, at_most=0.5)
+        try:
+            from convexreg._certify.proof.prover import prove
+        except ModuleNotFoundError as error:
+            message = 'A proof needs python-flint: pip install "convexreg[proof]".'
+            raise ImportError(message) from error
+        with progress_line(progress) as tell:
+            return prove(self._graded, self._layout, tol, tell)
 
     def uniqueness(self) -> Uniqueness:
         """Whether this is the only minimizer and, if not, the range of the optimal offsets."""

@@ -101,7 +101,7 @@ import sys
 from convexreg import Problem, constraints, kernels, load, losses, networks, offsets, spectral
 problem = networks.svm([[0.0], [1.0]], [-1, 1], kernel=kernels.Gaussian(), C=1)
 print(problem, problem.existence())
-heavy = {"cvxpy", "numba", "sklearn", "pandas", "matplotlib", "dask"} & set(sys.modules)
+heavy = {"cvxpy", "numba", "sklearn", "pandas", "matplotlib", "dask", "flint"} & set(sys.modules)
 sys.exit(", ".join(heavy) or 0)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

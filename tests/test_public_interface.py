@@ -21,6 +21,7 @@ from convexreg._fitting.comparison import Comparison, Row
 from convexreg._fitting.cvxpy_problem import CvxpyProblem
 from convexreg._fitting.two_stage import TwoStage
 from convexreg._io.tables.table_model import TableModel
+from convexreg.certificate import Proof
 from convexreg.cli.app import app
 from convexreg.constraints.base import Constraint
 from convexreg.kernels.hull import KernelSet
@@ -30,7 +31,7 @@ from convexreg.solution import Ball, Guarantee
 HERE = Path(__file__).parent
 # Users receive these, and neither name nor construct them.
 RETURNED = [Ball, Comparison, CvxpyProblem, Existence, Guarantee, Row, Uniqueness]
-RETURNED += [TableModel, TwoStage]
+RETURNED += [Proof, TableModel, TwoStage]
 RESULTS = {"Bound", "Certificate", "Equivalence", "FilterConstants", "Fit", "Model", "Path"}
 RESULTS |= {"Rate", "Solution"}
 DECLARATIONS = kernels.Kernel, KernelSet, losses.Loss, Offset, Constraint

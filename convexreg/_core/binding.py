@@ -1,12 +1,14 @@
 """From the user's arrays and declarations to the standard form, and back."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, pairwise, starmap
 from typing import Any
 
 import numpy as np
 
+from convexreg._core.declared import Declared
 from convexreg._core.form import Form
 from convexreg._core.gram import Gram
 from convexreg._core.nystrom import ProjectedGram
@@ -56,6 +58,7 @@ class Layout:
     #: Whether the user's arrays have a trailing axis of outputs.
     several: bool
     precomputed: bool
+    declared: Declared
     #: For each constraint, its span of the form's rules.
     rule_spans: tuple[slice, ...] = ()
 
@@ -159,7 +162,8 @@ def bind(
         form = form.with_constraints(tuple(chain(*groups)))
         _ = form.norms  # Refuses, now, a kernel that lacks the derivatives.
     spans = tuple(starmap(slice, pairwise(accumulate(map(len, groups), initial=0))))
-    return form, Layout(schema, sample, kept, rows, several, precomputed, spans)
+    as_given = Declared(counts, copy(class_weight), offset)
+    return form, Layout(schema, sample, kept, rows, several, precomputed, as_given, spans)
 
 
 def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:

@@ -166,6 +166,7 @@ def check(
     decreasing: o.Decreasing = None,
     quantiles: o.Quantiles = None,
     time_limit: o.TimeLimit = 10.0,
+    prove: o.Prove = False,
     ignore: o.Ignore = None,
     text: o.Text = None,
     standardize: o.Standardize = True,
@@ -199,7 +200,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (TooLargeError, MemoryError) as error:
         advice = "Here, --rank 1000 fits a Nyström model, and CONVEXREG_MEMORY_GB sets the budget."
         _fail(f"{error} {advice}", TOO_LARGE)
-    except ConvexRegError as error:
+    except (ConvexRegError, ImportError) as error:
         _fail(error, BAD_INPUT)
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""

@@ -56,6 +56,8 @@ def check(options: Options) -> tuple[bool, bool]:
         if existence.exists is not False:
             solution = problem.solve(time_limit=options.time_limit)
             found["certificate"] = solution.certificate
+            if options.prove:
+                found["proof"] = solution.prove()
             found["solvers"] = problem.compare(time_limit=options.time_limit)
             found["uniqueness"] = solution.uniqueness()
         findings.append(found)
@@ -63,7 +65,8 @@ def check(options: Options) -> tuple[bool, bool]:
             print("", f"{name}:", problem, *list(found.values())[1:], sep="\n", flush=True)
     if options.json:
         print(reports.as_json(summary | {"problems": findings}))
-    solved = [found["certificate"].optimal for found in findings if "certificate" in found]
+    verdict = "proof" if options.prove else "certificate"
+    solved = [found[verdict].optimal for found in findings if verdict in found]
     return len(solved) == len(findings), all(solved)
 
 

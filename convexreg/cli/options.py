@@ -104,6 +104,7 @@ Auto = Annotated[
 Additive = Annotated[
     bool, Option("--additive", help="As --auto, with a term of its own for each column.")
 ]
+Prove = Annotated[bool, Option("--prove", help="Also prove the gap in ball arithmetic.")]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 
@@ -148,6 +149,7 @@ class Options:
     probabilities: bool = False
     interval: float | None = None
     verbatim: bool = False
+    prove: bool = False
     json: bool = False
 
 

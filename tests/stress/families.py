@@ -5,8 +5,6 @@ A proof costs a tenth of an independent solve, so most cases are ones that ``pro
 
 from dataclasses import replace
 
-import numpy as np
-
 from tests.stress import cases
 from tests.stress.cases import Menu, draw
 from tests.stress.messes import mess_up

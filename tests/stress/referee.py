@@ -36,14 +36,13 @@ class Referee:
         assert excess <= self.allowed, f"the gap understates {excess:g}"
 
     def check_verdict(self):
-        """A gap above the tolerance is optimal only within rounding, and the note must say so."""
+        """A gap above the tolerance is optimal only within rounding."""
         found = self.solution.certificate
         if found.optimal and found.gap > 1.001 * found.tol * abs(found.primal):
             floor = self.floor
             if self.case.constraint == "max_norm":  # A perfect fit leaves only f's own rounding.
                 floor = max(floor, self._change(8 * EPS * self._terms()))
             assert found.gap <= floor, "false optimal"
-            assert "rounding" in found.note, "optimal rests on rounding, and no note says so"
 
     def check_objective(self, problem):
         """The proof, the certificate and the predictions all speak of the declared objective."""

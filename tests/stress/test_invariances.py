@@ -58,7 +58,10 @@ def test_the_order_of_the_rows_does_not_matter(case, seed):
 
 
 @quickly
-@given(tidy_cases(kernels=["gaussian", "curve", "cubic", "laplacian", "matern", "product"]), st.integers(0, 99))
+@given(
+    tidy_cases(kernels=["gaussian", "curve", "cubic", "laplacian", "matern", "product"]),
+    st.integers(0, 99),
+)
 def test_integer_weights_are_repeated_rows(case, seed):
     counts = np.random.default_rng(seed).integers(0, 3, len(case.X))
     counts[0] = 2
@@ -68,7 +71,9 @@ def test_integer_weights_are_repeated_rows(case, seed):
 
 
 @quickly
-@given(tidy_cases(kernels=["gaussian", "scales", "cubic", "laplacian", "matern"]), st.integers(-8, 8))
+@given(
+    tidy_cases(kernels=["gaussian", "scales", "cubic", "laplacian", "matern"]), st.integers(-8, 8)
+)
 def test_the_unit_of_x_does_not_matter_if_the_kernel_follows_it(case, power):
     assume(case.offset != "seminorm")
     unit = 10.0**power

@@ -7,7 +7,9 @@ import pytest
 from convexreg.errors import ConvergenceWarning, InputError
 from tests.stress import checks, oracle
 from tests.stress.cases import draw
+from tests.stress.families import FAMILIES
 from tests.stress.judge import judge
+from tests.stress.referee import Referee
 
 
 @pytest.mark.parametrize("first", [0, 60])
@@ -24,6 +26,14 @@ def test_random_problems_are_certified_or_explained(first):
 def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed, verdict):
     assert draw(seed).kernel == "nystrom"
     assert judge(draw(seed)) == verdict
+
+
+@pytest.mark.parametrize(("family", "seeds"), [("small", range(1, 105)), ("large", range(20, 26))])
+def test_proofs_confirm_the_certificates_of_messy_and_large_problems(family, seeds):
+    notes = []
+    verdicts = Counter(judge(FAMILIES[family](seed), notes=notes) for seed in seeds)
+    assert verdicts["certified"] >= 0.8 * len(seeds)
+    assert notes.count("confirmed by a proof") >= 0.8 * len(seeds)
 
 
 def test_a_continuum_lost_in_rounding_warns():
@@ -67,6 +77,31 @@ def test_the_judge_catches_a_gap_that_is_too_small():
     best = oracle.upper_bound(case, solution.kernel)
     with pytest.raises(AssertionError, match="understates"):
         checks.check_gap(case, model, solution.certificate, best)
+
+
+def test_the_referee_catches_a_certificate_that_lies():
+    case = plain()
+    problem = case.problem()
+    solution = problem.solve()
+    graded, best = solution._graded, solution.prove()
+
+    def refereed(factor, **claims):
+        candidate = replace(graded.candidate, coef=factor * graded.candidate.coef)
+        changes = {"candidate": candidate, "certificate": replace(graded.certificate, **claims)}
+        return Referee(case, replace(solution, _graded=replace(graded, **changes)))
+
+    assert refereed(1).confirms(best.lower)
+    assert not refereed(1 + 1e-9).confirms(best.lower)
+    with pytest.raises(AssertionError, match="understates"):
+        refereed(1 + 1e-9).check_against(best.upper)
+    with pytest.raises(AssertionError, match="lower bound is too high"):
+        refereed(1).check_against(best.lower * (1 - 1e-12))
+    with pytest.raises(AssertionError, match="objective of the certificate"):
+        refereed(1, primal=best.upper * (1 + 1e-10)).check_objective(problem)
+    with pytest.raises(AssertionError, match="false optimal"):
+        refereed(1, gap=1e-7 * best.upper).check_verdict()
+    with pytest.raises(AssertionError, match="worse than the offset"):
+        checks.check_no_worse_than_the_offset(case, plain(y=9 * case.y).problem().solve())
 
 
 @pytest.mark.parametrize("constraint", ["increasing", "concave", "bounded", "at", "parity"])

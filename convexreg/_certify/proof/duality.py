@@ -70,7 +70,9 @@ def enclose(
     # Rounded shares may add up to a little over 1, and the hull's norm is then that much larger.
     square = (c * f).sum() * max(sum(model.shares), 1)
     primal, shrinkage = _primal(problem, model.offset, f, square, shift)
-    return Enclosures(dual_value(problem, point, reduce(arb.max, alignments), shift), primal, shrinkage)
+    return Enclosures(
+        dual_value(problem, point, reduce(arb.max, alignments), shift), primal, shrinkage
+    )
 
 
 def _primal(problem: Statement, d: Array, f: Array, square: arb, shift: Array) -> tuple[arb, arb]:

@@ -9,7 +9,15 @@ import numpy as np
 from flint import arb, ctx, fmpq
 from scipy import sparse
 
-from convexreg._certify.proof.numbers import as_array, ball, ball_matrix, ball_product, exp, rational, root
+from convexreg._certify.proof.numbers import (
+    as_array,
+    ball,
+    ball_matrix,
+    ball_product,
+    exp,
+    rational,
+    root,
+)
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 from convexreg.errors import InputError
 from convexreg.kernels import Gaussian, Kernel, Laplacian, Linear, Matern, Polynomial

@@ -35,7 +35,7 @@ class ExactLoss(NamedTuple):
 
 
 def exact_loss(loss: losses.Loss, y: Array) -> ExactLoss:
-    """``y`` holds rationals. The class must match exactly, since a subclass may change a formula."""
+    """``y`` holds rationals. A subclass is refused, since it may change a formula."""
     if type(loss) not in _FORMULAS:
         raise InputError(
             f"prove() has formulas for the built-in losses only, and none for {loss!r}. "

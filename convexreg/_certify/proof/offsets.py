@@ -44,7 +44,7 @@ def exact_penalty(bound: BoundOffset, offset: Offset, notes: list[str]) -> Array
 
 
 def _semidefinite(symmetric: Array) -> bool:
-    """det(t·I + R) = Π(t + eigenvalue) has no negative coefficient iff no eigenvalue is negative."""
+    """det(t·I + R) = Π(t + eigenvalue) has a negative coefficient iff an eigenvalue is negative."""
     return all(each >= 0 for each in rational_matrix(-symmetric).charpoly().coeffs())
 
 

@@ -57,4 +57,6 @@ def _rounded(found: Enclosures, tol: float, notes: tuple[str, ...]) -> Proof:
     excess = float_above(1 / found.shrinkage - 1)
     if excess > tol:
         notes += (f"‖f‖ passes max_norm by {excess:.1e} of it",)
-    return Proof(relative <= tol and excess <= tol, lower, upper, gap, relative, tol, "; ".join(notes))
+    return Proof(
+        relative <= tol and excess <= tol, lower, upper, gap, relative, tol, "; ".join(notes)
+    )

@@ -1,5 +1,6 @@
 """A declared problem and a model of it, with every float read as the rational that it is."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from convexreg._certify.proof.offsets import exact_basis, exact_penalty
 from convexreg._core.binding import Layout
 from convexreg._core.declared import Declared
 from convexreg._core.form import Form
+from convexreg._core.regularizers import Learned
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.kernels import Hull, Kernel
+from convexreg.kernels.mixture import Mixture
 
 # A Python object that holds a ball or a rational of a few words, times the copies that are made.
 _BYTES_PER_NUMBER = 4 * 100.0
@@ -63,7 +66,7 @@ def read(graded: Graded, layout: Layout) -> tuple[Statement, ExactModel]:
     # The repair of a dual point holds the basis once, or once for each pair of coupled outputs.
     numbers = bound.space.size * (form.outputs**2 if loss.sums_to_zero else 1) + 4 * form.outputs
     require_memory(_BYTES_PER_NUMBER * form.rows * numbers, "A proof", "Use solution.certificate")
-    X, notes = form.gram.X, list[str]()
+    X, radius, notes = form.gram.X, form.regularizer.radius, list[str]()
     problem = Statement(
         X=X,
         kernels=kernels,
@@ -72,23 +75,24 @@ def read(graded: Graded, layout: Layout) -> tuple[Statement, ExactModel]:
         basis=exact_basis(bound, X, form.offset.basis, notes),
         R=exact_penalty(bound, layout.declared.offset, notes),
         r=rational(bound.linear)[:, None],
-        shift=rational(form.diagonal_shift),
+        shift=rational(form.observations.diagonal_shift),
         lam=rational(form.lam),
-        max_norm=None if form.max_norm is None else rational(form.max_norm),
+        max_norm=rational(radius) if radius < math.inf else None,
         notes=tuple(dict.fromkeys(notes)),
     )
     return problem, ExactModel(rational(candidate.coef), shares, rational(candidate.offset))
 
 
 def _kernels(form: Form) -> tuple[tuple[Kernel, ...], Array]:
-    if form.hull is None:
+    if not isinstance(form.regularizer, Learned):
         return (form.kernel,), np.array([ONE])
-    if type(form.hull) is not Hull:
+    hull, member = form.regularizer.hull, form.kernel
+    if not (type(hull) is Hull and isinstance(member, Mixture)):
         raise InputError(
-            f"prove() covers a Hull of finitely many kernels, and not {form.hull!r}. Use "
+            f"prove() covers a Hull of finitely many kernels, and not {hull!r}. Use "
             "solution.certificate."
         )
-    return tuple(form.hull.kernels), rational(np.maximum(form.kernel.weights, 0.0))
+    return tuple(hull.kernels), rational(np.maximum(member.weights, 0.0))
 
 
 def _weights(declared: Declared, kept: Array, y: Array) -> Array:

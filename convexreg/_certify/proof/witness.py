@@ -1,4 +1,4 @@
-"""An exactly feasible dual point near a solver's. Nothing here is trusted: ``duality`` checks it."""
+"""An exactly feasible dual point near a solver's. It is not trusted: ``duality`` checks it."""
 
 import numpy as np
 

@@ -111,7 +111,9 @@ def test_a_hull_is_bounded_over_all_its_kernels(regularizer):
 def test_the_bounds_hold_a_minimum_that_is_no_float():
     """Ridge regression through the origin has min P = mean y² − (mean xy)² / (mean x² + lam)."""
     x, y, counts, lam = [0.1, 0.7, -1.3], [0.3, 0.2, -1.1], [0.1, 0.2, 0.4], 0.3
-    proof = networks.rls(x, y, kernel=kernels.Linear(), lam=lam, sample_weight=counts).solve().prove()
+    proof = (
+        networks.rls(x, y, kernel=kernels.Linear(), lam=lam, sample_weight=counts).solve().prove()
+    )
     x, y, counts = (np.array(list(map(Fraction, each))) for each in (x, y, counts))
     q = counts / counts.sum()
     least = q @ y**2 - (q @ (x * y)) ** 2 / (q @ x**2 + Fraction(lam))
@@ -125,7 +127,9 @@ def test_the_lower_bound_is_just_below_an_independent_solve(seed):
     rows, lam = rng.normal(size=(25, 3)), 10 ** rng.uniform(-3, 0)
     signs, R = rng.choice([-1.0, 1.0], 25), np.diag([0.0, 0.5, 2.0])
     offset = offsets.Basis(waves, penalty=R)
-    proof = networks.svm(rows, signs, kernel=kernels.Linear(), lam=lam, offset=offset).solve().prove()
+    proof = (
+        networks.svm(rows, signs, kernel=kernels.Linear(), lam=lam, offset=offset).solve().prove()
+    )
     w, d = cp.Variable(3), cp.Variable(3)
     margins = cp.multiply(signs, rows @ w + waves(rows) @ d)
     objective = cp.mean(cp.pos(1 - margins)) + lam * (cp.sum_squares(w) + cp.quad_form(d, R))
@@ -136,7 +140,9 @@ def test_the_lower_bound_is_just_below_an_independent_solve(seed):
 def with_model(solution, **changes):
     """Other coefficients under the same certificate, which the proof must not read."""
     graded = solution._graded
-    return replace(solution, _graded=replace(graded, candidate=replace(graded.candidate, **changes)))
+    return replace(
+        solution, _graded=replace(graded, candidate=replace(graded.candidate, **changes))
+    )
 
 
 @pytest.mark.parametrize("factor", [0.9999, 1.0001])
