@@ -1,5 +1,6 @@
 """The offset's coefficients, split by what determines them."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,6 +35,10 @@ class OffsetFrame:
         """``weights`` are those of the first rows of ``basis``; the rest are sites."""
         root, size = bound.root, basis.shape[1]
         unpenalized, penalized = np.eye(size), np.zeros((size, 0))
+        if size == 1 and not len(root) and len(basis) == len(weights) and (basis == 1).all():
+            free = unpenalized / math.sqrt(weights.sum())  # An intercept needs no factorization.
+            normals, rhs = basis * free, free[0] * bound.linear / 2
+            return cls(bound, basis, free, penalized, penalized, normals, basis[:, :0], rhs)
         if len(root):
             orthogonal, triangle = np.linalg.qr(root.T, mode="complete")
             unpenalized = orthogonal[:, len(root) :]

@@ -6,7 +6,6 @@ label there, or 0 if the class takes no part.
 
 import threading
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 from scipy import special
@@ -37,7 +36,8 @@ def class_code(classes: int, scheme: str) -> Array:
         return 2 * unit[:, 1:] - 1
     if scheme == "ovr":
         return 2 * unit - 1
-    return np.column_stack([unit[i] - unit[j] for i, j in combinations(range(classes), 2)])
+    first, second = (np.arange(classes)[:, None] < np.arange(classes)).nonzero()
+    return unit.take(first, axis=1) - unit.take(second, axis=1)
 
 
 def class_scores(code: Array, values: Array, logistic: bool) -> Array:
@@ -48,14 +48,16 @@ def class_scores(code: Array, values: Array, logistic: bool) -> Array:
     if code.all():
         scores = values * code.T if len(code) == 2 else values
         return special.log_softmax(special.log_expit(scores), axis=1) if logistic else scores
+    # Each class's own pairs, with the rows on the last axis.
+    places = np.flatnonzero(code != 0).reshape(len(code), -1)
+    signs, own = code.take(places)[:, :, None], values.T.take(places % code.shape[1], axis=0)
     if logistic:
         # p_i = 1 / (1 + Σ_j p_j/p_i), and each pair estimates one of those ratios.
-        against = (np.pad(-values[:, row != 0] * row[row != 0], ((0, 0), (0, 1))) for row in code)
-        logs = np.column_stack([-special.logsumexp(odds, axis=1) for odds in against])
-        return special.log_softmax(logs, axis=1)
-    signs = code.T.astype(float)
-    votes, margins = (np.where(values >= 0, 1.0, -1.0) @ signs + len(code) - 1) / 2, values @ signs
-    return votes + margins / (3 * (np.abs(margins) + 1))
+        logs = -np.logaddexp(0.0, special.logsumexp(-own * signs, axis=1))
+        return special.log_softmax(logs.T, axis=1)
+    votes = ((own >= 0) == (signs > 0)).sum(axis=1, dtype=np.int32)
+    margins = (signs.transpose(0, 2, 1).astype(float) @ own)[:, 0]
+    return np.ascontiguousarray((votes + margins / (3 * (np.abs(margins) + 1))).T)
 
 
 def binary_problems(form: Form, code: Array) -> list[slice]:
@@ -151,11 +153,10 @@ def _by_class(
 ) -> list[tuple[Term, Array]]:
     """A term for the support vectors of each set of classes that feed the same outputs."""
     kernel = Precomputed() if layout.precomputed else form.kernel
-    patterns, pattern_of = np.unique(code != 0, axis=0, return_inverse=True)
-    used, pieces = coef.any(axis=1), []
-    for number, pattern in enumerate(patterns):
-        rows = np.flatnonzero(used & (pattern_of.ravel()[labels] == number))
-        pieces.append((Term(kernel, Sites(form.gram.X[rows]), coef[rows]), np.flatnonzero(pattern)))
+    used, alike, pieces = coef.any(axis=1), code.all(), []
+    for number, pattern in enumerate(code[:1] if alike else code):
+        rows = (used if alike else used & (labels == number)).nonzero()[0]
+        pieces.append((Term(kernel, Sites(form.gram.X[rows]), coef[rows]), pattern.nonzero()[0]))
     return pieces
 
 

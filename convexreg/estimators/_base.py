@@ -136,8 +136,11 @@ class Estimator(BaseEstimator):
         X, y, sample_weight = in_step(X, y, sample_weight)
         if isinstance(declaration("kernel", self.kernel), Custom) and _holds_objects(X):
             self._objects = copy(X)
-        (require_unmasked if is_classifier(self) else require_plain)("y", y)
-        y = validate_data(self, y=y, **about_y) if about_y else None
+        if not about_y:
+            y = None
+        elif not (_is_plain(y, axes=1) and np.isfinite(y).all()):
+            (require_unmasked if is_classifier(self) else require_plain)("y", y)
+            y = validate_data(self, y=y, **about_y)
         X = self._inputs(X, reset=True)
         if y is not None and len(y) != X.shape[0]:
             raise InputError(f"X has {X.shape[0]} rows and y has {len(y)}. Give a y for each row.")
@@ -146,6 +149,11 @@ class Estimator(BaseEstimator):
     def _inputs(self, X: Any, *, reset: bool) -> Any:
         """Data frames keep their names and text columns, and memory maps stay on disk."""
         X = as_pandas(X) if self._objects is None else self._declared("kernel").fn(X, self._objects)
+        if _is_plain(X, axes=2) and not (self._precomputed() or hasattr(self, "feature_names_in_")):
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == self.n_features_in_:
+                return X
         as_given = (hasattr(X, "iloc") or isinstance(X, np.memmap)) and X.ndim == 2
         if not as_given:
             require_plain("X", X)
@@ -153,9 +161,14 @@ class Estimator(BaseEstimator):
         checks = {"accept_sparse": "csr", "ensure_all_finite": self._precomputed()}
         return validate_data(self, X, reset=reset, skip_check_array=as_given, **checks)
 
+    def _new_inputs(self, X: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._inputs(X, reset=False)
+
     def _values(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return self.model_.predict(self._inputs(X, reset=False))
+        rows = self._new_inputs(X)
+        return self.model_.predict(rows)
 
     def _keep(self, model: Model, kernel: Any, lam: float, coef: Array) -> None:
         coef, function = coef.reshape(len(coef), -1), contents(model).function
@@ -165,6 +178,12 @@ class Estimator(BaseEstimator):
         self.dual_coef_ = coef[self.support_].T
         offset = (function.space.to_declared() @ function.offset).T
         self.intercept_ = offset.sum(axis=1) if offset.shape[1] < 2 else offset
+
+
+def _is_plain(values: Any, axes: int) -> bool:
+    """Whether scikit-learn's checks would change nothing. They cost as much as a small fit."""
+    is_array = type(values) is np.ndarray
+    return is_array and values.ndim == axes and values.dtype.kind in "biuf" and values.size > 0
 
 
 def _holds_objects(X: Any) -> bool:

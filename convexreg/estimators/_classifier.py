@@ -1,5 +1,6 @@
 """Classifiers: any labels, class weights, and several classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,17 +12,23 @@ from sklearn.utils.multiclass import check_classification_targets
 from convexreg._core.binding import Layout
 from convexreg._core.form import Form
 from convexreg._core.weights import class_weights, lam_from
+from convexreg._data.schema import is_mapped
 from convexreg._fitting.multiclass import class_code, class_scores, solve_classes
 from convexreg._fitting.solving import settings_for
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.docstrings import shares_parameters
+from convexreg._runtime.memory import budget_bytes
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.kernels import Precomputed
 from convexreg.losses import Logistic
+from convexreg.model import contents
 from convexreg.problem import standard_form
 from convexreg.solution import Solution
+
+# The values of pairs of classes that are held at once in predicting.
+_BLOCK_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +41,12 @@ class Labels:
 
     @classmethod
     def read(cls, y: Array, sample_weight: Array, class_weight: Any) -> "Labels":
-        check_classification_targets(y)
-        classes, places = np.unique(y, return_inverse=True)
+        if not (plain := y.dtype.kind in "biuU"):
+            check_classification_targets(y)
+        classes = np.unique(y)
+        if plain and 2 * len(classes) > len(y):  # So many may be a regression's: it warns.
+            check_classification_targets(y)
+        places = classes.searchsorted(y)
         totals = np.bincount(places, sample_weight)
         weights = class_weights(class_weight, classes.tolist(), totals)
         present = weights * totals > 0
@@ -61,19 +72,31 @@ class Classifier(ClassifierMixin, Estimator):
 
     def decision_function(self, X: Any) -> Array:
         """f + g for two classes, positive for ``classes_[1]``; else a score for each class."""
-        values = self._values(X)
-        return values if len(self.classes_) == 2 else self._scores(values)
+        return self._in_blocks(X, lambda v: v if len(self.classes_) == 2 else self._scores(v))
 
     def predict(self, X: Any) -> Array:
         """The class with the largest score."""
-        return self._classes(self._values(X))
+        return self._in_blocks(X, self._classes)
+
+    def _in_blocks(self, X: Any, rule: Callable[[Array], Array]) -> Array:
+        """A rule's results on the model's values, of which a row has one for each pair."""
+        X, model = self._new_inputs(X), self.model_
+        height = int(min(_BLOCK_VALUES, budget_bytes() / 128)) // self.code_.shape[1]
+        if X.shape[0] <= height or self.code_.shape[1] <= len(self.code_):
+            return rule(model.predict(X))
+        if not is_mapped(X):
+            contents(model).schema.encode(X)  # An error then names the row by its own number.
+        rows, parts = getattr(X, "iloc", X), blocks(X.shape[0], height)
+        return np.concatenate([rule(model.predict(rows[part])) for part in parts])
 
     def _classes(self, values: Array) -> Array:
         scores = self._scores(values)
         return self.classes_[np.argmax(np.exp(scores) if _is_logistic(self) else scores, axis=1)]
 
     def _scores(self, values: Array) -> Array:
-        return class_scores(self.code_, np.column_stack([values]), _is_logistic(self))
+        return class_scores(
+            self.code_, values.reshape(len(values), self.code_.shape[1]), _is_logistic(self)
+        )
 
 
 class NetworkClassifier(Classifier, Network):
@@ -90,7 +113,7 @@ class NetworkClassifier(Classifier, Network):
     @available_if(_is_logistic)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``, without underflow."""
-        return self._scores(self._values(X))
+        return self._in_blocks(X, self._scores)
 
     def _labelled(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Labels, Array]:
         X, y, weights = self._training_data(X, y, sample_weight, multi_output=False)
@@ -109,6 +132,8 @@ class NetworkClassifier(Classifier, Network):
         if form.outputs > 1:
             raise InputError(f"{loss!r} has several outputs. Give a classifier one quantile.")
         factors = labels.weights[layout.kept]
+        if (factors == 1).all():
+            return form, layout
         rows = np.flatnonzero(factors)
         form = form.observing(weights=form.weights * factors[:, None]).on_rows(rows, form.y[rows])
         return form, replace(layout, kept=layout.kept[rows])
