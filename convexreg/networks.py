@@ -14,6 +14,7 @@ import numpy as np
 
 from convexreg import losses
 from convexreg._core.weights import lam_from, sample_weights
+from convexreg._fitting.nu_problems import NuSvm, NuSvr
 from convexreg._runtime.arrays import require_number
 from convexreg.errors import InputError
 from convexreg.kernels import Precomputed
@@ -27,6 +28,8 @@ __all__ = [
     "logistic",
     "ls_svm",
     "modified_svm",
+    "nu_svm",
+    "nu_svr",
     "one_class_svm",
     "proximal_svm",
     "quantile",
@@ -155,6 +158,27 @@ def quantile(
     return _network(X, y, losses.Pinball(quantile), _FREE, kernel, lam, C, options)
 
 
+def nu_svm(X: Any, y: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
+    """The nu-SVM, whose margin ρ is a variable."""
+    if fixed := {"lam", "C"} & set(options):
+        raise InputError(f"nu_svm takes nu, and no {min(fixed)}, which would only scale f.")
+    return NuSvm(X, y, loss=losses.Hinge(), kernel=kernel, lam=0.5, nu=nu, **options)
+
+
+def nu_svr(
+    X: Any,
+    y: Any,
+    *,
+    kernel: Any,
+    nu: float = 0.5,
+    lam: float | None = None,
+    C: float | None = None,
+    **options: Any,
+) -> Problem:
+    """Support vector regression whose tube's radius ε is a variable."""
+    return _network(X, y, losses.Absolute(), _FREE, kernel, lam, C, options | {"nu": nu}, NuSvr)
+
+
 def one_class_svm(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Problem:
     """The one-class SVM: the loss max(0, −u), with the penalty lam·b and lam = nu.
 
@@ -208,8 +232,9 @@ def _network(
     lam: float | None,
     C: float | None,
     options: dict[str, Any],
+    kind: type[Problem] = Problem,
 ) -> Problem:
     if C is not None:
         rows = max(len(np.atleast_1d(y)), 1)  # Problem reports a y that is unusable.
         lam = lam_from(C, lam, sample_weights(options.get("sample_weight"), rows))
-    return Problem(X, y, loss=loss, kernel=kernel, lam=lam, **{"offset": offset, **options})
+    return kind(X, y, loss=loss, kernel=kernel, lam=lam, **{"offset": offset, **options})

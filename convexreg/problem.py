@@ -18,7 +18,7 @@ from convexreg._core.nystrom import under_full_kernel
 from convexreg._fitting import solving
 from convexreg._fitting.comparison import Comparison, compare
 from convexreg._fitting.cvxpy_problem import CvxpyProblem
-from convexreg._runtime.arrays import as_floats, require_number
+from convexreg._runtime.arrays import Array, as_floats, require_number
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Constraint
@@ -135,7 +135,7 @@ class Problem:
         values = as_floats("lams", list(lams) if isinstance(lams, Iterable) else lams)
         if values.ndim != 1:
             raise InputError(f"lams must be a list of numbers, got {lams!r}.")
-        forms = [self._form.with_lam(require_number("lam", float(lam))) for lam in values]
+        forms = [self._with_lam(require_number("lam", float(lam))) for lam in values]
         if len(forms) > 2 and self._form.gram.rank > 32 and not self._form.gram.cheap:
             self._form.gram.hold_if_room(0.25)
         solutions, start = {}, None
@@ -183,7 +183,7 @@ class Problem:
         else:
             candidate = self._candidate(coef, offset_coef, kernel)
         if dual is not None:
-            point = layout.read("dual", dual, layout.rows, form.outputs)[layout.kept]
+            point = self._gathered(layout.read("dual", dual, layout.rows, form.outputs))
             return grade(form, replace(candidate, dual=point), tol).certificate
         own = grade(form, candidate, tol)
         if own.certificate.optimal:
@@ -222,6 +222,13 @@ class Problem:
 
     def __repr__(self) -> str:
         return formula(self._form, self._layout, self._kernel, self._offset, self._constraints)
+
+    def _gathered(self, coef: Array) -> Array:
+        """Coefficients of the user's rows as those of the form's."""
+        return coef[self._layout.kept]
+
+    def _with_lam(self, lam: float) -> Form:
+        return self._form.with_lam(lam)
 
     def _regularized(self, form: Form, max_norm: float | None) -> Form:
         bound = form.offset.bound
@@ -269,8 +276,9 @@ class Problem:
         offset = space.from_declared() @ layout.read(
             "offset_coef", offset_coef, space.size, form.outputs
         )
-        padded = np.pad(given[layout.kept], ((0, form.size - form.rows), (0, 0)))
-        return replace(Candidate.zero(form), coef=padded, offset=offset, dual=given[layout.kept])
+        own = self._gathered(given)
+        padded = np.pad(own, ((0, form.size - form.rows), (0, 0)))
+        return replace(Candidate.zero(form), coef=padded, offset=offset, dual=own)
 
     def _adopt(self, solution: Solution) -> Candidate:
         """A solution as a candidate here: whole if it is this problem's, else its coefficients."""

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._core.dual_set import DualSet
+from convexreg._core.candidate import Candidate
+from convexreg._core.dual_set import DualSet, feasible_dual
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.report import report
@@ -60,8 +61,18 @@ def existence(form: Form) -> Existence:
         both = (form.y > 0).any(axis=0) & (form.y < 0).any(axis=0)
         if constant and loss.targets == "labels" and both.all():
             return Existence(True, "Proposition 6: a margin loss, and both classes occur.")
+        if constant and not loss.separable and form.y.any(axis=0).all():
+            return Existence(True, "Proposition 6, for several classes: every class occurs.")
         if loss.piecewise_quadratic:
             return Existence(True, _ATTAINED)
+        if _pinned(frame.normals[: form.rows], (lowest < 0) & (highest > 0)):
+            return Existence(True, "Recession test: rows whose loss is coercive pin the offset.")
+    elif not loss.separable and not form.constraints:
+        slide = -np.tile((frame.free @ frame.rhs)[:, None], form.outputs)
+        reason = "a shift of all the classes changes no loss, so its linear penalty falls forever"
+        return Existence(False, f"Recession test: {reason}.", slide)
+    elif loss.piecewise_quadratic and len(frame.rhs) > 1 and _has_dual_point(form):
+        return Existence(True, _ATTAINED)
 
     parts = form.parts()
     for output, part in enumerate(parts):
@@ -82,6 +93,21 @@ _ATTAINED = (
 )
 
 
+def _pinned(normals: Array, coercive: Array) -> bool:
+    """Whether, for each output, every free function moves some of these rows, well above noise."""
+    for rows in coercive.T:
+        sizes = np.linalg.eigvalsh(normals[rows].T @ normals[rows])
+        if not sizes[0] > 1e-10 * sizes[-1]:
+            return False
+    return True
+
+
+def _has_dual_point(form: Form) -> bool:
+    """Any feasible dual point bounds P below, and is far cheaper to find than a direction."""
+    zero = Candidate.zero(form)
+    return feasible_dual(form, zero.dual, zero.multipliers) is not None
+
+
 def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
     function = form.function(np.zeros((form.size, form.outputs)), direction)
     if not all(r.surely_recedes(Fitted(function, form.kernel, 0.0)) for r in form.constraints):
@@ -91,8 +117,8 @@ def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
         if form.offset.rhs.any():
             reason += "; with a linear penalty, lam must not exceed the weight that resists it"
         return Existence(False, f"Recession test: {reason}.", direction)
-    if form.loss.strictly_convex:
-        reason = "an offset raises some margins and lowers none, so the loss falls forever"
+    if form.loss.strictly_convex or not form.loss.separable:
+        reason = f"{form.loss.escape}, so the loss falls forever"
         return Existence(False, f"Recession test: {reason}.", direction)
     reason = "the objective never rises along an offset direction, and may or may not level off"
     return Existence(None, f"Recession test: {reason}.")
@@ -107,6 +133,9 @@ def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:
     opaque = [np.full(len(r.bound), not r.linear) for r in form.constraints]
     known = ~np.concatenate([np.zeros(form.y.size, bool), *opaque])
     normals, lower, upper = dual.normals[known], dual.lower[known], dual.upper[known]
+    if not form.loss.separable:  # Only each output's lead over the row's own class counts.
+        outputs = normals[: form.y.size].reshape(form.outputs, form.rows, -1)
+        outputs -= outputs[form.y.argmax(axis=1), np.arange(form.rows)]
 
     def rate(beta: Array) -> float:
         """The rate along β, as a share of its terms' sizes; infinite against a wall."""

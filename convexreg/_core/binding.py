@@ -123,6 +123,9 @@ def bind(
     kept = np.flatnonzero(weights > 0)
     if not kept.size:
         raise InputError("class_weight leaves no row of positive weight. Give a class some weight.")
+    # A row of no weight is dropped, whatever its y: a rate over no exposure is not an error.
+    targets = loss.read_targets(targets[kept], kept)
+    several = several or targets.shape[1] > 1
     precomputed = isinstance(kernel, Precomputed)
     if precomputed:
         kernel, sample = Lookup(dense(matrix)), Sample(Schema(1), kept[:, None] * 1.0, counts[kept])
@@ -145,13 +148,13 @@ def bind(
     gram = (ProjectedGram if isinstance(member, Projected) else Gram.of)(member, sample.X)
     if not gram.norms.max() < LARGEST**0.5:
         raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
-    basis = bound.space.with_targets(bound.space.at(gram.sites), targets[kept])
+    basis = bound.space.with_targets(bound.space.at(gram.sites), targets)
     frame = OffsetFrame.of(bound, basis, weights[kept])
     _require_null_space(member, sample, frame)
     noise = max(
         (_noise(k, sample) for k in (hull.untested_kernels() if hull else [member])), default=EPS
     )
-    observations = Observations(targets[kept], weights[kept, None], gram, frame, noise=noise)
+    observations = Observations(targets, weights[kept, None], gram, frame, noise=noise)
     form = Form(observations, loss, Learned(Tikhonov(1.0), hull, sample) if hull else Tikhonov(1.0))
     loss.require_sound(form.y)
     if loss.exact_conjugate and not type(loss).__module__.startswith("convexreg."):
@@ -184,9 +187,9 @@ def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
 def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
     if rows == 0:
         raise InputError("X has no rows. Give at least one.")
-    if loss.targets not in ("real", "labels", "none"):
+    if loss.targets not in ("real", "labels", "classes", "none"):
         raise InputError(
-            f'{loss!r}: targets must be "real", "labels" or "none", got {loss.targets!r}.'
+            f'{loss!r}: targets must be "real", "labels", "classes" or "none", got {loss.targets!r}.'
         )
     if loss.targets == "none":
         if y is not None:
@@ -215,6 +218,9 @@ def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
 def _row_factors(class_weight: Any, targets: Array, counts: Array, loss: Loss) -> Array | float:
     if class_weight is None:
         return 1.0
+    if loss.targets == "classes":
+        classes, places = np.unique(targets[:, 0], return_inverse=True)
+        return class_weights(class_weight, classes.tolist(), np.bincount(places, counts))[places]
     if targets.shape[1] != 1 or loss.targets == "none" or (np.abs(targets) != 1).any():
         raise InputError("class_weight needs one column of labels ±1. Use sample_weight instead.")
     if isinstance(class_weight, Mapping) and not set(class_weight) <= {-1, 1}:

@@ -12,12 +12,12 @@ from convexreg.offsets import Constant
 
 
 def formula(
-    form: Form, layout: Layout, kernel: Any, offset: Any, constraints: Sequence[Any]
+    form: Form, layout: Layout, kernel: Any, offset: Any, constraints: Sequence[Any], risk: str = ""
 ) -> str:
     bound, constant = form.offset.bound, isinstance(offset, Constant)
     radius, factor = form.regularizer.radius, form.observations.diagonal_shift
     weighted = not np.allclose(form.weights, 1 / form.rows, rtol=1e-12, atol=0)
-    objective = f"{'Σ q_i·' if weighted else '(1/n) Σ '}{form.loss.row_formula()}"
+    objective = f"{'Σ q_i·' if weighted else '(1/n) Σ '}{risk or form.loss.row_formula()}"
     penalties = ["‖f‖²"] * (kernel is not None and radius == np.inf)
     penalties += ["b²" if constant else "d'Rd"] * bool(bound.root.size)
     penalties += ["b"] * bool(bound.linear.any())
@@ -38,6 +38,7 @@ def formula(
     if penalties:
         total = float(layout.sample.weights.sum())
         fields.append(("lam", f"{form.lam:g} (C = {1 / (2 * form.lam * total):g})"))
-    outputs = f", {form.outputs} outputs whose objectives add up" if form.outputs > 1 else ""
+    outputs = f", {form.outputs} outputs" if form.outputs > 1 else ""
+    outputs += " whose objectives add up" if outputs and form.loss.separable else ""
     fields.append(("data", f"X is {form.rows:,} × {layout.schema.width:,}{outputs}"))
     return report("Problem", fields)

@@ -1,6 +1,7 @@
 """Regressors, of the centre and of quantiles."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -12,20 +13,31 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
+from convexreg.estimators._names import declaration
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.losses import Pinball
+from convexreg.losses.likelihood import LogLink
 
 
 class Regressor(RegressorMixin, Estimator):
     """An estimator whose predictions are its model's values."""
 
     def predict(self, X: Any) -> Array:
-        """f(x) + g(x) for each row, with a column for each target or quantile if several."""
-        return self._values(X)
+        """f(x) + g(x) for each row, with a column for each target or quantile if several.
+
+        Under the Poisson and Gamma losses it is the mean, which is the exponential of that.
+        """
+        return self._means(self._values(X))
+
+    def _means(self, values: Array) -> Array:
+        return declaration("loss", getattr(self, "loss", "square")).mean(values)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        with suppress(InputError):  # An unknown name is for fit to report.
+            loss = declaration("loss", getattr(self, "loss", None))
+            tags.target_tags.positive_only = isinstance(loss, LogLink)
         return tags
 
     def _loss(self) -> Any:
@@ -53,7 +65,7 @@ class KernelRegressor(Regressor, Network):
     ----------
     loss : str or Loss, default="epsilon_insensitive"
         An object of ``convexreg.losses``, or its name, such as ``"square"``, ``"absolute"``,
-        ``"huber"`` or ``"pinball"``.
+        ``"huber"``, ``"pinball"``, ``"expectile"``, ``"poisson"`` or ``"gamma"``.
     epsilon : float or None, default=None
         The error that costs nothing. None keeps the loss's own, which is 0.1 for the name.
 

@@ -172,8 +172,8 @@ class KernelRegressorCV(Regressor, Search):
         return [Task(form.y, np.ones(form.rows, bool))]
 
     def _default_score(self, values: Array, y: Array, weights: Array) -> float:
-        y = y.reshape(len(y), -1)
-        errors, spread = np.average((values - y) ** 2, 0, weights), _variance(y, weights)
+        y, means = y.reshape(len(y), -1), self._means(values)
+        errors, spread = np.average((means - y) ** 2, 0, weights), _variance(y, weights)
         # As in r2_score, a constant target scores 1 if it is met and else 0.
         return float(
             np.mean(1 - np.divide(errors, spread, out=1.0 * (errors > 0), where=spread > 0))

@@ -41,13 +41,15 @@ class Loss(ABC):
     A loss that also defines ``curvature(y, u)``, its second derivative, gets Newton's method.
     """
 
-    #: What y holds: real numbers, labels ±1, or nothing.
-    targets: ClassVar[Literal["real", "labels", "none"]] = "real"
+    #: What y holds: real numbers, labels ±1, the classes 0, 1, ..., or nothing.
+    targets: ClassVar[Literal["real", "labels", "classes", "none"]] = "real"
     strictly_convex: ClassVar[bool] = False
     #: False where the conjugate is a numerical estimate.
     exact_conjugate: ClassVar[bool] = True
     #: False if it couples the outputs of a row. Its values and gaps then count by their row's sum.
     separable: ClassVar[bool] = True
+    #: How a free offset can lower it without end, for the verdict that there is no minimizer.
+    escape: ClassVar[str] = "an offset raises some margins and lowers none"
     #: Whether it has ``dual_pieces``, and whether it is (u − y)² itself.
     piecewise_quadratic: ClassVar[bool] = False
     quadratic: ClassVar[bool] = False
@@ -103,6 +105,14 @@ class Loss(ABC):
     @property
     def has_native_solver(self) -> bool:
         return self.piecewise_quadratic or self.smooth
+
+    def mean(self, u: Array) -> Array:
+        """What a model's values stand for, on the scale of y: u itself, unless there is a link."""
+        return u
+
+    def read_targets(self, y: Array, rows: Array) -> Array:
+        """y as the other methods take it, or an error that names one of the ``rows``."""
+        return y
 
     def require_sound(self, y: Array) -> None:
         """Refuse targets on which the loss is not what it claims to be."""

@@ -103,15 +103,7 @@ class Pinball(PiecewiseQuadratic):
     quantile: float | Sequence[float] = 0.5
 
     def __post_init__(self) -> None:
-        levels = as_floats("quantile", self.quantile)
-        if levels.ndim > 1 or levels.size == 0 or not ((levels > 0) & (levels < 1)).all():
-            raise InputError(
-                f"quantile must be a number strictly between 0 and 1, or a list of such numbers, "
-                f"got {self.quantile!r}."
-            )
-        object.__setattr__(
-            self, "quantile", tuple(levels.tolist()) if levels.ndim else float(levels)
-        )
+        object.__setattr__(self, "quantile", as_levels("quantile", self.quantile))
 
     def dual_pieces(self, y: Array) -> Pieces:
         level = np.asarray(self.quantile)
@@ -200,6 +192,33 @@ class OneClass(PiecewiseQuadratic):
 
     def row_formula(self) -> str:
         return "max(0, −u_i)"
+
+
+@dataclass(frozen=True)
+class Perceptron(PiecewiseQuadratic):
+    """max(0, −y·u), for labels y = ±1: the nu-SVM's loss, whose margin is part of the offset."""
+
+    targets = "labels"
+
+    def dual_pieces(self, y: Array) -> Pieces:
+        return Hinge().dual_pieces(y)._replace(target=np.zeros(np.shape(y)))
+
+    def expression(self, y: Array, u: Any) -> Any:
+        cp = _cvxpy()
+        return cp.pos(-cp.multiply(y, u))
+
+    def row_formula(self) -> str:
+        return "max(0, −y_i·u_i)"
+
+
+def as_levels(name: str, given: Any) -> float | tuple[float, ...]:
+    levels = as_floats(name, given)
+    if levels.ndim > 1 or levels.size == 0 or not ((levels > 0) & (levels < 1)).all():
+        raise InputError(
+            f"{name} must be a number strictly between 0 and 1, or a list of such numbers, "
+            f"got {given!r}."
+        )
+    return tuple(levels.tolist()) if levels.ndim else float(levels)
 
 
 def _cvxpy() -> Any:

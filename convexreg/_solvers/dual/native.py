@@ -18,14 +18,12 @@ from convexreg._solvers.dual.program import (
     to_candidate,
     why_no_program,
 )
-from convexreg._solvers.smooth.ridge_system import require_streamable
+from convexreg._solvers.smooth.ridge_system import MOST_ROWS, require_streamable
 from convexreg._solvers.wrappers.by_output import ByOutput
 
 _ATTEMPTS = 10
 # Up to this many rows, the Gram matrix is held and the polish sees them all.
 _SMALL = 400
-# SMO on more rows than this takes many minutes.
-_MOST_ROWS = 250_000
 
 
 class Native(ByOutput):
@@ -37,7 +35,7 @@ class Native(ByOutput):
     def require_affordable(self, form: Form, retry: bool) -> None:
         if form.loss.targets == "real":  # Nearly every row becomes a support vector.
             require_streamable(form)
-        require_streamable(form, _MOST_ROWS)
+        require_streamable(form, MOST_ROWS)
 
     def propose_part(
         self, form: Form, settings: Settings, start: Candidate | None
@@ -60,7 +58,7 @@ class Native(ByOutput):
         program = rough = DualProgram.of(form)
         if not (program.matrix.cheap or gram.held is not None):
             rough = replace(program, matrix=RowCache(gram))
-        w = np.zeros(len(program)) if start is None else _warm_start(form, program, start)
+        w = np.zeros(len(program)) if start is None else warm_start(form, program, start)
         beta, tolerance = np.zeros(len(program.feasible.rhs)), 1e-3 * program.scale
         # Near the last round's solution, rules' rows are too alike for pair steps.
         descending = not (form.constraints and start is not None and settings.polish)
@@ -88,7 +86,7 @@ class Native(ByOutput):
             tolerance = max(tolerance / (1e5 if quick else 1e2), 1e-14 * program.scale)
 
 
-def _warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:
+def warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:
     """Keep the subgradients if most of the support is at a bound, and else the coefficients."""
     feasible, w = program.feasible, from_candidate(start)
     rescaled = w * (start.lam / form.lam)

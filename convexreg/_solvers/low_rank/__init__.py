@@ -17,6 +17,7 @@ from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.low_rank.design import Design
 from convexreg._solvers.low_rank.newton import Search
 from convexreg._solvers.low_rank.squares import least_squares
+from convexreg._solvers.smooth.iterate import Iterate
 from convexreg.kernels.nystrom import Projected
 
 # Up to this many entries in the design matrix, going on to rounding error costs next to nothing.
@@ -135,7 +136,11 @@ def _coordinates(design: Design, form: Form, start: Candidate | None) -> Array:
         free = frame.basis @ (start.offset - frame.penalized @ gamma)
         theta = form.kernel.feature_weights(form.gram.X, start.coef)
         return np.vstack([theta, gamma, frame.normals.T @ (form.weights * free)])
-    if form.loss.targets == "real":
+    if form.loss.smooth:  # u may be on another scale than y, such as its logarithm's.
+        for output, part in enumerate(form.parts()):
+            fitted = Iterate.zero(part).with_best_offset().fitted - form.shift
+            z[design.penalized :, [output]] = frame.normals.T @ (form.weights * fitted)
+    elif form.loss.targets == "real":
         z[design.penalized :] = frame.normals.T @ (form.weights * (form.y - form.shift))
     return z
 

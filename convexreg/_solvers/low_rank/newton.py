@@ -193,6 +193,8 @@ class Search:
             else:
                 high, rising = length, slope
             length = low + (high - low) * falling / (falling - rising)
-            if trial % 2:  # The slope may be flat and then steep, which stalls the secant.
+            if not rising < 1e3 * descent:  # An exponential can be too steep by any factor.
+                length = np.sqrt(low * high) if low else high / 16
+            elif trial % 2:  # The slope may be flat and then steep, which stalls the secant.
                 length = np.sqrt(low * high) if low else min(length, high / 16)
         return low

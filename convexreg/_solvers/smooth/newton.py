@@ -1,21 +1,31 @@
-"""Newton's method for the smooth losses."""
+"""Newton's method for every smooth loss.
+
+At the optimum c equals v = −q·ℓ′(u) / (2·lam). Each step solves the linearization of that equation
+roughly, and searches along the result for the least objective. Every iterate meets the dual's
+equalities, so that c is both the model and the dual point.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings
-from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
+from convexreg._solvers.smooth.iterate import Iterate
+from convexreg._solvers.smooth.ridge_system import MOST_ROWS, require_streamable
+from convexreg._solvers.smooth.system import FEW_ROWS, NewtonSystem
 from convexreg._solvers.wrappers.by_output import ByOutput
 
-_MOST_STEPS = 100
+_MOST_STEPS, _MOST_OFFERS = 200, 8
 
 
 class Newton(ByOutput):
     name = "native"
+    system_type = NewtonSystem
 
     def why_not(self, form: Form) -> str | None:
         if not form.loss.smooth:
@@ -23,49 +33,73 @@ class Newton(ByOutput):
         return "Newton's method takes no constraints" if form.constraints else None
 
     def require_affordable(self, form: Form, retry: bool) -> None:
-        require_streamable(form)
+        require_streamable(form, MOST_ROWS)
 
     def propose_part(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        loss, frame = form.loss, form.offset
-        if form.gram.rank > 32:
-            form.gram.hold_if_room(0.6)
+        system = self.system_type(form, settings)
+        # The gap is the square of the model's error, and on few rows all its digits come cheaply.
+        accuracy = EPS**1.5 if form.rows <= FEW_ROWS else settings.tol / 3
+        point, best, idle = None, np.inf, 0
+        for _ in range(_MOST_OFFERS):
+            with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+                point = _descend(system, point or _first(system, start), accuracy)
+                point, beta = _made_exact(system, point)
+                best, idle = min(best, point.gap), 0 if point.gap < best / 2 else idle + 1
+                accuracy = min(accuracy, point.gap / (4 * abs(point.objective) or 1.0))
+            yield Candidate.from_dual(form, point.coef, beta)
+            if idle == 2:
+                return
 
-        def smooth_part(coef: Array) -> Array:
-            return form.gram @ coef + frame.absorbed @ (frame.absorbed.T @ coef)
 
-        def objective(coef: Array, values: Array, beta: Array) -> float:
-            risk = form.weights * loss.value(form.y, values + frame.normals @ beta + form.shift)
-            return float(
-                risk.sum() + form.lam * ((coef * values).sum() + 2 * frame.rhs @ beta[:, 0])
-            )
+def _first(system: NewtonSystem, start: Candidate | None) -> Iterate:
+    """The best fit of the offset alone, or ``start`` if its objective is lower."""
+    form, frame = system.form, system.form.offset
+    points = [Iterate.zero(form)]
+    if start is not None:
+        free = frame.normals @ frame.free_part(start.offset)
+        points.append(Iterate(form, start.coef, system.exact(start.coef) + free + form.shift))
+    for number, point in enumerate(points):
+        even = replace(point.hessian, diagonal=np.ones(form.y.shape) * form.weights)
+        change = even.balanced(point.coef, frame.rhs) - point.coef
+        if np.abs(change).sum() > 1e3 * EPS * np.abs(point.coef).sum():
+            points[number] = point.moved(change, system.exact(change))
+    finite = [points[0], *(point for point in points[1:] if np.isfinite(point.gap))]
+    return min(map(Iterate.with_best_offset, finite), key=lambda point: point.objective)
 
-        point = np.zeros(form.y.shape), np.zeros(form.y.shape), np.zeros((len(frame.rhs), 1))
-        if start is not None:
-            warm = start.coef, smooth_part(start.coef), frame.free_part(start.offset)
-            point = min(point, warm, key=lambda each: objective(*each))
 
-        flat_steps = 0
-        for step in range(_MOST_STEPS):
-            coef, values, beta = point
-            fitted, before = values + frame.normals @ beta + form.shift, objective(*point)
-            settings.tell(f"Newton: step {step}, objective {before:.8g}")
-            ridge = 1 / (form.dual_scale * np.maximum(loss.curvature(form.y, fitted), 1e-30))
-            mismatch = coef + form.dual_scale * loss.subdifferential(form.y, fitted)[0]
-            rhs = frame.rhs[:, None] - frame.normals.T @ coef
-            system = RidgeSystem(form, ridge)
-            change, beta_change = system.solve(-ridge * mismatch, rhs, 1e-6, settings)
-            direction = change, smooth_part(change), beta_change
-            for length in 0.5 ** np.arange(40):
-                trial = tuple(x + length * dx for x, dx in zip(point, direction, strict=True))
-                if (after := objective(*trial)) <= before + 1e-11 * abs(before):
-                    point = trial[0], trial[1], trial[2]
-                    break
-            # Convergence is quadratic: after a step that gains so little, only rounding is left.
-            if before - after <= 1e3 * EPS * abs(before) or settings.expired:
-                yield Candidate.from_dual(form, point[0], point[2])
-                if (flat_steps := flat_steps + 1) == 3:
-                    return
-                point = point[0], smooth_part(point[0]), point[2]
-        yield Candidate.from_dual(form, point[0], point[2])
+def _descend(system: NewtonSystem, point: Iterate, accuracy: float) -> Iterate:
+    """Steps until the relative gap seems within ``accuracy``, or they gain nothing."""
+    lam, settings, idle = system.form.lam, system.settings, 0
+    for step in range(_MOST_STEPS):
+        before, size = point, abs(point.objective)
+        goal = max(accuracy * size, point.rounding)
+        settings.tell(f"Newton: step {step}, objective {size:.8g}, gap {point.gap:.1e}")
+        if not goal < point.gap < np.inf or idle == 3 or (step and settings.expired):
+            break
+        # Steps are solved more finely as the quadratic model comes true.
+        share = float(np.clip((point.gap / (size or 1.0)) ** 0.5, 1e-4, 0.1))
+        change, shift = system.solve(point.hessian, point.mismatch, share, goal / (2 * lam))
+        gain = lam * float((point.mismatch * shift).sum())
+        # Where K is singular, a step can mend the dual point and leave the function as it is.
+        if abs(gain) <= 1e-6 * min(point.gap, size) and np.abs(shift).max() < 0.1:
+            point = point.moved(change, shift)
+        elif (point := point.searched(change, shift)) is before:
+            break
+        idle += not (point.gap < before.gap / 2 or gain > 1e3 * EPS * size)
+    return point
+
+
+def _made_exact(system: NewtonSystem, point: Iterate) -> tuple[Iterate, Array]:
+    """The point with a feasible c and with fitted values free of the steps' errors, and its β."""
+    form, hessian = system.form, point.hessian
+    lowest, highest = form.loss.slopes(form.y)
+    coef = np.clip(point.coef, -form.dual_scale * highest, -form.dual_scale * lowest)
+    # Where the loss is flat, c is known exactly, and is often 0.
+    flat = (point.curvature == 0) & (np.abs(point.mismatch) <= 1e-6 * np.abs(coef).max())
+    coef = hessian.balanced(np.where(flat, point.dual, coef), form.offset.rhs)
+    coef = np.where(flat, point.dual, coef) + 0.0
+    values = system.exact(coef) + form.shift
+    beta = hessian.offset_step(hessian.normals.T @ (hessian @ (point.fitted - values)))
+    return Iterate(form, coef, values + hessian.normals @ beta), beta

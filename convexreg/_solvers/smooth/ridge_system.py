@@ -1,4 +1,4 @@
-"""The linear system of the square loss, which is also each Newton step of a smooth loss:
+"""The linear system of the square loss:
 
     (K + absorbed·absorbed' + diag(ridge))·c + normals·β = target,    normals' c = rhs
 
@@ -21,6 +21,8 @@ from convexreg.kernels.nystrom import Projected
 
 # Past this many rows, streaming the whole Gram matrix for each step takes many minutes.
 _MOST_STREAMED_ROWS = 50_000
+#: SMO and Newton's method take many minutes past this many.
+MOST_ROWS = 250_000
 _MOST_STEPS = 300
 
 

@@ -18,5 +18,9 @@ KINDS = [
     Kind("loss.squared_hinge", losses.SquaredHinge),
     Kind("loss.logistic", losses.Logistic),
     Kind("loss.one_class", losses.OneClass),
+    Kind("loss.poisson", losses.Poisson),
+    Kind("loss.gamma", losses.Gamma),
+    Kind("loss.expectile", losses.Expectile, level=NUMBER | several(NUMBER)),
+    Kind("loss.multinomial", losses.Multinomial),
 ]
 # fmt: on

@@ -1,0 +1,116 @@
+"""The problems that ``networks.nu_svm`` and ``networks.nu_svr`` return, and their solutions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._core.formula import formula
+from convexreg._core.nu_forms import split_between_copies, with_margin, with_tube
+from convexreg._runtime.arrays import Array, read_only, require_number
+from convexreg.certificate import Certificate
+from convexreg.errors import InputError
+from convexreg.model import Model
+from convexreg.problem import Problem
+from convexreg.solution import Solution
+
+
+class MarginLayout(Layout):
+    def model(
+        self, form: Form, coef: Array, offset: Array, certificate: Certificate | None = None
+    ) -> Model:
+        """The model leaves out the last offset coefficient, which predictions do not use."""
+        frame, span = form.offset, form.offset.bound.space
+        narrow = replace(frame, bound=replace(frame.bound, space=span.parts[0]))  # type: ignore[attr-defined]
+        return super().model(form.observing(offset=narrow), coef, offset[:-1], certificate)
+
+
+class TubeLayout(MarginLayout):
+    """The form holds each row twice."""
+
+    def spread(self, values: Array) -> Array:
+        return super().spread(np.add(*np.split(values, 2)))
+
+    def model(
+        self, form: Form, coef: Array, offset: Array, certificate: Certificate | None = None
+    ) -> Model:
+        half, merged = form.rows // 2, coef.copy()
+        merged[:half], merged[half : form.rows] = coef[:half] + coef[half : form.rows], 0.0
+        return super().model(form, merged, offset, certificate)
+
+
+class MarginSolution(Solution):
+    """A nu-SVM's solution. Its ``offset_coef`` ends with the margin."""
+
+    @property
+    def margin(self) -> float:
+        """ρ. LIBSVM's decision function and coefficients are these, divided by it."""
+        return float(self.offset_coef[-1])
+
+    def _fields(self) -> list[tuple[str, Any]]:
+        return [*super()._fields(), ("margin ρ", self.margin)]
+
+
+class TubeSolution(Solution):
+    """A nu-SVR's solution. Its ``offset_coef`` ends with the tube's radius."""
+
+    @property
+    def epsilon(self) -> float:
+        """The radius ε of the tube."""
+        return float(self.offset_coef[-1])
+
+    @cached_property
+    def subgradients(self) -> Array:
+        """a_i ∈ ∂ℓ(y_i, u_i) of the ε-insensitive loss, and 0 in rows of zero weight."""
+        return read_only(self._layout.spread(self._graded.subgradients) / 2)
+
+    def _fields(self) -> list[tuple[str, Any]]:
+        return [*super()._fields(), ("epsilon", self.epsilon)]
+
+
+class NuProblem(Problem, ABC):
+    """A problem whose loss has a width, which is a variable with a price of nu."""
+
+    _layout_type: ClassVar[type[Layout]]
+    _risk: ClassVar[str]
+
+    def __init__(self, X: Any, y: Any, *, nu: float, **options: Any) -> None:
+        self._nu = require_number("nu", nu, at_most=1)
+        if "max_norm" in options or options["kernel"] is None:
+            raise InputError("A nu model needs a kernel, and takes no max_norm.")
+        super().__init__(X, y, **options)
+        if self._layout.several:
+            raise InputError(f"A nu model takes one column of y, got the shape {np.shape(y)}.")
+        self._plain, self._layout = self._form, self._layout_type(**vars(self._layout))
+        self._form = self._with_lam(self._plain.lam)
+
+    @abstractmethod
+    def _with_lam(self, lam: float) -> Form:
+        """The width's price is no multiple of lam, so each lam has its own offset penalty."""
+
+    def __repr__(self) -> str:
+        declared = self._kernel, self._offset, self._constraints
+        return formula(self._plain, self._layout, *declared, self._risk.format(nu=self._nu))
+
+
+class NuSvm(NuProblem):
+    _layout_type, _solution_type = MarginLayout, MarginSolution
+    _risk = "(max(0, ρ − y_i·u_i) − {nu:g}·ρ)"
+
+    def _with_lam(self, lam: float) -> Form:
+        return with_margin(self._plain.with_lam(lam), self._nu)
+
+
+class NuSvr(NuProblem):
+    _layout_type, _solution_type = TubeLayout, TubeSolution
+    _risk = "(max(0, |u_i − y_i| − ε) + {nu:g}·ε)"
+
+    def _with_lam(self, lam: float) -> Form:
+        return with_tube(self._plain.with_lam(lam), self._nu)
+
+    def _gathered(self, coef: Array) -> Array:
+        return split_between_copies(self._form, super()._gathered(coef))

@@ -1,0 +1,112 @@
+"""A Nyström approximation of the Gram matrix, and the preconditioner that it gives."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._core.gram import Gram
+from convexreg._linalg.cholesky import shifted_cholesky
+from convexreg._runtime.arrays import Array, blocks
+from convexreg._runtime.threads import parallel_map
+from convexreg._solvers.smooth.hessian import Hessian
+
+# Rows are left out of the preconditioner while their total curvature is below this share of the
+# penalty's, which costs the same share in the condition number.
+_NEGLECTED = 0.5
+_CHUNK = 1024
+
+
+class Sketch:
+    """K + absorbed·absorbed' ≈ F·F' + diag(``rest``), grown by randomly pivoted Cholesky."""
+
+    def __init__(self, gram: Gram, absorbed: Array, dtype: Any) -> None:
+        self.gram, self.dtype, self.rank = gram, dtype, 0
+        #: F: ``rank`` columns for K, and then ``absorbed``.
+        self.features, self.rest = absorbed.astype(dtype), np.maximum(gram.diagonal, 0.0)
+        self._squares = self.rest + (absorbed**2).sum(axis=1)
+        self._draws = np.random.default_rng(0)
+
+    def grow(self, count: int, importance: Array) -> None:
+        """Add up to ``count`` centres, among rows that matter and are not yet explained."""
+        precision, old = float(np.finfo(self.dtype).eps), self.rank
+        noise = precision * (64 + old + count)
+        open_rows = np.flatnonzero(self.rest > noise * self.gram.norms**2)
+        if not open_rows.size:
+            return
+        # The first to ring of exponential clocks are a weighted sample without replacement.
+        chances = np.maximum((importance * self.rest)[open_rows], 1e-300)
+        times = self._draws.standard_exponential(len(open_rows)) / chances
+        centres = np.sort(open_rows[np.argsort(times)[:count]])
+        known, unit = self.features[centres, :old].astype(float), 1 / self.gram.norms[centres]
+        corner = (self.gram.block(centres, centres) - known @ known.T) * unit * unit[:, None]
+        if not corner.diagonal().max() > noise:
+            return
+        # A centre that the others nearly span would spread its rounding errors over all rows.
+        floor = max(noise, precision**0.5 * corner.diagonal().max())
+        lower, order, added, _ = linalg.lapack.dpstrf(corner, floor, True)
+        kept = order[:added] - 1
+        whitener = linalg.solve_triangular(lower[:added, :added], np.diag(unit[kept]), 0, True)
+        whitener, centres, known = whitener.T.astype(self.dtype), centres[kept], known[kept]
+        known = known.T.astype(self.dtype)
+        grown = np.empty((self.gram.size, self.features.shape[1] + added), self.dtype)
+
+        def fill(rows: slice) -> None:
+            columns = self.gram.block(np.arange(rows.start, rows.stop), centres, self.dtype)
+            before = self.features[rows]
+            new = (columns - before[:, :old] @ known) @ whitener
+            np.concatenate([before[:, :old], new, before[:, old:]], axis=1, out=grown[rows])
+            self.rest[rows] = np.maximum(self.rest[rows] - np.einsum("ij,ij->i", new, new), 0.0)
+
+        parallel_map(fill, blocks(self.gram.size, _CHUNK))
+        self.features, self.rank = grown, old + added
+
+    def preconditioner(self, exact: Hessian) -> Callable[[Array], Array]:
+        """ρ ↦ c with (F·F' + diag(rest) + H⁻¹)·c + normals·β = ρ and normals'·c = 0."""
+        hessian = exact.softened(self.rest)
+        features = self.features
+        if not features.size:
+            return lambda residual: hessian.diagonal * hessian.beyond_offset(residual)
+        capacitance = self._capacitance(hessian, features)
+        factor = shifted_cholesky(capacitance.copy, 0.0)[0]
+
+        def apply(residual: Array) -> Array:
+            unit = float(np.abs(pull := hessian.diagonal * hessian.beyond_offset(residual)).max())
+            right = features.T @ (pull / (unit or 1.0)).astype(features.dtype)
+            weights = linalg.cho_solve((factor, True), right.ravel("F"), check_finite=False)
+            fitted = features @ weights.reshape(right.shape, order="F").astype(features.dtype)
+            return hessian.diagonal * hessian.beyond_offset(residual - unit * fitted.astype(float))
+
+        return apply
+
+    def _capacitance(self, hessian: Hessian, features: Array) -> Array:
+        """I + F'·H·F, with the free offset eliminated: the matrix of Woodbury's identity."""
+        outputs, rank = hessian.diagonal.shape[1], features.shape[1]
+
+        def square(task: tuple[Array, Array]) -> Array:
+            rows, weights = task
+            scaled = features[rows]
+            scaled *= np.sqrt(weights[:, None]).astype(features.dtype)
+            return scaled.T @ scaled
+
+        grid = np.zeros((outputs, rank, outputs, rank))
+        for weights, direction in hessian.pairs():
+            loads = weights * self._squares
+            order = np.argsort(loads)
+            rows = order[np.cumsum(loads[order]) > _NEGLECTED / outputs]
+            if rows.size:
+                parts = np.array_split(rows, min(1 + len(rows) // _CHUNK, 2))
+                block = sum(parallel_map(square, [(part, weights[part]) for part in parts]))
+                for j, k in product(np.flatnonzero(direction), repeat=2):
+                    grid[j, :, k] += direction[j] * direction[k] * block
+        matrix = grid.reshape(outputs * rank, outputs * rank)
+        # Erring upwards keeps the preconditioner positive definite.
+        rounding = 4 * np.finfo(features.dtype).eps * matrix.diagonal()
+        matrix[np.diag_indices(len(matrix))] += 1 + _NEGLECTED / 2 + rounding
+        if hessian.normals.size:
+            border = hessian.with_offset(features).T
+            half = linalg.solve_triangular(hessian.offset_factor, border, lower=True)
+            matrix -= half.T @ half
+        return matrix

@@ -1,0 +1,54 @@
+"""Newton's method on the primal, with K = X·X' applied as two sparse products."""
+
+from typing import Any
+
+import numpy as np
+
+from convexreg._core.form import Form
+from convexreg._linalg.conjugate_gradients import Operator
+from convexreg._runtime.arrays import Array
+from convexreg._solvers.smooth.hessian import Hessian
+from convexreg._solvers.smooth.newton import Newton
+from convexreg._solvers.smooth.sketch import Sketch
+from convexreg._solvers.smooth.system import NewtonSystem
+from convexreg._solvers.sparse.scope import why_not_sparse
+
+# Two scattered reads of a non-zero take as long as this many multiplications of a dense product.
+_NON_ZERO = 300.0
+
+
+class ColumnSketch(Sketch):
+    """F is the heaviest columns of X, such as a text's common words, which slow the steps most."""
+
+    order: Array
+
+    def grow(self, count: int, importance: Array) -> None:
+        X = self.gram.X
+        if not self.rank:
+            self.order = np.argsort(-(X.power(2).T @ importance), kind="stable")
+        new = X[:, self.order[self.rank : self.rank + count]].toarray()
+        self.rest = np.maximum(self.rest - np.einsum("ij,ij->i", new, new), 0.0)
+        self.features = np.hstack([new, self.features], dtype=self.dtype)
+        self.rank += new.shape[1]
+
+
+class SparseSystem(NewtonSystem):
+    def new_sketch(self, dtype: Any) -> Sketch:
+        return ColumnSketch(self.form.gram, self.form.offset.absorbed, dtype)
+
+    def most_rank(self) -> int:
+        X = self.form.gram.X
+        return int(min(super().most_rank(), 32 + 2 * X.nnz // X.shape[0]))
+
+    def product(self, hessian: Hessian) -> tuple[Operator, float]:
+        return self.streamed, _NON_ZERO * self.form.gram.X.nnz
+
+
+class SparseNewton(Newton):
+    system_type = SparseSystem
+
+    def why_not(self, form: Form) -> str | None:
+        return why_not_sparse(form) or super().why_not(form)
+
+    def require_affordable(self, form: Form, retry: bool) -> None:
+        """Its work and memory grow with the non-zeros alone."""

@@ -1,0 +1,18 @@
+"""Estimators that hold the losses of counts, amounts, expectiles and classes."""
+
+import numpy as np
+
+from convexreg import estimators, kernels, losses, networks
+from tests._io.models.specimens import X, Y
+
+
+def specimens():
+    def regressor(loss):
+        return "X", estimators.KernelRegressor(loss=loss).fit(X, np.exp(Y))
+
+    return {
+        "poisson": regressor(losses.Poisson()),
+        "gamma": regressor(losses.Gamma()),
+        "expectile": regressor(losses.Expectile([0.2, 0.8])),
+        "nu_svr": ("X", networks.nu_svr(X, Y, kernel=kernels.Gaussian(), C=10).solve()),
+    }
