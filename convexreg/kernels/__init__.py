@@ -3,6 +3,7 @@
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.contract import check_kernel
 from convexreg.kernels.dot_product import Linear, Polynomial
+from convexreg.kernels.family import Family
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.gaussian_hull import GaussianHull
@@ -14,6 +15,7 @@ from convexreg.kernels.task_hull import TaskHull
 
 __all__ = [
     "Custom",
+    "Family",
     "Gaussian",
     "GaussianHull",
     "Hull",

@@ -1,35 +1,49 @@
-"""The convex hull of finitely many kernels."""
+"""The convex hull of finitely many kernels or hulls."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from convexreg._data.schema import Sample
-from convexreg._runtime.arrays import EPS, LARGEST, Array, blocks, require_instance
+from convexreg._runtime.arrays import Array, require_instance
 from convexreg.errors import InputError
+from convexreg.kernels.atoms import Listed, Load
 from convexreg.kernels.base import Kernel
-from convexreg.kernels.hull import (
-    MEMBER_ROUNDING,
-    KernelSet,
-    square_rounding,
-    squares_by_features,
-    term_sizes,
-)
-from convexreg.kernels.mixture import Mixture, alike, products, summands
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.mixture import Mixture
+from convexreg.kernels.strands import Loads, Strand, total_weight
 
 
 @dataclass(frozen=True, repr=False)
 class Hull(KernelSet):
     """Every Σ μ_k·kernels[k] with μ ≥ 0 and Σ μ_k = 1. The solve minimizes over μ too.
 
-    ``solution.kernel`` has ``.weights`` and ``.components``, one for each kernel, in order.
+    ``solution.kernel`` has ``weights`` and ``components``, one for each entry, in order. For an
+    entry that is a hull, the component is the member learned from it, or an arbitrary one if the
+    weight is 0. Kernels compete at the scale at which they are given, so a larger one is cheaper
+    to use: standardize the columns, or multiply each kernel by ``1 / k(X).diagonal().mean()``.
 
-    >>> Hull([Linear(), Gaussian(0.1), Gaussian(10.0).on("age")])
+    Parameters
+    ----------
+    kernels : sequence of Kernel or hull
+        What is mixed. Given matrices can take part through ``Lookup``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import Problem, kernels, losses
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> hull = kernels.Hull([kernels.GaussianHull(0.1, 3).on(j) for j in range(3)])
+    >>> problem = Problem(X, np.sin(2 * X[:, 1]), loss=losses.Square(), kernel=hull, lam=0.1)
+    >>> problem.solve().kernel.weights.round(2)
+    array([0., 1., 0.])
     """
 
-    kernels: Sequence[Kernel]
+    kernels: Sequence[Any]
 
     def __post_init__(self) -> None:
         listed = tuple(self.kernels) if isinstance(self.kernels, Iterable) else ()
@@ -38,8 +52,9 @@ class Hull(KernelSet):
                 f"Hull takes a list of one or more kernels, such as [Linear(), Gaussian(0.5)], "
                 f"got {self.kernels!r}."
             )
-        for kernel in listed:
-            require_instance("Each member of a Hull", kernel, Kernel, "kernels.Gaussian(0.5)")
+        for each in listed:
+            example = "kernels.Gaussian(0.5) or kernels.GaussianHull()"
+            require_instance("Each member of a Hull", each, Kernel | KernelSet, example)
         object.__setattr__(self, "kernels", listed)
 
     def __repr__(self) -> str:
@@ -49,67 +64,39 @@ class Hull(KernelSet):
         return f"Hull([{', '.join(shown)}])"
 
     def on(self, columns: object) -> "Hull":
-        return Hull([kernel.on(columns) for kernel in self.kernels])
+        return Hull([each.on(columns) for each in self.kernels])
 
     def bound_to(self, sample: Sample) -> "Hull":
-        return Hull([kernel.bound_to(sample) for kernel in self.kernels])
-
-    def first_member(self) -> Mixture:
-        return self.mixed(np.ones(len(self.kernels)))
-
-    def mixed(self, weights: Array) -> Mixture:
-        return Mixture(tuple(self.kernels), weights / weights.sum())
+        return Hull([each.bound_to(sample) for each in self.kernels])
 
     def subkernels(self) -> list[Kernel]:
-        return [part for kernel in self.kernels for part in kernel.subkernels()]
+        return [part for each in self.kernels for part in each.subkernels()]
 
-    def untested_kernels(self) -> list[Kernel]:
-        return list(self.kernels)
+    @property
+    def is_finite(self) -> bool:
+        """Whether every entry is a kernel."""
+        return all(isinstance(each, Kernel) for each in self.kernels)
 
-    def as_member(self, kernel: Kernel, sample: Sample) -> Mixture:
-        from scipy.optimize import nnls
+    @cached_property
+    def strands(self) -> tuple[Strand, ...]:
+        """Those of the hulls, in order, and then one for all the kernels."""
+        plain = tuple(each for each in self.kernels if isinstance(each, Kernel))
+        nested = [s for each in self.kernels if isinstance(each, KernelSet) for s in each.strands]
+        return (*nested, Strand(Listed(plain))) if plain else tuple(nested)
 
-        require_instance("kernel", kernel, Kernel, "solution.kernel, or 0.3 * k1 + 0.7 * k2")
-        bound = kernel.bound_to(sample)
-        if isinstance(bound, Mixture) and alike(bound.components, self.kernels):
-            weights, miss = bound.weights, -min(bound.weights.min(), 0.0)
-        else:
-            # Match the factor of each distinct term, and the weights' sum.
-            table = _factors([*self.kernels, bound])
-            table /= np.maximum(table.max(axis=1, keepdims=True), 1 / LARGEST)
-            table = np.vstack([table, np.ones(table.shape[1])])
-            weights, miss = nnls(table[:, :-1], table[:, -1])
-        if max(miss, abs(weights.sum() - 1)) > MEMBER_ROUNDING:
-            raise InputError(
-                f"{kernel!r} is not a member of {self!r}. Give solution.kernel, or a sum of the "
-                "hull's kernels with factors that add up to 1."
-            )
-        return self.mixed(np.maximum(weights, 0.0))
+    def assemble(self, loads: Loads) -> Mixture:
+        nested, plain, pairs = iter(loads), iter(loads[-1].weights), []
+        for each in self.kernels:
+            if isinstance(each, Kernel):
+                pairs.append((each, next(plain)))
+                continue
+            own: list[Load] = list(islice(nested, len(each.strands)))
+            weight = total_weight(own)
+            member = each.assemble(each.normalized(own)) if weight else each.first_member()
+            pairs.append((member, weight))
+        components, weights = zip(*pairs, strict=True)
+        return Mixture(components, np.array(weights))
 
-    def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
-        squares, implicit = [], []
-        for kernel in self.kernels:
-            if squares_by_features(kernel, sites):
-                norms = np.linalg.norm(kernel.feature_weights(sites[0].points, coef), axis=0)
-                squares.append(((norms + EPS * term_sizes(kernel, sites, coef).sum(0)) ** 2).sum())
-            else:
-                implicit.append(kernel)
-        for part in blocks(len(implicit), 128):
-            found = np.tensordot(products(implicit[part], sites, coef), coef)
-            roundings = [square_rounding(term_sizes(k, sites, coef)) for k in implicit[part]]
-            squares.extend(found + roundings)
-        return float(np.max(squares))
-
-
-def _factors(kernels: Sequence[Kernel]) -> Array:
-    """A row for each distinct term, with its factor in each kernel."""
-    terms: list[Kernel] = []
-    rows: list[Array] = []
-    for number, kernel in enumerate(kernels):
-        for factor, term in summands(kernel):
-            row = next((i for i, known in enumerate(terms) if alike(known, term)), len(terms))
-            if row == len(terms):
-                terms.append(term)
-                rows.append(np.zeros(len(kernels)))
-            rows[row][number] += factor
-    return np.reshape(rows, (-1, len(kernels)))
+    def mixed(self, weights: Array) -> Mixture:
+        """The member of a finite hull with weights in these proportions."""
+        return Mixture(tuple(self.kernels), weights / weights.sum())

@@ -1,37 +1,25 @@
 """The convex hull of all Gaussians with gamma in an interval."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from convexreg._data.schema import Column, Sample, as_columns
-from convexreg._runtime.arrays import (
-    LARGEST,
-    Array,
-    Matrix,
-    blocks,
-    require_count,
-    require_instance,
-    require_number,
-)
+from convexreg._runtime.arrays import LARGEST, Array, Matrix, blocks, require_count, require_number
 from convexreg.errors import InputError
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel, OnColumns
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian import Gaussian
-from convexreg.kernels.hull import MEMBER_ROUNDING, KernelSet
-from convexreg.kernels.mixture import Mixture, as_gaussian, summands
-from convexreg.kernels.sites import Sites
-from convexreg.kernels.width_profile import WidthProfile
+from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.strands import Strand
+from convexreg.kernels.width_profile import WIDEST_RATIO, Widths
 from convexreg.kernels.widths import squared_distances
 
-_WIDEST_RATIO = 1e20
 # The default interval looks at every pair of rows up to this many, and else at evenly spaced rows.
 _MOST_PAIRS = 2 * 10**8
-# The share of the weight at the upper end from which a solve warns.
-_GATHERED = 0.25
 _default_intervals: WeakKeyDictionary[Sample, tuple[float, float]] = WeakKeyDictionary()
 
 
@@ -39,9 +27,25 @@ _default_intervals: WeakKeyDictionary[Sample, tuple[float, float]] = WeakKeyDict
 class GaussianHull(KernelSet):
     """Every mixture of the kernels exp(−gamma·‖x − x′‖²) with low ≤ gamma ≤ high.
 
-    By default ``low`` is 0.1 / the mean squared distance between rows, and ``high`` is 1 / the
-    median squared distance to the nearest different row. The certificate covers the whole interval.
-    ``solution.kernel`` has ``.weights`` and ``.components``: a few Gaussians, by rising gamma.
+    The certificate is a proof over the whole interval. ``solution.kernel`` has ``weights`` and
+    ``components``: a few Gaussians, by rising gamma.
+
+    Parameters
+    ----------
+    low : float, optional
+        By default, 0.1 over the mean squared distance between rows.
+    high : float, optional
+        By default, 1 over the median squared distance to the nearest different row. Such a narrow
+        Gaussian can memorize the rows, so give the finest scale that you believe in.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import Problem, kernels, losses
+    >>> x, hull = np.linspace(0, 6, 40), kernels.GaussianHull(0.01, 100)
+    >>> found = Problem(x, np.sin(2 * x), loss=losses.Square(), kernel=hull, lam=0.1).solve()
+    >>> [round(gaussian.gamma, 1) for gaussian in found.kernel.components]
+    [1.9]
     """
 
     low: float | None = None
@@ -52,9 +56,9 @@ class GaussianHull(KernelSet):
         for name, end in (("low", self.low), ("high", self.high)):
             if end is not None:
                 require_number(name, end, at_most=LARGEST**0.5)
-        if self.low and self.high and not 1 <= self.high / self.low <= _WIDEST_RATIO:
+        if self.low and self.high and not 1 <= self.high / self.low <= WIDEST_RATIO:
             raise InputError(
-                f"GaussianHull needs low ≤ high ≤ {_WIDEST_RATIO:g}·low, got low={self.low:g} and "
+                f"GaussianHull needs low ≤ high ≤ {WIDEST_RATIO:g}·low, got low={self.low:g} and "
                 f"high={self.high:g}. Both are values of gamma: the larger, the narrower."
             )
 
@@ -68,7 +72,17 @@ class GaussianHull(KernelSet):
         return replace(self, _columns=as_columns(columns))
 
     def grid(self, m: int) -> Hull:
-        """The ``Hull`` of m Gaussians from low to high, evenly spaced in ln gamma."""
+        """The ``Hull`` of m Gaussians from low to high, evenly spaced in ln gamma.
+
+        Parameters
+        ----------
+        m : int
+            The number of Gaussians.
+
+        Returns
+        -------
+        Hull
+        """
         shares = np.linspace(0, 1, m) if require_count("m", m) > 1 else np.full(1, 0.5)
         if self.low is None or self.high is None:
             return Hull([Width(self, share) for share in shares.tolist()])
@@ -86,23 +100,6 @@ class GaussianHull(KernelSet):
     def atom(self, gamma: float) -> Kernel:
         return Gaussian(gamma) if self._columns is None else Gaussian(gamma).on(self._columns)
 
-    def mixed(self, places: Array, weights: Array) -> Mixture:
-        """The member with these weights at these values of ln gamma."""
-        low, high = self.gamma_range
-        gammas = np.exp(places[weights > 0])
-        gammas = np.where(gammas <= low * (1 + 1e-12), low, gammas)
-        gammas = np.where(gammas >= high * (1 - 1e-12), high, gammas)
-        return self._mix_gammas(gammas, weights[weights > 0])
-
-    def _mix_gammas(self, gammas: Array, weights: Array) -> Mixture:
-        distinct, owner = np.unique(gammas, return_inverse=True)
-        atoms = tuple(map(self.atom, distinct.tolist()))
-        return Mixture(atoms, np.bincount(owner, weights) / weights.sum())
-
-    def log_gammas(self, member: Mixture) -> Array:
-        """ln gamma for each component."""
-        return np.log([found[1] for found in map(as_gaussian, member.components) if found])
-
     def bound_to(self, sample: Sample) -> "GaussianHull":
         bound = self.atom(1.0).bound_to(sample)
         columns = bound.columns if isinstance(bound, OnColumns) else None
@@ -113,53 +110,15 @@ class GaussianHull(KernelSet):
                 _default_intervals[chosen] = _default_interval(chosen)
             lowest, highest = _default_intervals[chosen]
             high = high or max(highest, 10 * (low or 0.0))
-            low = low or max(min(lowest, high / 10), 2 * high / _WIDEST_RATIO)
+            low = low or max(min(lowest, high / 10), 2 * high / WIDEST_RATIO)
         return GaussianHull(low, high, _columns=columns)
-
-    def first_member(self) -> Mixture:
-        low, high = map(math.log, self.gamma_range)
-        places = np.linspace(low, high, min(2 + int((high - low) / 1.5), 12))
-        return self.mixed(places, np.ones(len(places)))
 
     def subkernels(self) -> list[Kernel]:
         return self.atom(1.0).subkernels()
 
-    def as_member(self, kernel: Kernel, sample: Sample) -> Mixture:
-        require_instance("kernel", kernel, Kernel, "solution.kernel, or kernels.Gaussian(0.5)")
-        low, high = self.gamma_range
-        terms = [(factor, as_gaussian(term)) for factor, term in summands(kernel.bound_to(sample))]
-        inside = [
-            (found[1], factor)
-            for factor, found in terms
-            if found and found[0] == self._columns and low <= found[1] <= high
-        ]
-        if len(inside) < len(terms) or abs(sum(w for _, w in inside) - 1) > MEMBER_ROUNDING:
-            raise InputError(
-                f"{kernel!r} is not a member of {self!r}. Give solution.kernel, or a sum of "
-                "Gaussians of that interval with factors that add up to 1."
-            )
-        return self._mix_gammas(*np.transpose(inside))
-
-    def width_profile(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> WidthProfile:
-        return WidthProfile.of(self.atom, self.gamma_range, sites, coef, accuracy)
-
-    def largest_alignment(self, sites: Sequence[Sites], coef: Array, accuracy: float) -> float:
-        if not np.abs(coef).max() < LARGEST**0.5:
-            return math.inf
-        return self.width_profile(sites, coef, accuracy / 4).upper_bound(accuracy / 2)
-
-    def caution(self, member: Kernel) -> str | None:
-        assert isinstance(member, Mixture)
-        low, high = self.gamma_range
-        share = member.weights[self.log_gammas(member) > math.log(high / 1.1)].sum()
-        if share < _GATHERED or high < 1.25 * low:
-            return None
-        return (
-            f"{share:.0%} of the learned kernel's weight is at the upper end of the interval, "
-            f"gamma = {high:.4g}. A very narrow Gaussian memorizes the training rows and predicts "
-            "nothing, yet is optimal when lam is small. Check the error on held-out rows: if it is "
-            "poor, raise lam or lower high; if not, a larger high may fit better."
-        )
+    @cached_property
+    def strands(self) -> tuple[Strand, ...]:
+        return (Strand(Widths(*self.gamma_range, Gaussian, self._columns)),)
 
 
 @dataclass(frozen=True, repr=False)

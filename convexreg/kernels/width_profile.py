@@ -1,125 +1,160 @@
 """h(s) = v'Gv as a function of s = ln gamma, and a proved bound on its maximum over an interval.
 
-Each entry exp(−eˢ·d²) of G is analytic and bounded in the strip |Im s| < π/2. So h's Chebyshev
+Each entry exp(−eˢ·d) of G is analytic and bounded in the strip |Im s| < π/2. So h's Chebyshev
 interpolant has an error that is known in advance and falls geometrically with the degree. Branch
 and bound then runs on the interpolant, where a value costs no pass over the data, with
 
-    |h″| ≤ 0.31·Σ|v_i·v_j| over i ≠ j        and        h″ ≥ −(2p + 1)·h / 4 in p dimensions.
+    |h″| ≤ 0.31·Σ|v_i·v_j| over i ≠ j        and        h″ ≥ −c·h.
 
-The second follows from h's Fourier integral, and so holds for derivative sites too.
+In p dimensions, c is (2p + 1)/4 for Gaussians and p for Laplacians. That follows from h's Fourier
+integral, and so holds for derivative sites too.
+
+With tasks, h is the largest a'H(s)a over unit vectors a. Each a has the profile of coefficients no
+larger than v, so all these bounds hold for it; and its ends of a cell are at most h's.
 """
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.polynomial import chebyshev
 from scipy import fft
 
-from convexreg._runtime.arrays import EPS, Array
-from convexreg.kernels.base import Kernel
-from convexreg.kernels.hull import square_rounding, term_sizes
-from convexreg.kernels.mixture import products
-from convexreg.kernels.sites import Sites
+from convexreg._data.schema import Column
+from convexreg._runtime.arrays import EPS, Array, blocks
+from convexreg.kernels.alignment import Probe, Profile, local_maxima, top_eigenvalues
+from convexreg.kernels.atoms import Interval
+from convexreg.kernels.base import BLOCK_ENTRIES, Kernel, OnColumns
+from convexreg.kernels.gaussian import Gaussian
+from convexreg.kernels.rough import Laplacian
+from convexreg.kernels.term_table import Table
 
 # The half-width of the strip that the error bound uses.
 _STRIP = 1.5
 _MOST_CELLS = 2**17
+#: The largest high/low. The interpolant's degree grows with the logarithm of this.
+WIDEST_RATIO = 1e20
+# Mixing atoms this far apart in s imitates any atom between them to about a percent.
+_LANDMARK_SPACING = 0.4
+
+#: The kernels exp(−gamma·d), each with its c as a function of the dimension.
+EXPONENTIAL_KINDS = {Gaussian: lambda p: (2 * p + 1) / 4, Laplacian: lambda p: p}
 
 
 @dataclass(frozen=True, eq=False)
-class WidthProfile:
-    """Chebyshev series on [low, high] in s, with the degree on the first axis."""
+class Widths(Interval):
+    """kind(gamma).on(columns), for each gamma of an interval."""
 
-    low: float
-    high: float
-    #: The series of G @ v, as ``products`` gives it, and of h.
-    columns: Array
-    series: Array
-    #: A bound on |h − its series|.
-    error: float
-    #: The bound on |h″|, and the one on −h″ / h.
-    curvature: float
-    relative_curvature: float
+    kind: type[Gaussian | Laplacian]
+    columns: tuple[Column, ...] | None
 
-    @classmethod
-    def of(
-        cls,
-        atom: Callable[[float], Kernel],
-        interval: tuple[float, float],
-        sites: Sequence[Sites],
-        coef: Array,
-        accuracy: float,
-    ) -> "WidthProfile":
-        """The profile of the Gaussians ``atom(gamma)``, to within ``accuracy`` or rounding."""
-        low, high = map(math.log, interval)
-        half, widest = (high - low) / 2, atom(interval[0])
-        # Off the real line, a derivative's entries are at most those of this narrower Gaussian,
+    def varying(self, place: float) -> Kernel:
+        return (
+            self.kind(place) if self.columns is None else OnColumns(self.kind(place), self.columns)
+        )
+
+    def locate(self, terms: Table, width: int) -> Array:
+        gammas = [key.numbers[0] for key in terms if type(key.base) is self.kind]
+        return np.unique([gamma for gamma in gammas if self.low <= gamma <= self.high])
+
+    def largest(self, probe: Probe, accuracy: float) -> float:
+        return WidthProfile(self, probe, accuracy / 4).upper_bound(accuracy / 2)
+
+    def profile(self, probe: Probe, accuracy: float) -> Profile:
+        return WidthProfile(self, probe, accuracy)
+
+
+class WidthProfile(Profile):
+    """The interpolant of H(s), to within ``accuracy`` or rounding."""
+
+    def __init__(self, atoms: Widths, probe: Probe, accuracy: float) -> None:
+        self.atoms, (self.low, self.high) = atoms, atoms.ends
+        half = (self.high - self.low) / 2
+        # Off the real line, a derivative's entries are at most those of this narrower kernel,
         # times a factor for each of the two columns that may be differentiated.
-        narrow = atom(interval[1] * math.exp(_STRIP) / math.cos(_STRIP))
-        totals = term_sizes(narrow, sites, coef).sum(axis=0)
+        narrow = atoms.varying(atoms.high * math.exp(_STRIP) / math.cos(_STRIP))
+        totals = probe.term_sizes(narrow).sum(axis=0)
         ceiling = float(totals @ totals) / math.cos(_STRIP)
-        rounding = square_rounding(term_sizes(atom(interval[1]), sites, coef))
+        rounding = probe.rounding(atoms.atom(atoms.high))
         rho = (_STRIP + math.hypot(_STRIP, half)) / max(half, EPS)  # Bernstein's ellipse
         constant = 4 * ceiling / (rho - 1)
         wanted = max(accuracy, rounding, EPS**2 * constant, 1e-300)
         degree = max(math.ceil(math.log(max(constant / wanted, 1.0), rho)), 2)
 
-        nodes = low + half * (1 + np.cos(np.linspace(0, np.pi, degree + 1)))
-        values = products([atom(math.exp(s)) for s in nodes], sites, coef)
-        columns, series = _series(values), _series(np.tensordot(values, coef))
-        lebesgue = 1 + 2 / math.pi * math.log(degree + 1)
-        error = constant * rho**-degree + lebesgue * rounding + degree * EPS * np.abs(series).sum()
-        curvature = 0.31 * max(float(totals @ totals - (coef**2).sum()), 0.0) + 8 * rounding
-        if any(each.partial.order for each in sites):
-            curvature = math.inf
-        dimension = len(widest.columns_read(sites[0].points.shape[1]))
-        return cls(low, high, columns, series, float(error), curvature, (2 * dimension + 1) / 4)
+        nodes = self.low + half * (1 + np.cos(np.linspace(0, np.pi, degree + 1)))
+        self._pulls = probe.pulls([atoms.varying(math.exp(s)) for s in nodes])
+        if atoms.added is not None:
+            self._pulls += probe.pulls([atoms.added])
+        self.series = _series(probe.matrices(self._pulls))
+        lebesgue, sizes = 1 + 2 / math.pi * math.log(degree + 1), np.abs(self.series).sum(axis=0)
+        #: A bound on |h − its interpolant|.
+        self.error = constant * rho**-degree + lebesgue * rounding
+        self.error += 4 * degree * EPS * float(sizes.sum(axis=0).max())
+        #: The bound on |h″|, and the one on −h″/h.
+        self.curvature = 0.31 * max(float(totals @ totals - (probe.coef**2).sum()), 0.0)
+        self.curvature += 8 * rounding
+        if any(each.partial.order for each in probe.sites):
+            self.curvature = math.inf
+        dimension = len(narrow.columns_read(probe.sites[0].points.shape[1]))
+        self.relative_curvature = EXPONENTIAL_KINDS[atoms.kind](dimension)
 
-    def __call__(self, s: Array) -> Array:
-        return chebyshev.chebval(self._unit(s), self.series)
+    def pulls(self, places: Array) -> Array:
+        shares = self._basis(self.atoms.to_line(places)) @ self._to_series
+        return np.tensordot(shares, self._pulls, 1)
 
-    def basis(self, s: Array) -> Array:
-        """The Chebyshev polynomials, with a column for each s."""
-        return np.cos(np.outer(np.arange(len(self.series)), np.arccos(self._unit(s))))
+    def matrices(self, places: Array) -> Array:
+        return np.tensordot(self._basis(self.atoms.to_line(places)), self.series, 1)
 
-    def peaks(self) -> tuple[Array, Array]:
-        """The places and heights of h's local maxima. They guide solvers, and prove nothing."""
-        places = np.linspace(self.low, self.high, 3 + int(20 * (self.high - self.low)))
-        heights = np.pad(self.series @ self.basis(places), 1, constant_values=-np.inf)
-        tops = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
-        found, step = places[tops[np.argsort(-heights[1:-1][tops])[:32]]], places[1] - places[0]
+    def landmarks(self) -> Array:
+        return self.atoms.grid(2 + int((self.high - self.low) / _LANDMARK_SPACING))
+
+    def peaks(self) -> Array:
+        s, step = np.linspace(
+            self.low, self.high, 3 + int(20 * (self.high - self.low)), retstep=True
+        )
+        found = s[local_maxima(self._along(s))[:8]]
         for _ in range(4):
             near = (found[:, None] + np.linspace(-step, step, 21)).clip(self.low, self.high)
-            best = (self.series @ self.basis(near.ravel())).reshape(near.shape).argmax(axis=1)
+            best = self._along(near.ravel()).reshape(near.shape).argmax(axis=1)
             found, step = near[np.arange(len(near)), best], step / 10
-        return found, self.series @ self.basis(found)
+        return self.atoms.from_line(found[np.argsort(-self._along(found), kind="stable")])
 
     def upper_bound(self, accuracy: float) -> float:
         """A number that h exceeds nowhere, by halving each cell that might hold the maximum."""
         edges, width = np.linspace(self.low, self.high, 257, retstep=True)
-        values = self(edges) + self.error
+        values = self._along(edges) + self.error
         starts, left, right = edges[:-1], values[:-1], values[1:]
         best = bound = float(values.max())
         while width and math.isfinite(best):
             ends, shrink = np.maximum(left, right), 1 - self.relative_curvature * width**2 / 8
             tops = ends + self.curvature * width**2 / 8
             if shrink > 0:
-                tops = np.minimum(tops, np.maximum(ends, 0.0) / shrink)
+                tops = np.minimum(tops, ends / shrink)
             open_ = tops > best + max(accuracy, self.error, 4 * EPS * abs(best))
             if not 0 < np.count_nonzero(open_) <= _MOST_CELLS:
                 return max(bound, float(tops.max()))
             bound = float(tops.max(initial=bound, where=~open_))
             starts, left, right, width = starts[open_], left[open_], right[open_], width / 2
-            middles = self(starts + width) + self.error
+            middles = self._along(starts + width) + self.error
             best = max(best, float(middles.max()))
             starts = np.append(starts, starts + width)
             left, right = np.append(left, middles), np.append(middles, right)
         return bound
 
-    def _unit(self, s: Array) -> Array:
-        return np.clip(2 * (s - self.low) / (self.high - self.low or 1.0) - 1, -1.0, 1.0)
+    @cached_property
+    def _to_series(self) -> Array:
+        return _series(np.eye(len(self.series)))
+
+    def _along(self, s: Array) -> Array:
+        """h at these points of the line."""
+        parts = blocks(len(s), BLOCK_ENTRIES // max(self.series[0].size, len(self.series)))
+        matrices = (np.tensordot(self._basis(s[part]), self.series, 1) for part in parts)
+        return np.concatenate([top_eigenvalues(each) for each in matrices])
+
+    def _basis(self, s: Array) -> Array:
+        """The Chebyshev polynomials, with a row for each s."""
+        unit = np.clip(2 * (s - self.low) / (self.high - self.low or 1.0) - 1, -1.0, 1.0)
+        return np.cos(np.outer(np.arccos(unit), np.arange(len(self.series))))
 
 
 def _series(values: Array) -> Array:

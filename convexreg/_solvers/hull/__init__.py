@@ -1,33 +1,29 @@
 """Internal: the solvers that also choose the kernel."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
 from convexreg._solvers.conic.solver import is_conic
 from convexreg._solvers.hull.alternating import Alternating
-from convexreg._solvers.hull.conic import HullConic, statement
+from convexreg._solvers.hull.conic import HullConic, bracketing_places, statement
 from convexreg._solvers.hull.formulations import Statement
 from convexreg._solvers.hull.newton import HullNewton
 from convexreg._solvers.hull.smoothing import Smoothing, is_kinked
-from convexreg._solvers.hull.space import hull_of
+from convexreg._solvers.hull.space import Space, has_continuum, has_tasks
+from convexreg._solvers.hull.task_barrier import TaskBarrier
 from convexreg._solvers.hull.trace_norm import TraceNorm
 from convexreg._solvers.smooth.closed_form import ClosedForm
 from convexreg._solvers.wrappers.norm_search import norm_bounded
 from convexreg.errors import InputError
-from convexreg.kernels.gaussian_hull import GaussianHull
-from convexreg.kernels.task_hull import TaskHull
 
 
 class _Direct(HullNewton):
     """Newton's method on the loss as it is, except where smoothing it first is known to pay."""
 
     def why_not(self, form: Form) -> str | None:
-        if isinstance(hull_of(form), TaskHull) and is_kinked(form):
+        if has_tasks(form) and is_kinked(form):
             return "a task matrix needs a smooth loss"
         return super().why_not(form)
 
@@ -62,7 +58,7 @@ class Catalogue:
 
     def __init__(self, fixed: list[Solver]) -> None:
         self.fixed, self.newton = fixed, HullNewton(fixed)
-        self.native = [TraceNorm(fixed), _Direct(fixed), Smoothing(self.newton)]
+        self.native = [TraceNorm(fixed), TaskBarrier(), _Direct(fixed), Smoothing(self.newton)]
 
     def automatic(self, form: Form) -> list[Solver]:
         ours = [_Unformulated(solver, SolverFailure) for solver in self.native]
@@ -75,11 +71,9 @@ class Catalogue:
 
     def primal(self, form: Form, settings: Settings) -> Statement:
         """The CVXPY statement. A continuum is stated on the atoms that a first solve finds."""
-        if not isinstance(hull := hull_of(form), GaussianHull):
+        if not has_continuum(form):
             return statement(form, settings.formulation)
         solver = norm_bounded(next(s for s in self.automatic(form) if not s.why_not(form)), form)
-        member: Any = best_proposal(solver, form, Settings(settings.tol / 10), None).form.kernel
-        # With a neighbour on each side, the dual point must have a peak at each atom.
-        near = hull.log_gammas(member)[:, None] + np.array([-1, 0, 1]) * settings.tol**0.5
-        places = np.unique(near.clip(*np.log(hull.gamma_range)))
+        member = best_proposal(solver, form, Settings(settings.tol / 10), None).form.kernel
+        places = bracketing_places(Space(form, settings.tol), member)
         return statement(form, settings.formulation, places)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,35 +14,53 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.cvxpy_call import run
 from convexreg._solvers.base import Settings, Solver, SolverFailure
 from convexreg._solvers.conic.solver import Conic
-from convexreg._solvers.hull.continuum import Continuum
 from convexreg._solvers.hull.formulations import Qcqp, Sdp, Socp, Statement, TaskSdp, with_values
-from convexreg._solvers.hull.search import space_of
-from convexreg._solvers.hull.space import hull_of
+from convexreg._solvers.hull.space import Space, has_continuum, has_tasks, hull_of
 from convexreg.errors import InputError, TooLargeError
-from convexreg.kernels.finite_hull import Hull
-from convexreg.kernels.gaussian_hull import GaussianHull
-from convexreg.kernels.mixture import Mixture
-from convexreg.kernels.task_hull import TaskHull
+from convexreg.kernels.atoms import Interval, Load
+from convexreg.kernels.base import Kernel
 
 _FORMULATIONS: dict[str | None, Any] = {None: Socp, "socp": Socp, "qcqp": Qcqp, "sdp": Sdp}
 _MOST_ROUNDS = 16
 
 
-def statement(form: Form, formulation: str | None, places: Array | None = None) -> Statement:
-    """The problem in CVXPY; for a continuum, on the atoms with these values of ln gamma."""
+def statement(form: Form, formulation: str | None, places: list[Array] | None = None) -> Statement:
+    """The problem in CVXPY, on the atoms at these places of each strand; by default, the first."""
     hull = hull_of(form)
-    if isinstance(hull, TaskHull):
-        if formulation not in (None, "sdp"):
-            raise InputError(
-                f"A TaskHull has no {formulation.upper()}: its task matrix is semidefinite. "
-                'Use formulation="sdp", or leave it out.'
-            )
-        return TaskSdp(form, hull)
-    if isinstance(hull, Hull):
-        return _FORMULATIONS[formulation](form, hull.kernels, hull.mixed)
-    assert isinstance(hull, GaussianHull) and places is not None
-    atoms = [hull.atom(gamma) for gamma in np.exp(places).tolist()]
-    return _FORMULATIONS[formulation](form, atoms, lambda weights: hull.mixed(places, weights))
+    pairs = list(zip(hull.strands, places or _first_places(form), strict=True))
+
+    def mix(entries: Array) -> Kernel:
+        ends = list(accumulate(len(own) * strand.order**2 for strand, own in pairs))
+        loads = [
+            Load(own, part.reshape(-1, strand.order, strand.order))
+            for (strand, own), part in zip(pairs, np.split(entries, ends[:-1]), strict=True)
+        ]
+        return hull.assemble(hull.normalized(loads))
+
+    if not has_tasks(form):
+        atoms = [(k, strand.fixed) for strand, own in pairs for k in strand.atoms.at(own)]
+        kernels = [kernel if fixed is None else kernel + fixed for kernel, fixed in atoms]
+        return _FORMULATIONS[formulation](form, kernels, mix)
+    if formulation not in (None, "sdp"):
+        raise InputError(
+            f"A TaskHull has no {formulation.upper()}: its task matrix is semidefinite. "
+            'Use formulation="sdp", or leave it out.'
+        )
+    return TaskSdp(form, [own for _, own in pairs], mix)
+
+
+def bracketing_places(space: Space, member: Kernel) -> list[Array]:
+    """An optimal member's places. With a neighbour on each side, v'Kv must have a peak at each."""
+    places = _first_places(space.form)
+    for k, (strand, load) in enumerate(zip(space.strands, space.loads(member), strict=True)):
+        if isinstance(atoms := strand.atoms, Interval) and len(load.places):
+            near = atoms.to_line(load.places)[:, None] + np.array([-1, 1]) * space.tol**0.5
+            places[k] = np.union1d(load.places, atoms.from_line(near))
+    return places
+
+
+def _first_places(form: Form) -> list[Array]:
+    return [strand.atoms.starts() for strand in hull_of(form).strands]
 
 
 class HullConic(Conic):
@@ -50,22 +69,21 @@ class HullConic(Conic):
         self.polisher = polisher
 
     def why_not(self, form: Form) -> str | None:
-        return self._lacks(form, isinstance(hull_of(form), TaskHull))
+        return self._lacks(form, has_tasks(form))
 
     def require_affordable(self, form: Form, retry: bool) -> None:
         if not retry:
             return
-        width = form.gram.X.shape[1]
-        if isinstance(hull_of(form), TaskHull):
-            rank = min(hull_of(form).kernel.feature_count(width), form.size) * form.outputs
-            work = (len(hull_of(form).first_member().tasks) + rank) ** 6 / 16
-        else:
-            assert isinstance(form.kernel, Mixture)
-            ranks = sum(
-                min(kernel.feature_count(width), form.size) for kernel in form.kernel.components
-            )
-            rounds = 16 if isinstance(hull_of(form), GaussianHull) else 1
-            work = rounds * form.outputs * form.size * ranks * min(ranks, form.size)
+        ranks, cones = 0.0, 0.0
+        for strand in hull_of(form).strands:
+            for kernel in strand.atoms.at(strand.atoms.starts()):
+                rank = min(kernel.feature_count(form.gram.X.shape[1]), form.size)
+                if strand.tasks is None:
+                    ranks += rank
+                else:
+                    cones += (strand.order + rank * form.outputs) ** 6 / 16
+        work = cones + form.outputs * form.size * ranks * min(ranks, form.size)
+        work *= _MOST_ROUNDS if has_continuum(form) else 1
         if work > 1e9:
             raise TooLargeError("a second try through CVXPY would take too long")
 
@@ -74,7 +92,7 @@ class HullConic(Conic):
     ) -> Iterator[Candidate]:
         if settings.formulation == "sdp" and self._lacks(form, True):
             raise InputError(f'{self.name} has no semidefinite cone. Use "clarabel" or "scs".')
-        if isinstance(hull_of(form), GaussianHull):
+        if has_continuum(form):
             yield from self._add_atoms(form, settings, start)
             return
         raw = self._solve(statement(form, settings.formulation), settings)
@@ -103,17 +121,17 @@ class HullConic(Conic):
         if not settings.polish or not rough.is_finite() or settings.expired:
             return
         if form.regularizer.radius == np.inf and not self.polisher.why_not(form):
-            member = space_of(form, settings.tol).pruned(rough.kernel, 100 * settings.tol)
+            member = Space(form, settings.tol).pruned(rough.kernel, 100 * settings.tol)
             start = replace(rough, kernel=member)
             yield from self.polisher.propose(form, replace(settings, formulation=None), start)
 
     def _add_atoms(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        """Each round adds the peaks of v'Gv, with near neighbours, and drops the idle atoms."""
-        space, history, best = Continuum(form, settings.tol), [], None
-        seeds: Any = space.start, start.kernel if start else space.start
-        places = np.union1d(*map(space.hull.log_gammas, seeds))
+        """Each round adds the peaks of v'Kv, with near neighbours, and drops the idle atoms."""
+        space, history, best = Space(form, settings.tol), [], None
+        loads = space.loads(start.kernel if start else space.start)
+        places = list(map(np.union1d, _first_places(form), (load.places for load in loads)))
         for _ in range(_MOST_ROUNDS):
             try:
                 raw = self._solve(statement(form, settings.formulation, places), settings)
@@ -128,28 +146,31 @@ class HullConic(Conic):
             best = graded if graded.beats(best) else best
             if graded.certificate.optimal or settings.expired or not raw[0].is_finite():
                 break
-            # None are left if rounding errors swamp v'Gv.
-            if not (places := _next_places(space, graded, places)).size:
+            # None are left if rounding errors swamp v'Kv.
+            if not any(map(len, places := _next_places(space, graded, places))):
                 break
         assert best is not None
         found = replace(best.candidate, history=tuple(history))
         yield from self._polished(form, found, settings)
-        member: Any = found.kernel
-        fewer = replace(found, kernel=space.pruned(member, 10 * settings.tol))
+        fewer = replace(found, kernel=space.pruned(found.kernel, 10 * settings.tol))
         yield with_values(fewer.completed(form), fewer, best.evaluation.kernel_values)
         yield found
 
 
-def _next_places(space: Continuum, graded: Graded, places: Array) -> Array:
+def _next_places(space: Space, graded: Graded, places: list[Array]) -> list[Array]:
     form, candidate = graded.form, graded.candidate
     coef = form.expand(candidate.dual, candidate.multipliers)
-    peaks = space.slope(coef, space.tol * abs(graded.certificate.primal) / (32 * form.lam))
-    alignments = peaks.profile(places)
-    level = float(alignments.max())
-    new = peaks.places[peaks.alignments > level]
-    # Midpoints towards the old atoms on both sides narrow the bracket around each optimal atom.
-    after = np.searchsorted(places, new)
-    sides = [(new + places[each.clip(0, len(places) - 1)]) / 2 for each in (after - 1, after)]
-    kept = places[alignments >= level - 8 * (peaks.largest - level) - 1e-5 * level]
-    joined = np.unique(np.concatenate([kept, new, *sides]))
-    return joined[np.diff(joined, prepend=-np.inf) > space.resolution / 16]
+    slope = space.slope(coef, space.tol * abs(graded.certificate.primal) / (32 * form.lam))
+    heights = [view.heights(own) for view, own in zip(slope.views, places, strict=True)]
+    level, chosen = float(np.concatenate(heights).max()), []
+    for view, own, reached in zip(slope.views, places, heights, strict=True):
+        if isinstance(atoms := view.atoms, Interval):
+            old, new = atoms.to_line(own), atoms.to_line(view.peaks[view.tops > level])
+            # Midpoints towards the old atoms on both sides narrow the bracket around each optimum.
+            fences = np.concatenate([atoms.ends[:1], old, atoms.ends[1:]])
+            sides = [(new + fences[np.searchsorted(old, new) + side]) / 2 for side in (0, 1)]
+            kept = old[reached >= level - 8 * (slope.largest - level) - 1e-5 * level]
+            joined = np.unique(np.concatenate([kept, new, *sides]))
+            own = atoms.from_line(joined[np.diff(joined, prepend=-np.inf) > space.resolution / 16])
+        chosen.append(own)
+    return chosen

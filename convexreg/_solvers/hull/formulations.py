@@ -18,14 +18,15 @@ from convexreg._core.regularizers import CvxpyTerm
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.conic.primal import Skeleton, factor_gram
-from convexreg._solvers.hull.space import learned
+from convexreg._solvers.hull.space import hull_of, learned
 from convexreg.errors import InputError, TooLargeError
 from convexreg.kernels.base import Kernel
-from convexreg.kernels.task_hull import TaskHull
+from convexreg.kernels.task_kernel import TaskKernel
 
 #: The SDP's work grows with the sixth power of this.
 MOST_SDP_ROWS = 100
 _WAY_OUT = 'Use solver="native", which is the default'
+_TASK_ORDER = "tasks plus the rank of the kernel for each output"
 
 Mix = Callable[[Array], Kernel]
 
@@ -42,7 +43,7 @@ class Statement(ABC):
 
     @abstractmethod
     def weights(self) -> Array:
-        """The solved weights, or task matrix, up to a factor."""
+        """The solved weights, or the entries of the task matrices, up to a factor."""
 
     @abstractmethod
     def read(self, form: Form) -> Candidate:
@@ -122,30 +123,56 @@ class Sdp(_Penalized):
 
 
 class TaskSdp(_Penalized):
-    """With K = F F', task t has the values F·Θ_t, and [[A, Θ'], [Θ, W]] ⪰ 0 costs trace W."""
+    """With K = F F', task t has the values F·Θ_t, and [[A, Θ'], [Θ, W]] ⪰ 0 costs trace W.
 
-    def __init__(self, form: Form, hull: TaskHull) -> None:
+    Each atom has such a block, and the traces of their A add up to 1. A kernel with no tasks, or a
+    strand's fixed part, has the values F·θ, and costs ‖θ‖² over its weight.
+    """
+
+    def __init__(self, form: Form, places: Sequence[Array], mix: Mix) -> None:
         import cvxpy as cp
 
-        self.form, self.mix = form, hull.mixed
-        count, own = len(hull.first_member().tasks), hull.task_numbers(form.sites)
-        what = "tasks plus the rank of the kernel for each output"
-        require_small_sdp(count, what)
-        (factor,) = _factors(form, [hull.kernel])
-        rank = factor.shape[1]
-        require_small_sdp(count + rank * form.outputs, what)
-        block = cp.Variable((count + rank * form.outputs,) * 2, PSD=True)
-        self.A, theta = block[:count, :count], block[:count, count:]
-        columns = [
-            cp.sum(cp.multiply(factor, theta[own, t * rank : (t + 1) * rank]), axis=1)
-            for t in range(form.outputs)
-        ]
-        size = cp.trace(block[count:, count:])
-        self._state(cp.vstack(columns).T, [cp.trace(self.A) == 1], square=size)
+        self.form, self.mix, self.matrices = form, mix, []
+        terms, weights = [], []
+        for strand, own in zip(hull_of(form).strands, places, strict=True):
+            require_small_sdp(strand.order, _TASK_ORDER)
+            first = len(self.matrices)
+            for factor in _factors(form, strand.atoms.at(own)):
+                if strand.tasks is None:
+                    self.matrices.append(cp.Variable((1, 1), nonneg=True))
+                    terms.append(self._plain(factor, self.matrices[-1][0, 0]))
+                else:
+                    terms.append(self._by_task(factor, strand.tasks))
+            weights.append(sum(map(cp.trace, self.matrices[first:])))
+            if strand.fixed is not None and len(own):
+                terms.append(self._plain(_factors(form, [strand.fixed])[0], weights[-1]))
+        part, square = map(sum, zip(*terms, strict=True))
+        self._state(part, [sum(weights) == 1], square=square)
 
     def weights(self) -> Array:
-        sizes, vectors = linalg.eigh(self.A.value)
-        return vectors * np.maximum(sizes, 0.0) @ vectors.T
+        spectra = (linalg.eigh(matrix.value) for matrix in self.matrices)
+        return np.concatenate([(U * np.maximum(z, 0.0) @ U.T).ravel() for z, U in spectra])
+
+    def _plain(self, factor: Array, weight: Any) -> tuple[Any, Any]:
+        import cvxpy as cp
+
+        theta = cp.Variable((factor.shape[1], self.form.outputs))
+        return factor @ theta, cp.quad_over_lin(theta, weight)
+
+    def _by_task(self, factor: Array, tasks: TaskKernel) -> tuple[Any, Any]:
+        import cvxpy as cp
+
+        count, rank, outputs = len(tasks.tasks), factor.shape[1], self.form.outputs
+        require_small_sdp(count + rank * outputs, _TASK_ORDER)
+        own = np.concatenate([tasks.task_numbers(each.points) for each in self.form.sites])
+        block = cp.Variable((count + rank * outputs,) * 2, PSD=True)
+        self.matrices.append(block[:count, :count])
+        theta = block[:count, count:]
+        columns = [
+            cp.sum(cp.multiply(factor, theta[own, t * rank : (t + 1) * rank]), axis=1)
+            for t in range(outputs)
+        ]
+        return cp.vstack(columns).T, cp.trace(block[count:, count:])
 
 
 class Qcqp(Statement):
@@ -220,7 +247,7 @@ def require_small_sdp(order: int, what: str) -> None:
     if order > MOST_SDP_ROWS:
         raise TooLargeError(
             f"The SDP takes at most {MOST_SDP_ROWS} {what}, and this problem has {order:,}. "
-            f'{_WAY_OUT}, or solver="alternating"; for a Hull or a GaussianHull there is also '
+            f'{_WAY_OUT}, or solver="alternating"; for a hull with no tasks there is also '
             'formulation="socp" or "qcqp".'
         )
 

@@ -12,19 +12,9 @@ from convexreg._core.form import Form
 from convexreg._linalg.low_rank import cheaper_by_features
 from convexreg._runtime.memory import fits
 from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
-from convexreg._solvers.hull.continuum import Continuum
-from convexreg._solvers.hull.space import Slope, Space, hull_of
-from convexreg._solvers.hull.tasks import Tasks
-from convexreg._solvers.hull.weights import Weights
+from convexreg._solvers.hull.slope import Slope
+from convexreg._solvers.hull.space import Space
 from convexreg.errors import TooLargeError
-from convexreg.kernels.finite_hull import Hull
-from convexreg.kernels.gaussian_hull import GaussianHull
-from convexreg.kernels.task_hull import TaskHull
-
-
-def space_of(form: Form, tol: float) -> Space:
-    spaces: dict[type, Any] = {Hull: Weights, GaussianHull: Continuum, TaskHull: Tasks}
-    return next(s for kind, s in spaces.items() if isinstance(hull_of(form), kind))(form, tol)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +41,7 @@ class Point:
 
 class Search:
     def __init__(self, form: Form, settings: Settings, fixed: list[Solver], name: str) -> None:
-        self.space = space_of(form, settings.tol)
+        self.space = Space(form, settings.tol)
         self.form, self.settings, self.name = form, settings, name
         self._inner = next((s for s in fixed if not s.why_not(form)), None)
         # The alignments err in proportion to the dual point, which only an exact fit pins down.

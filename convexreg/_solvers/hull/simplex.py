@@ -1,5 +1,7 @@
 """Newton's quadratic model, ‖root·x − target‖² − gain·x, minimized over weights or matrices."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 from scipy import linalg
 
@@ -40,20 +42,30 @@ def simplex_minimum(root: Array, target: Array, gain: Array, start: Array | None
 
 
 class Triangle:
-    """Coordinates of symmetric matrices in which the inner product is the trace's."""
+    """Coordinates of symmetric matrices, in which the inner product is the trace's.
 
-    def __init__(self, order: int) -> None:
-        self.order = order
-        self.rows, self.columns = np.triu_indices(order)
+    The matrices are block diagonal, with blocks of these orders. Leading axes are batches.
+    """
+
+    def __init__(self, *orders: int) -> None:
+        self.order, starts = sum(orders), accumulate(orders, initial=0)
+        self.blocks = [slice(*ends) for ends in pairwise(starts)]
+        pairs = [np.add(np.triu_indices(b.stop - b.start), b.start) for b in self.blocks]
+        self.rows, self.columns = np.hstack(pairs)
         self.scale = np.where(self.rows == self.columns, 0.5, 0.5**0.5)
 
     def vector(self, matrix: Array) -> Array:
-        return self.scale * (matrix + matrix.T)[self.rows, self.columns]
+        i, j = self.rows, self.columns
+        return self.scale * (matrix[..., i, j] + matrix[..., j, i])
 
     def matrix(self, vector: Array) -> Array:
-        half = np.zeros((self.order, self.order))
-        half[self.rows, self.columns] = self.scale * vector
-        return half + half.T
+        half = np.zeros((*vector.shape[:-1], self.order, self.order))
+        half[..., self.rows, self.columns] = self.scale * vector
+        return half + half.swapaxes(-1, -2)
+
+    def axes(self, X: Array) -> Array:
+        """The eigenvectors of each block."""
+        return linalg.block_diag(*(np.linalg.eigh(X[b, b])[1] for b in self.blocks))
 
     def rotation(self, U: Array) -> Array:
         """The matrix of the map from X to U·X·U'."""
@@ -67,6 +79,12 @@ class Triangle:
         crossed = A[i][:, j] * B[j][:, i]
         entries = A[i][:, i] * B[j][:, j] + A[j][:, j] * B[i][:, i] + crossed + crossed.T
         return entries * np.outer(self.scale, self.scale)
+
+    def summed_sandwiches(self, A: Array, B: Array) -> Array:
+        """The sum of the ``sandwich`` of each pair in two stacks, through one matrix product."""
+        sums = np.tensordot(A, B, (0, 0)).transpose(0, 2, 1, 3)
+        entries = self.vector(np.moveaxis(self.vector(sums), -1, 0))
+        return (entries + entries.T) / 2
 
 
 def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Triangle) -> Array:
@@ -87,7 +105,7 @@ def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Trian
             break
         if axes is None and gap <= 1e-6 * scale:
             # Along X's own axes, the barrier's huge entries do not swamp the others.
-            axes = np.linalg.eigh(X)[1]
+            axes = triangle.axes(X)
             rotation = triangle.rotation(axes)
             root, gain = root @ rotation, gain @ rotation
             X, Z, hessian = axes.T @ X @ axes, axes.T @ Z @ axes, 2 * root.T @ root

@@ -5,6 +5,7 @@ one pass over the features, where Newton's method would need a Hessian over all 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -17,11 +18,42 @@ from convexreg._runtime.memory import require_memory
 from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.search import Search
+from convexreg._solvers.hull.slope import FULL_ORDER
 from convexreg._solvers.hull.space import hull_of
-from convexreg._solvers.hull.tasks import FULL_ORDER
-from convexreg.kernels.task_hull import TaskHull
+from convexreg.kernels.atoms import Load
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.strands import Strand
 
 _MOST_STEPS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class SharedFeatures:
+    """A problem with no constraints, whose hull is that of tasks on one kernel of low rank."""
+
+    form: Form
+    strand: Strand
+    kernel: Kernel
+    rank: int
+
+    @classmethod
+    def of(cls, form: Form) -> "SharedFeatures | None":
+        strand, *others = hull_of(form).strands
+        if others or strand.tasks is None or strand.fixed is not None or form.constraints:
+            return None
+        kernel, *rest = strand.atoms.at(strand.atoms.starts())
+        rank = kernel.feature_count(form.gram.X.shape[1])
+        alone = not (rest or strand.atoms.continuous) and has_few_features(rank, form.rows)
+        return cls(form, strand, kernel, int(rank)) if alone else None
+
+    def task_numbers(self) -> Array:
+        assert self.strand.tasks is not None
+        return self.strand.tasks.task_numbers(self.form.gram.X)
+
+    def member(self, matrix: Array) -> Kernel:
+        """The member whose task matrix is a multiple of this one."""
+        hull = hull_of(self.form)
+        return hull.assemble(hull.normalized([Load(np.zeros(1), matrix[None])]))
 
 
 class TraceNorm(Solver):
@@ -31,14 +63,8 @@ class TraceNorm(Solver):
         self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
 
     def why_not(self, form: Form) -> str | None:
-        hull = hull_of(form)
-        if (
-            isinstance(hull, TaskHull)
-            and len(hull.first_member().tasks) > FULL_ORDER
-            and has_few_features(hull.kernel.feature_count(form.gram.X.shape[1]), form.rows)
-            and form.loss.largest_curvature(form.y) < np.inf
-            and not form.constraints
-        ):
+        shared, smooth = SharedFeatures.of(form), form.loss.largest_curvature(form.y) < np.inf
+        if shared and shared.strand.order > FULL_ORDER and smooth:
             return None
         return "proximal steps need many tasks, few features, a smooth loss and no constraints"
 
@@ -46,16 +72,16 @@ class TraceNorm(Solver):
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         search, goal = Search(form, settings, self.fixed, "trace norm"), settings.tol
-        for step, (theta, residual) in enumerate(_iterates(form, hull_of(form))):
+        shared = SharedFeatures.of(form)
+        assert shared is not None
+        for step, (theta, residual) in enumerate(_iterates(form, shared)):
             last = step == _MOST_STEPS or settings.expired
             if step % 100 == 0:
                 settings.tell(f"trace norm: step {step:,}, residual {residual:.1e}")
             if residual > goal and not last:
                 continue
             vectors, sizes, _ = np.linalg.svd(theta, full_matrices=False)
-            member = (
-                hull_of(form).mixed(vectors * sizes @ vectors.T) if theta.any() else form.kernel
-            )
+            member = shared.member(vectors * sizes @ vectors.T) if theta.any() else form.kernel
             point = search.visit(search.fit(member, None))
             if point.gap <= settings.tol or last or goal < 1e-12:
                 yield from search.candidates(point)
@@ -65,12 +91,12 @@ class TraceNorm(Solver):
             goal = max(goal, 1e-13)
 
 
-def _iterates(form: Form, hull: TaskHull) -> Iterator[tuple[Array, float]]:
+def _iterates(form: Form, shared: SharedFeatures) -> Iterator[tuple[Array, float]]:
     """Θ, a row for each task, and the relative error of its optimality condition: FISTA."""
-    X, count, frame = form.gram.X, len(hull.first_member().tasks), form.offset
-    rank = int(hull.kernel.feature_count(X.shape[1]))
+    X, count, frame = form.gram.X, shared.strand.order, form.offset
+    rank = shared.rank
     require_memory(48.0 * form.rows * rank, "Holding the tasks' features", "Use fewer features")
-    features, own = hull.kernel.feature_map(X), hull.task_numbers(form.sites)
+    features, own = shared.kernel.feature_map(X), shared.task_numbers()
     places = (rank * own[:, None] + np.arange(rank)).ravel()
     starts = rank * np.arange(form.rows + 1)
     design = sparse.csr_array((features.ravel(), places, starts), (form.rows, count * rank))

@@ -1,0 +1,73 @@
+"""The Gram matrices of a hull's listed kernels, kept between the rounds of a solve."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import fits
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.mixture import Mixture, products, shares_distances
+from convexreg.kernels.sites import Sites
+from convexreg.kernels.strands import Strand
+
+
+class HeldGrams:
+    """Holds as many as a quarter of the budget allows. The others are computed afresh."""
+
+    def __init__(self, form: Form, strands: Sequence[Strand]) -> None:
+        self.X, rows = form.gram.X, form.rows
+        listed = [strand.fixed for strand in strands]
+        for atoms in (each.atoms for each in strands if each.tasks is None):
+            listed += [] if atoms.continuous else atoms.at(atoms.starts())
+        held: list[Kernel] = []
+        for kernel in {id(k): k for k in listed if k is not None}.values():
+            # Features, and large Gaussians, are as quick to compute as to read from memory.
+            quick = 8 * kernel.feature_count(self.X.shape[1]) < rows or (
+                rows > 700 and shares_distances(kernel)
+            )
+            if not (quick or form.constraints) and fits(32.0 * (len(held) + 1) * rows**2):
+                held.append(kernel)
+        self.numbers = {id(kernel): number for number, kernel in enumerate(held)}
+        self.grams = np.empty((len(held), rows, rows))
+        for gram, kernel in zip(self.grams, held, strict=True):
+            gram[:] = Mixture((kernel,), np.ones(1)).gram(self.X, self.X)
+
+    def gram(self, member: Kernel) -> Array | None:
+        """The member's Gram matrix, if some of its components are held."""
+        weights, rest = np.zeros(len(self.grams)), []
+        for kernel, weight in self._opened(member, 1.0):
+            if id(kernel) in self.numbers:
+                weights[self.numbers[id(kernel)]] += weight
+            elif weight:
+                rest.append((kernel, weight))
+        if not (used := np.flatnonzero(weights)).size:
+            return None
+        some = slice(None) if 4 * len(used) > len(weights) else used
+        matrix = np.tensordot(weights[some], self.grams[some], 1)
+        if rest:
+            kernels, factors = zip(*rest, strict=True)
+            matrix += Mixture(kernels, np.array(factors)).gram(self.X, self.X)
+        return matrix
+
+    def products(
+        self, kernels: Sequence[Kernel], sites: Sequence[Sites], coef: Array, accuracy: float
+    ) -> Array:
+        """As ``mixture.products``."""
+        numbers = np.array([self.numbers.get(id(kernel), -1) for kernel in kernels])
+        if numbers.max() < 0:
+            return products(kernels, sites, coef, accuracy)
+        span = slice(numbers[numbers >= 0].min(), numbers.max() + 1)
+        held = (self.grams[span].reshape(-1, len(coef)) @ coef).reshape(-1, *coef.shape)
+        values = held[np.maximum(numbers - span.start, 0)]
+        if (rest := np.flatnonzero(numbers < 0)).size:
+            values[rest] = products([kernels[k] for k in rest], sites, coef, accuracy)
+        return values
+
+    def _opened(self, kernel: Kernel, weight: float) -> Iterator[tuple[Kernel, float]]:
+        if isinstance(kernel, Mixture) and id(kernel) not in self.numbers:
+            for component, share in zip(kernel.components, kernel.weights.tolist(), strict=True):
+                yield from self._opened(component, weight * share)
+        else:
+            yield kernel, weight

@@ -1,0 +1,261 @@
+"""Tasks on few features, with a kinked loss: a primal-dual interior-point method.
+
+Row t of G is Σ v_i·φ_i over task t's rows. The dual's largest alignment is the least ν with
+Z = ν·I − G'G ⪰ 0, a cone of the order of the features however many tasks there are. Its multiplier
+D has trace 1, and task t's function is φ'·D·G_t. Given a step of D and of the offset, the tasks'
+Newton equations separate. So a step costs one small solve for each task, and one over D's entries.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
+from convexreg._solvers.base import Settings, Solver, SolverFailure
+from convexreg._solvers.hull.simplex import Triangle
+from convexreg._solvers.hull.smoothing import is_kinked
+from convexreg._solvers.hull.trace_norm import SharedFeatures
+
+# The system over D has features⁴/4 entries, for all the outputs together.
+_MOST_FEATURES = 64
+_MOST_STEPS = 150
+# A step goes this share of the way to the boundary.
+_DAMPING = 0.95
+
+
+class TaskBarrier(Solver):
+    name = "native"
+
+    def why_not(self, form: Form) -> str | None:
+        shared = SharedFeatures.of(form)
+        if shared and 0 < shared.rank * form.outputs <= _MOST_FEATURES and is_kinked(form):
+            return None
+        return "the barrier method needs tasks on few features, a kinked loss and no constraints"
+
+    def propose(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        data, history = _Data(form), []
+        point = best = data.start()
+        least, offers = np.inf, 0
+        for _ in range(_MOST_STEPS):
+            objective, gap = data.measure(point)
+            history.append((objective, gap))
+            settings.tell(f"barrier: step {len(history)}, relative gap {gap:.1e}")
+            if gap < least:
+                best, least = point, gap
+                if gap <= settings.tol / 2:
+                    yield replace(data.candidate(point), history=tuple(history))
+                    offers += 1
+            if settings.expired or offers == 5 or data.complementarity(point) < 1e-13 * data.unit:
+                break
+            try:
+                point = data.step(point)
+            except linalg.LinAlgError:  # Rounding has caught up with the barrier.
+                break
+        if not np.isfinite(least):
+            raise SolverFailure("its numbers overflowed")
+        yield replace(data.candidate(best), history=tuple(history))
+
+
+class _Point(NamedTuple):
+    """An iterate, or a step. A subgradient is the sum of its sides, each within a box."""
+
+    #: Shape (2, sides, rows): the distances to the lower and upper walls, and their multipliers.
+    slacks: Array
+    forces: Array
+    beta: Array
+    D: Array
+    Z: Array
+    nu: float
+
+    def moved(self, step: "_Point", length: float) -> "_Point":
+        return _Point(*(own + length * change for own, change in zip(self, step, strict=True)))
+
+
+class _Data:
+    """The problem with a row for each row and output, sorted by task."""
+
+    def __init__(self, form: Form) -> None:
+        shared, frame, outputs = SharedFeatures.of(form), form.offset, form.outputs
+        assert shared is not None
+        self.form, self.shared, self.count = form, shared, shared.strand.order
+        order, offsets = shared.rank * outputs, frame.basis.shape[1] * outputs
+        size = 32.0 * ((form.y.size + order * self.count) * (order + offsets) + order**4)
+        require_memory(size, "Learning this task matrix", "Use fewer features")
+        tasks = np.tile(shared.task_numbers(), outputs)
+        self.order = np.argsort(tasks, kind="stable")
+        self.tasks, self.ends = (
+            tasks[self.order],
+            np.cumsum(np.bincount(tasks, minlength=self.count)),
+        )
+
+        def each_output(matrix: Array) -> Array:
+            return np.kron(np.eye(outputs), matrix)[self.order]
+
+        self.features = each_output(shared.kernel.feature_map(form.gram.X))
+        # The offset's equations are basis'·v − penalized·β = rhs.
+        self.basis = each_output(np.hstack([frame.normals, frame.absorbed]))
+        absorbed = np.ones(frame.absorbed.shape[1])
+        self.penalized = np.tile(np.append(0 * frame.rhs, absorbed), outputs)
+        self.rhs = np.tile(np.append(frame.rhs, 0 * absorbed), outputs)
+        self.weights, self.scale = self._flat(form.weights), self._flat(form.dual_scale)
+        pieces = form.loss.dual_pieces(form.y)
+        target, lower, upper = map(self._flat, pieces[:3])
+        self.lower, self.upper, self.knots = lower[None], upper[None], target[None]
+        if pieces.width:
+            self.lower, self.upper = np.array([lower, 0 * lower]), np.array([0 * upper, upper])
+            self.knots = np.array([target - pieces.width, target + pieces.width])
+        self.triangle = Triangle(order)
+        #: The size of the objective.
+        self.unit = float(np.std(target) or np.abs(target).max() or 1.0)
+
+    def start(self) -> _Point:
+        slacks, identity = np.array([self.upper - self.lower] * 2) / 2, np.eye(self.triangle.order)
+        beta = np.linalg.lstsq(self.basis, self.knots.mean(axis=0))[0] * (1 - self.penalized)
+        point = _Point(slacks, slacks, beta, identity / len(identity), identity, 0.0)
+        _, G, fitted = self._model(point)
+        level = self.unit + float(np.abs(fitted - self.knots).mean())
+        nu = 2 * float(np.linalg.norm(G, 2)) ** 2 + level / self.form.lam
+        return point._replace(forces=level / slacks, Z=nu * identity - G.T @ G, nu=nu)
+
+    def complementarity(self, point: _Point) -> float:
+        rows = (self.weights * point.slacks * point.forces).sum()
+        return float(rows + self.form.lam * (point.D * point.Z).sum())
+
+    def measure(self, point: _Point) -> tuple[float, float]:
+        """The objective, and an estimate of the relative gap."""
+        form, (dual, G, fitted) = self.form, self._model(point)
+        u, square = self._shaped(fitted), float((G @ point.D * G).sum())
+        penalty = square + point.beta @ (self.penalized * point.beta + 2 * self.rhs)
+        objective = float((form.weights * form.loss.value(form.y, u)).sum() + form.lam * penalty)
+        slopes = np.clip(self._shaped(-dual / self.scale), *form.loss.slopes(form.y))
+        gap = (form.weights * form.loss.fenchel_young_gap(form.y, u, slopes)).sum()
+        gap += form.lam * (np.linalg.norm(G, 2) ** 2 - square)
+        gap += 2 * form.lam * np.abs(self._offset_residual(point, dual) * point.beta).sum()
+        return objective, float(gap / max(abs(objective), 1e-300))
+
+    def candidate(self, point: _Point) -> Candidate:
+        """With G = U·Σ·V', the task matrix U·V'DV·U' gives the same functions at the optimum."""
+        (dual, G, _), form = self._model(point), self.form
+        left, _, right = np.linalg.svd(G, full_matrices=False)
+        root = left @ right @ np.linalg.cholesky(point.D)
+        beta = point.beta.reshape(form.outputs, -1).T[: len(form.offset.rhs)]
+        learned = form.with_kernel(self.shared.member(root @ root.T))
+        return Candidate.from_dual(learned, self._shaped(dual), beta)
+
+    def step(self, point: _Point) -> _Point:
+        """Mehrotra's predictor and corrector."""
+        system, gap = _Newton(self, point), self.complementarity(point)
+        predicted, moves = system.solve(0.0)
+        length = min(_room(point, predicted), 1.0)
+        centring = np.clip(
+            (self.complementarity(point.moved(predicted, length)) / gap) ** 2, 0.05, 1
+        )
+        step = system.solve(centring * gap, (predicted, moves), length)[0]
+        return point.moved(step, min(_DAMPING * _room(point, step), 1.0))
+
+    def by_task(self, values: Array) -> Array:
+        """Φ_t'·values for each task, with a last axis for the columns of ``values``."""
+        parts = (np.split(each, self.ends[:-1]) for each in (self.features, values))
+        return np.array([features.T @ own for features, own in zip(*parts, strict=True)])
+
+    def values(self, theta: Array) -> Array:
+        return np.einsum("ip,ip->i", self.features, theta[self.tasks])
+
+    def _model(self, point: _Point) -> tuple[Array, Array, Array]:
+        """v, G, and the fitted values."""
+        dual = -self.scale * (self.lower + point.slacks[0]).sum(axis=0)
+        G = self.by_task(dual)
+        return dual, G, self.values(G @ point.D) + self.basis @ point.beta
+
+    def _offset_residual(self, point: _Point, dual: Array) -> Array:
+        return dual @ self.basis - self.penalized * point.beta - self.rhs
+
+    def _flat(self, values: Array | float) -> Array:
+        return np.broadcast_to(values, self.form.y.shape).ravel(order="F")[self.order]
+
+    def _shaped(self, values: Array) -> Array:
+        return values[np.argsort(self.order)].reshape(self.form.y.shape, order="F")
+
+
+class _Newton:
+    """The factored equations at a point. S_t = −Φ_t'·diag(dv/du)·Φ_t, and P_t = (I + S_t·D)⁻¹."""
+
+    def __init__(self, data: _Data, point: _Point) -> None:
+        self.data, self.point, triangle = data, point, data.triangle
+        dual, self.G, self.fitted = data._model(point)
+        self.residual = data._offset_residual(point, dual)
+        self.stiffness = (point.forces / point.slacks).sum(axis=0)
+        give = (data.scale * (1 / self.stiffness).sum(axis=0))[:, None]
+        self.S, self.B = data.by_task(give * data.features), data.by_task(give * data.basis)
+        self.P = np.linalg.inv(np.eye(triangle.order) + self.S @ point.D)
+        self.inverse, G, PB = np.linalg.inv(point.D), self.G, self.P @ self.B
+        lefts = np.concatenate([2 * self.P @ self.S, [self.inverse]])
+        rights = np.concatenate([G[:, :, None] * G[:, None, :], [point.Z]])
+        cross = 2 * triangle.vector(np.einsum("tam,tb->mab", PB, G, optimize=True))
+        offsets = data.basis.T @ (give * data.basis) + np.diag(data.penalized)
+        offsets -= np.tensordot(self.B, point.D @ PB, ((0, 1), (0, 1)))
+        matrix = np.block(
+            [[triangle.summed_sandwiches(lefts, rights), cross.T], [cross, 2 * offsets]]
+        )
+        self.units = np.abs(matrix.diagonal()) ** -0.5
+        self.factor = linalg.lu_factor(
+            self.units[:, None] * matrix * self.units, check_finite=False
+        )
+        self.trace = np.append(triangle.vector(np.eye(triangle.order)), np.zeros(len(offsets)))
+        self.tied = self._solved(self.trace)
+
+    def solve(
+        self, goal: float, predicted: tuple[_Point, Array] | None = None, length: float = 0.0
+    ) -> tuple[_Point, Array]:
+        """The step towards the complementarity ``goal``, and its change of G.
+
+        The rows and the cone each get half of the goal. A ``predicted`` step that can go this
+        ``length`` supplies the terms of second order.
+        """
+        data, point, G, triangle = self.data, self.point, self.G, self.data.triangle
+        products = np.full(point.slacks.shape, goal / (4 * len(data.knots) * data.weights.sum()))
+        fitted, squares = self.fitted, G.T @ G
+        centre = goal / (2 * data.form.lam * triangle.order) * self.inverse
+        if predicted is not None:
+            step, moves = predicted
+            products -= length * step.slacks * step.forces
+            fitted = fitted + length * data.values(moves @ step.D)
+            squares = squares + length * moves.T @ moves
+            centre = centre - length * self.inverse @ step.D @ step.Z
+        walls = products / point.slacks
+        misses = fitted - data.knots + walls[0] - walls[1]
+        pushes = data.scale * (misses / self.stiffness).sum(axis=0)
+        own = np.einsum("tab,tb->ta", self.P, data.by_task(pushes))
+        cone = centre - point.nu * np.eye(triangle.order) + squares - 2 * own.T @ G
+        offsets = self.residual - pushes @ data.basis + np.tensordot(own @ point.D, self.B, 2)
+        free = self._solved(np.append(triangle.vector(cone), 2 * offsets))
+        nu = float(self.trace @ free) / float(self.trace @ self.tied)
+        entries, beta = np.split(free - nu * self.tied, [len(triangle.rows)])
+        D = triangle.matrix(entries)
+        direct = np.einsum("tab,tb->ta", self.S, G @ D) + self.B @ beta
+        moves = -own - np.einsum("tab,tb->ta", self.P, direct)
+        sides = (misses + data.values(moves @ point.D + G @ D) + data.basis @ beta) / self.stiffness
+        slacks = np.array([sides, -sides])
+        forces = walls - point.forces * (1 + slacks / point.slacks)
+        Z = centre - point.Z - self.inverse @ D @ point.Z
+        return _Point(slacks, forces, beta, D, (Z + Z.T) / 2, nu), moves
+
+    def _solved(self, right: Array) -> Array:
+        return self.units * linalg.lu_solve(self.factor, self.units * right, check_finite=False)
+
+
+def _room(point: _Point, step: _Point) -> float:
+    """The longest step that stays within the boxes and the cones."""
+    if not all(np.isfinite(each).all() for each in step):
+        raise linalg.LinAlgError("the step overflowed")
+    falls = [-(step.slacks / point.slacks).min(), -(step.forces / point.forces).min()]
+    falls += [-linalg.eigvalsh(step.D, point.D)[0], -linalg.eigvalsh(step.Z, point.Z)[0]]
+    return 1 / max(*falls, 1e-300)
