@@ -56,6 +56,8 @@ class Regularizer(ABC):
     default_tol = 1e-8
     #: What a certificate is about, where that needs saying.
     note = ""
+    #: False if its term of the gap rests on a search.
+    rigorous = True
 
     @abstractmethod
     def value(self, penalty: float) -> float:
@@ -178,11 +180,14 @@ class Learned(Regularizer):
 
     learns_kernel = True
     default_tol = 1e-6
-    note = "covers every kernel of the hull, and bounds the objective only"
 
     def __init__(self, inner: Any, hull: KernelSet, sample: Sample) -> None:
         self.inner, self.hull, self.sample = inner, hull, sample
         self.lam, self.radius = inner.lam, inner.radius
+        self.rigorous = not hull.searched
+        self.note = "covers every kernel of the hull, and bounds the objective only"
+        if hull.searched:
+            self.note = "a Family's parameter was searched, not covered; bounds the objective only"
 
     def value(self, penalty: float) -> float:
         return self.inner.value(penalty)

@@ -1,7 +1,7 @@
 """Choosing a kernel by the training error of its ridge fit: criterion (6.3) of Micchelli et al."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from convexreg._solvers.base import Settings
 from convexreg._solvers.hull.curvature import whitened
 from convexreg._solvers.hull.search import Search
 from convexreg._solvers.hull.space import hull_of
+from convexreg.errors import InputError
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.mixture import Mixture
 from convexreg.losses import Square
@@ -78,11 +79,16 @@ def two_stage(
     require_instance(
         "kernel", kernel, Hull, "kernels.Hull([...]) or kernels.GaussianHull().grid(20)"
     )
+    if not kernel.is_finite:
+        raise InputError(
+            f"two_stage needs finitely many kernels, but {kernel!r} holds a hull. List kernels, "
+            "such as those of that hull's grid(20).kernels."
+        )
     lam, settings = require_number("lam", lam), Settings(1e-6)
     form, layout = bind(
         X, y, loss=Square(), kernel=kernel, offset=offset, sample_weight=sample_weight
     )
-    form, hull = form.with_lam(lam), hull_of(form)
+    form, hull = form.with_lam(lam), cast(Hull, hull_of(form))
     outcome = solving.solve(form, "auto", settings)
     solving.warn_if_doubtful(outcome, settings, stacklevel=2)
     convex: Any = outcome.graded.form.kernel

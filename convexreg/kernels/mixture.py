@@ -23,7 +23,7 @@ _MOST_SHOWN = 6
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mixture(Kernel):
-    """Σ weights[k]·components[k]: what ``Hull`` and ``GaussianHull`` learn."""
+    """Σ weights[k]·components[k]: what a hull learns."""
 
     components: tuple[Kernel, ...]
     weights: Array
@@ -91,8 +91,9 @@ class Mixture(Kernel):
         return self._sum._mean(left, right)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
-        # The terms of f = Σ f_k have Σ‖f_k‖ ≤ ‖f‖, since the weights sum to 1.
-        return max(self.components[k].derivative_bound(along, width) for k in self._used)
+        # The terms of f = Σ f_k have Σ‖f_k‖ ≤ √(the sum of the weights)·‖f‖.
+        rates = [self.components[k].derivative_bound(along, width) for k in self._used]
+        return max(rates) * max(float(self.weights.sum()), 1.0) ** (0.5 / along.order)
 
 
 def products(

@@ -7,13 +7,14 @@ Each row's squared distances d fall into bins, eight to an octave. In the bin ar
 So the sums of coef·δ^k in each bin serve every gamma, through one small matrix product.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
-from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.compilation import compiled
 from convexreg._runtime.threads import parallel_map
-from convexreg.kernels.widths import squared_distances
 
 # The terms that are left out add up to at most 16^−14·max(exp(−x)·x^14/14!) = 1.5e-18 of an entry.
 _TERMS = 14
@@ -24,8 +25,8 @@ _NEAR, _FAR = 0.25, 45.0
 _ROWS = 64
 
 
-def moment_products(gammas: Array, X: Matrix, coef: Array) -> Array:
-    """exp(−gamma·D) @ coef for each gamma, D being the squared distances among the rows of X."""
+def moment_products(gammas: Array, distances: Callable[[slice], Array], coef: Array) -> Array:
+    """exp(−gamma·D) @ coef for each gamma, where ``distances`` gives some rows of D."""
     first, last = np.array([_NEAR / gammas.max(), _FAR / gammas.min()]).view(np.int64) >> _SHIFT
     centres = (np.arange(first, last + 1) << _SHIFT | 1 << _SHIFT - 1).view(np.float64)
     edge = np.array(first << _SHIFT).view(np.float64)
@@ -38,7 +39,7 @@ def moment_products(gammas: Array, X: Matrix, coef: Array) -> Array:
     values = np.empty((len(gammas), *coef.shape))
 
     def fill(rows: slice) -> None:
-        squares = np.ascontiguousarray(squared_distances(X[rows], X))
+        squares = np.ascontiguousarray(distances(rows))
         for output, column in enumerate(columns):
             moments = np.zeros((len(squares), len(centres) + 1, _TERMS))
             _add_moments(

@@ -31,6 +31,8 @@ from convexreg.kernels.term_table import Table
 
 # The half-width of the strip that the error bound uses.
 _STRIP = 1.5
+# What a product with many Gaussians at once may leave out of each entry.
+_TRUNCATION = 2e-18
 _MOST_CELLS = 2**17
 #: The largest high/low. The interpolant's degree grows with the logarithm of this.
 WIDEST_RATIO = 1e20
@@ -88,7 +90,7 @@ class WidthProfile(Profile):
         self.series = _series(probe.matrices(self._pulls))
         lebesgue, sizes = 1 + 2 / math.pi * math.log(degree + 1), np.abs(self.series).sum(axis=0)
         #: A bound on |h − its interpolant|.
-        self.error = constant * rho**-degree + lebesgue * rounding
+        self.error = constant * rho**-degree + lebesgue * (rounding + _TRUNCATION * totals @ totals)
         self.error += 4 * degree * EPS * float(sizes.sum(axis=0).max())
         #: The bound on |h″|, and the one on −h″/h.
         self.curvature = 0.31 * max(float(totals @ totals - (probe.coef**2).sum()), 0.0)

@@ -13,6 +13,8 @@ from convexreg.kernels.geometry import distances, inner_products, squared_norms
 _TILE = 224
 # The number of exponentials from which the compiled loop repays the import of numba.
 _COMPILED = 2 * 10**6
+# For each column of coefficients, the widths and rows from which moments beat exponentials.
+_MANY_WIDTHS, _MANY_ROWS = 24, 600
 # The least exponent, by the bytes of a number.
 _FLOORS = {4: -40.0, 8: -300.0}
 
@@ -37,6 +39,12 @@ def squared_distances(X: Matrix, Z: Matrix) -> Array:
 
 def width_products(gammas: Array, X: Matrix, coef: Array, dtype: Any = np.float64) -> Array:
     """exp(−gamma·D) @ coef for each gamma, D being the squared distances among the rows of X."""
+    if min(len(gammas) / _MANY_WIDTHS, len(coef) / _MANY_ROWS) >= coef.shape[1] and (
+        gammas.min() > 1e-30 and gammas.max() < 1e30
+    ):
+        from convexreg.kernels.width_moments import moment_products
+
+        return moment_products(gammas, lambda rows: squared_distances(X[rows], X), coef)
     parts, compiled = blocks(len(coef), _TILE), len(gammas) * len(coef) ** 2 >= _COMPILED
     pairs = [(rows, columns) for i, rows in enumerate(parts) for columns in parts[i:]]
     shares, coef = min(max(len(parts) - 1, 1), 4), coef.astype(dtype)

@@ -1,4 +1,4 @@
-"""Kernels and hulls."""
+"""Kernels."""
 
 from convexreg import kernels
 from convexreg._io.models import consistency as check
@@ -9,7 +9,6 @@ from convexreg._io.models.fields import (
     NUMBER,
     POINTS,
     POSITION,
-    SHARE,
     Kind,
     counts,
     floats,
@@ -18,11 +17,10 @@ from convexreg._io.models.fields import (
     whole,
 )
 from convexreg.kernels import base
-from convexreg.kernels.gaussian_hull import Width
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.nystrom import Projected
 from convexreg.kernels.spline import AnchoredSpline
-from convexreg.kernels.task_hull import TaskKernel
+from convexreg.kernels.task_kernel import TaskKernel
 
 KERNEL = instance(kernels.Kernel, "a kernel")
 DEGREE = whole(0, check.MOST_DEGREE)
@@ -51,11 +49,5 @@ KINDS = [
     Kind("kernel.mixture", Mixture, check.mixture, components=several(KERNEL), weights=floats(1)),
     Kind("kernel.tasks", TaskKernel, check.tasks, kernel=KERNEL, column=POSITION,
          tasks=several(LABEL), codes=floats(1), task_matrix=floats(2)),
-    Kind("kernel.grid_width", Width, hull=instance(kernels.GaussianHull, "a hull of Gaussians"),
-         share=SHARE),
-    Kind("hull.finite", kernels.Hull, kernels=several(KERNEL)),
-    Kind("hull.gaussian", kernels.GaussianHull, low=NUMBER | NONE, high=NUMBER | NONE,
-         columns=(COLUMNS | NONE).held_in("_columns")),
-    Kind("hull.tasks", kernels.TaskHull, kernel=KERNEL, task=COLUMN),
 ]
 # fmt: on
