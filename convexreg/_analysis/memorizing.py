@@ -5,10 +5,8 @@ import numpy as np
 from convexreg._certify.judge import Graded
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.kernels.base import Kernel, OnColumns
-from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.strands import decompose
 from convexreg.kernels.term_table import term_table
-from convexreg.kernels.width_profile import Widths
 
 # A term is narrow if a typical row has fewer neighbours in it than this: too few to average noise.
 _FEWEST_NEIGHBOURS = 4.0
@@ -21,9 +19,11 @@ _GATHERED = 0.25
 _ASKED, _AMONG = 48, 4000
 
 
-def caution(graded: Graded, hull: KernelSet) -> str | None:
+def caution(graded: Graded) -> str | None:
     """A warning about the member that was learned, if it deserves one."""
-    narrow, upper_end = _memorizing_share(graded, hull), _gathered_at_end(graded, hull)
+    if not graded.form.regularizer.strands:
+        return None
+    narrow, upper_end = _memorizing_share(graded), _gathered_at_end(graded)
     if narrow:
         return (
             f"The learned kernel memorizes the training rows: {narrow:.2g} of its weight is on "
@@ -37,10 +37,10 @@ def caution(graded: Graded, hull: KernelSet) -> str | None:
     )
 
 
-def _memorizing_share(graded: Graded, hull: KernelSet) -> float:
+def _memorizing_share(graded: Graded) -> float:
     """The weight of the narrow terms, if the fit depends on each row's own part of them; else 0."""
     form, (rows, width) = graded.form, graded.form.gram.X.shape
-    fixed = {key for strand in hull.strands for key in term_table(strand.fixed, width)}
+    fixed = {key for strand in form.regularizer.strands for key in term_table(strand.fixed, width)}
     own, share, X = np.zeros(rows), 0.0, form.gram.X
     for key, weight in term_table(form.kernel, width).items():
         term = OnColumns(key.base, key.columns)
@@ -68,16 +68,17 @@ def _neighbours(kernel: Kernel, X: Matrix) -> float:
     return float(np.median(squares.sum(axis=1)) * rows / len(diagonal))
 
 
-def _gathered_at_end(graded: Graded, hull: KernelSet) -> str | None:
-    if not any(isinstance(strand.atoms, Widths) for strand in hull.strands):
+def _gathered_at_end(graded: Graded) -> str | None:
+    form, strands = graded.form, graded.form.regularizer.strands
+    if all(strand.atoms.narrowest is None for strand in strands):
         return None
-    loads = decompose(hull.strands, graded.form.kernel, graded.form.gram.X.shape[1]) or ()
-    for strand, load in zip(hull.strands, loads, strict=False):
-        if isinstance(atoms := strand.atoms, Widths) and atoms.high >= 1.25 * atoms.low:
-            share = load.weights[load.places > atoms.high / 1.1].sum()
-            if share >= _GATHERED:
-                return (
-                    f"{share:.0%} of the learned kernel's weight is at the upper end of the "
-                    f"interval, {atoms.varying(atoms.high)!r}. "
-                )
+    loads = decompose(strands, form.kernel, form.gram.X.shape[1]) or ()
+    for strand, load in zip(strands, loads, strict=False):
+        if (end := strand.atoms.narrowest) is None:
+            continue
+        if (share := load.weights[load.places > end / 1.1].sum()) >= _GATHERED:
+            return (
+                f"{share:.0%} of the learned kernel's weight is at the upper end of the "
+                f"interval, {strand.atoms.atom(end)!r}. "
+            )
     return None

@@ -6,6 +6,7 @@ from convexreg._core.dependence import named
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS
 from convexreg.kernels.nystrom import Projected
+from convexreg.kernels.strands import is_searched
 
 
 def assumptions(form: Form) -> Iterator[str]:
@@ -15,6 +16,8 @@ def assumptions(form: Form) -> Iterator[str]:
             "exact for the Nyström problem, not for the full kernel; the rounding error of its "
             "features is estimated"
         )
+    if is_searched(form.regularizer.strands):
+        yield "a Family's parameter was searched, so a narrow peak of v'Kv may have been missed"
     if not form.loss.exact_conjugate:
         yield "the loss's conjugate was found by a numerical search"
     if not all(rule.linear for rule in form.constraints):

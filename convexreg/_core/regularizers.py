@@ -14,6 +14,7 @@ from convexreg._runtime.arrays import Array, require_number
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.strands import Strand, is_searched
 
 # A norm within this share of its bound is at the bound: a relative gap of 1e-8 pins it no closer.
 _BINDING = 1e-4
@@ -56,8 +57,8 @@ class Regularizer(ABC):
     default_tol = 1e-8
     #: What a certificate is about, where that needs saying.
     note = ""
-    #: False if its term of the gap rests on a search.
-    rigorous = True
+    #: The normal form of the hull that the kernel is learned from, if it is.
+    strands: tuple[Strand, ...] = ()
 
     @abstractmethod
     def value(self, penalty: float) -> float:
@@ -89,9 +90,6 @@ class Regularizer(ABC):
     def member(self, kernel: Kernel) -> Kernel:
         """A kernel that a solver or user chose, rebuilt from the declared ones, or an error."""
         raise InputError("kernel names a member of a hull, and this problem has none.")
-
-    def caution(self, member: Kernel) -> str | None:
-        return None
 
     def largest_alignments(self, gram: Gram, columns: Array, accuracy: float) -> Array:
         """For each column v, the largest v'Kv over the kernels allowed."""
@@ -183,11 +181,9 @@ class Learned(Regularizer):
 
     def __init__(self, inner: Any, hull: KernelSet, sample: Sample) -> None:
         self.inner, self.hull, self.sample = inner, hull, sample
-        self.lam, self.radius = inner.lam, inner.radius
-        self.rigorous = not hull.searched
-        self.note = "covers every kernel of the hull, and bounds the objective only"
-        if hull.searched:
-            self.note = "a Family's parameter was searched, not covered; bounds the objective only"
+        self.lam, self.radius, self.strands = inner.lam, inner.radius, hull.strands
+        reach = "" if is_searched(self.strands) else "covers every kernel of the hull, and "
+        self.note = f"{reach}bounds the objective only"
 
     def value(self, penalty: float) -> float:
         return self.inner.value(penalty)
@@ -212,9 +208,6 @@ class Learned(Regularizer):
 
     def member(self, kernel: Kernel) -> Kernel:
         return self.hull.as_member(kernel, self.sample)
-
-    def caution(self, member: Kernel) -> str | None:
-        return self.hull.caution(member)
 
     def largest_alignments(self, gram: Gram, columns: Array, accuracy: float) -> Array:
         largest = self.hull.largest_alignment

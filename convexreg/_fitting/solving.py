@@ -12,6 +12,7 @@ import numpy as np
 
 from convexreg._analysis.existence import existence
 from convexreg._analysis.feasibility import contradictory
+from convexreg._analysis.memorizing import caution
 from convexreg._analysis.optimal_offsets import decidable, settled
 from convexreg._certify.judge import Graded, grade
 from convexreg._core.candidate import Candidate
@@ -102,9 +103,9 @@ def exact(graded: Graded) -> Graded:
 
 
 def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> None:
-    form, certificate = outcome.graded.form, outcome.graded.certificate
-    if caution := form.regularizer.caution(form.kernel):
-        warnings.warn(caution, UserWarning, stacklevel=stacklevel + 1)
+    certificate = outcome.graded.certificate
+    if doubt := caution(outcome.graded):
+        warnings.warn(doubt, UserWarning, stacklevel=stacklevel + 1)
     if not certificate.optimal:
         fault = (
             f"its relative gap is {certificate.relative_gap:.1e}, and tol is {certificate.tol:g}"

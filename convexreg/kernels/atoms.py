@@ -13,6 +13,9 @@ from convexreg.kernels.base import Kernel
 from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.term_table import Table
 
+# A peak this close to an atom, on their line, is where that atom is heading.
+_NEIGHBOURHOOD = 0.3
+
 
 class Load(NamedTuple):
     """A task matrix at each of some places. Its trace is the weight; with no tasks it is 1 × 1."""
@@ -64,6 +67,27 @@ class Atoms(ABC):
     def merged(self, load: Load, radius: float) -> Load:
         """A tidy load with each run of near neighbours replaced by one atom at their mean."""
         return load
+
+    @property
+    def narrowest(self) -> float | None:
+        """The upper end of an interval whose atoms are known to get narrower towards it."""
+        return None
+
+    def bracketing(self, load: Load, radius: float) -> Array:
+        """Places among which this load is optimal only if it is so among all."""
+        return self.starts()
+
+    def near(self, load: Load, peaks: Array, resolution: float, *, few: bool) -> Array:
+        """Places, besides a profile's landmarks, that are worth moving to from this load."""
+        return self.starts()
+
+    def refined(self, places: Array, useful: Array, peaks: Array, resolution: float) -> Array:
+        """The places for the next round of an exchange method, given the mask of those useful."""
+        return places
+
+    def towards(self, load: Load, peak: Load) -> Load:
+        """The load with another of one atom added."""
+        return load.joined(peak)
 
     def at(self, places: Array) -> list[Kernel]:
         return [self.atom(place) for place in places.tolist()]
@@ -168,6 +192,40 @@ class Interval(Atoms):
         means = self.from_line(np.bincount(run, weights * s) / np.bincount(run, weights))
         alone, first = np.bincount(run) == 1, np.unique(run, return_index=True)[1]
         return _summed(np.where(alone, load.places[first], means), run, load.matrices)
+
+    def bracketing(self, load: Load, radius: float) -> Array:
+        # With a neighbour on each side, v'Kv must have a peak at each of the load's places.
+        near = self.to_line(load.places)[:, None] + np.array([-radius, radius])
+        return np.union1d(load.places, self.from_line(near)) if near.size else self.starts()
+
+    def near(self, load: Load, peaks: Array, resolution: float, *, few: bool) -> Array:
+        # Two atoms imitate one between them, so the next step is offered their mean.
+        own, weights = self.to_line(load.places), load.weights
+        means = (weights[:-1] * own[:-1] + weights[1:] * own[1:]) / (weights[:-1] + weights[1:])
+        peaks, near = peaks[: 3 if few else None], [means[np.diff(own) < 1]]
+        for centre in own[np.argsort(-weights)[:4]]:
+            away = min(self.to_line(peaks) - centre, key=abs)
+            rungs = 0.25 * 3.0 ** -np.arange(12)
+            rungs = rungs[rungs >= max(abs(away) / 27, resolution / 3)]
+            near += [np.full(1, centre + away / 3)] if few else [centre - rungs, centre + rungs]
+        return np.unique(np.concatenate([load.places, peaks, self.from_line(np.concatenate(near))]))
+
+    def refined(self, places: Array, useful: Array, peaks: Array, resolution: float) -> Array:
+        # Midpoints towards the old atoms on both sides narrow the bracket around each optimum.
+        old, new = self.to_line(places), self.to_line(peaks)
+        fences = np.concatenate([self.ends[:1], old, self.ends[1:]])
+        sides = [(new + fences[np.searchsorted(old, new) + side]) / 2 for side in (0, 1)]
+        joined = np.unique(np.concatenate([old[useful], new, *sides]))
+        return self.from_line(joined[np.diff(joined, prepend=-np.inf) > resolution])
+
+    def towards(self, load: Load, peak: Load) -> Load:
+        # A near neighbour slides towards the peak instead.
+        away = self.to_line(peak.places) - self.to_line(load.places)
+        if not away.size or abs(away[nearest := int(np.abs(away).argmin())]) > _NEIGHBOURHOOD:
+            return load.joined(peak)
+        places, back = load.places.copy(), 1 / (1 + peak.weights[0] / load.weights[nearest])
+        places[nearest] = self.from_line(self.to_line(peak.places) - back * away[nearest])[0]
+        return self.merged(self.tidy(Load(places, load.matrices)), 0.05)
 
 
 class _ListedProfile(Profile):

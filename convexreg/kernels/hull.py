@@ -57,11 +57,6 @@ class KernelSet(ABC):
     def __radd__(self, other: Any) -> "KernelSet":
         return self if isinstance(other, numbers.Real) and other == 0 else self.__add__(other)
 
-    @property
-    def searched(self) -> bool:
-        """Whether ``largest_alignment`` rests on a search, and so is no proof."""
-        return any(strand.atoms.searched for strand in self.strands)
-
     def normalized(self, loads: Sequence[Load]) -> Loads:
         """The loads, tidy and scaled to the weight 1."""
         pairs, total = zip(self.strands, loads, strict=True), total_weight(loads)
@@ -93,9 +88,6 @@ class KernelSet(ABC):
         The rows of ``coef`` follow the sites. The bound may exceed the maximum by ``accuracy``.
         """
         return float(np.max([s.largest_alignment(sites, coef, accuracy) for s in self.strands]))
-
-    def caution(self, member: Kernel) -> str | None:
-        return None
 
     def untested_kernels(self) -> list[Kernel]:
         """The kernels whose Gram matrices must be tested for the members to be semidefinite."""

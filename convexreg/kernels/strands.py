@@ -54,6 +54,11 @@ class Strand:
         return fixed + self.atoms.largest(Probe(sites, coef, self.tasks), accuracy)
 
 
+def is_searched(strands: Sequence[Strand]) -> bool:
+    """Whether the largest alignment rests on a search, and so is no proof."""
+    return any(strand.atoms.searched for strand in strands)
+
+
 def total_weight(loads: Sequence[Load]) -> float:
     return sum(float(load.weights.sum()) for load in loads)
 

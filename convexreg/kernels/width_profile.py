@@ -55,6 +55,10 @@ class Widths(Interval):
             self.kind(place) if self.columns is None else OnColumns(self.kind(place), self.columns)
         )
 
+    @property
+    def narrowest(self) -> float | None:
+        return self.high if self.high >= 1.25 * self.low else None
+
     def locate(self, terms: Table, width: int) -> Array:
         gammas = [key.numbers[0] for key in terms if type(key.base) is self.kind]
         return np.unique([gamma for gamma in gammas if self.low <= gamma <= self.high])

@@ -17,7 +17,7 @@ from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.formulations import Qcqp, Sdp, Socp, Statement, TaskSdp, with_values
 from convexreg._solvers.hull.space import Space, has_continuum, has_tasks, hull_of
 from convexreg.errors import InputError, TooLargeError
-from convexreg.kernels.atoms import Interval, Load
+from convexreg.kernels.atoms import Load
 from convexreg.kernels.base import Kernel
 
 _FORMULATIONS: dict[str | None, Any] = {None: Socp, "socp": Socp, "qcqp": Qcqp, "sdp": Sdp}
@@ -50,13 +50,8 @@ def statement(form: Form, formulation: str | None, places: list[Array] | None = 
 
 
 def bracketing_places(space: Space, member: Kernel) -> list[Array]:
-    """An optimal member's places. With a neighbour on each side, v'Kv must have a peak at each."""
-    places = _first_places(space.form)
-    for k, (strand, load) in enumerate(zip(space.strands, space.loads(member), strict=True)):
-        if isinstance(atoms := strand.atoms, Interval) and len(load.places):
-            near = atoms.to_line(load.places)[:, None] + np.array([-1, 1]) * space.tol**0.5
-            places[k] = np.union1d(load.places, atoms.from_line(near))
-    return places
+    pairs = zip(space.strands, space.loads(member), strict=True)
+    return [strand.atoms.bracketing(load, space.tol**0.5) for strand, load in pairs]
 
 
 def _first_places(form: Form) -> list[Array]:
@@ -162,15 +157,9 @@ def _next_places(space: Space, graded: Graded, places: list[Array]) -> list[Arra
     coef = form.expand(candidate.dual, candidate.multipliers)
     slope = space.slope(coef, space.tol * abs(graded.certificate.primal) / (32 * form.lam))
     heights = [view.heights(own) for view, own in zip(slope.views, places, strict=True)]
-    level, chosen = float(np.concatenate(heights).max()), []
-    for view, own, reached in zip(slope.views, places, heights, strict=True):
-        if isinstance(atoms := view.atoms, Interval):
-            old, new = atoms.to_line(own), atoms.to_line(view.peaks[view.tops > level])
-            # Midpoints towards the old atoms on both sides narrow the bracket around each optimum.
-            fences = np.concatenate([atoms.ends[:1], old, atoms.ends[1:]])
-            sides = [(new + fences[np.searchsorted(old, new) + side]) / 2 for side in (0, 1)]
-            kept = old[reached >= level - 8 * (slope.largest - level) - 1e-5 * level]
-            joined = np.unique(np.concatenate([kept, new, *sides]))
-            own = atoms.from_line(joined[np.diff(joined, prepend=-np.inf) > space.resolution / 16])
-        chosen.append(own)
-    return chosen
+    level = float(np.concatenate(heights).max())
+    least = level - 8 * (slope.largest - level) - 1e-5 * level
+    return [
+        view.atoms.refined(own, top >= least, view.peaks[view.tops > level], space.resolution / 16)
+        for view, own, top in zip(slope.views, places, heights, strict=True)
+    ]

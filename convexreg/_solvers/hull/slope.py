@@ -13,7 +13,7 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.hull.simplex import Triangle, simplex_minimum, spectraplex_minimum
 from convexreg.kernels.alignment import Probe, top_eigenvalues
-from convexreg.kernels.atoms import Interval, Load
+from convexreg.kernels.atoms import Load
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.strands import Strand
 
@@ -21,8 +21,6 @@ from convexreg.kernels.strands import Strand
 FULL_ORDER = 32
 # With several task matrices the model grows, and that order shrinks, but not below this one.
 _LEAST_FULL_ORDER = 12
-# A peak this close to an atom, on their line, is where that atom is heading.
-_NEIGHBOURHOOD = 0.3
 
 
 class View:
@@ -47,22 +45,14 @@ class View:
         return top_eigenvalues(self.matrices(places))
 
     def trial_places(self, load: Load, resolution: float, *, few: bool) -> Array:
-        """The places worth moving to from this load.
+        """The places worth moving to from this load."""
+        near = self.atoms.near(load, self.peaks, resolution, few=few)
+        return near if few else np.union1d(near, self.profile.landmarks())
 
-        On an interval, two atoms imitate one between them, and the next step is offered their mean.
-        """
-        if not isinstance(atoms := self.atoms, Interval):
-            return self.profile.landmarks()
-        own, weights = atoms.to_line(load.places), load.weights
-        means = (weights[:-1] * own[:-1] + weights[1:] * own[1:]) / (weights[:-1] + weights[1:])
-        peaks, near = self.peaks[: 3 if few else None], [means[np.diff(own) < 1]]
-        for centre in own[np.argsort(-weights)[:4]]:
-            away = min(atoms.to_line(peaks) - centre, key=abs)
-            rungs = 0.25 * 3.0 ** -np.arange(12)
-            rungs = rungs[rungs >= max(abs(away) / 27, resolution / 3)]
-            near += [np.full(1, centre + away / 3)] if few else [centre - rungs, centre + rungs]
-        places = [load.places, peaks, atoms.from_line(np.concatenate(near))]
-        return np.unique(np.concatenate(places if few else [*places, self.profile.landmarks()]))
+    def best_atom(self, weight: float) -> Load:
+        peak = self.peaks[:1]
+        direction = np.linalg.eigh(self.matrices(peak))[1][:, :, -1:]
+        return Load(peak, weight * direction @ direction.swapaxes(1, 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +168,8 @@ class Slope:
         if not any(excess):
             return None
         for k in np.flatnonzero(excess):
-            loads[k] = _towards_peak(self.views[k], loads[k], share * excess[k] / max(excess))
+            view = self.views[k]
+            loads[k] = view.atoms.towards(loads[k], view.best_atom(share * excess[k] / max(excess)))
         return self.space.member(loads)
 
     def _alignment(self, loads: Sequence[Load]) -> float:
@@ -206,19 +197,6 @@ class Slope:
         recent = self.space.recent
         recent[number] = np.hstack([new, recent[number][:, : max(most - new.shape[1], 0)]])
         return linalg.orth(recent[number], 1e-10)
-
-
-def _towards_peak(view: View, load: Load, share: float) -> Load:
-    """With weight added at the highest peak. A near neighbour slides towards it instead."""
-    atoms, peak = view.atoms, view.peaks[:1]
-    assert isinstance(atoms, Interval)
-    away = atoms.to_line(peak) - atoms.to_line(load.places)
-    if away.size and abs(away[nearest := int(np.abs(away).argmin())]) <= _NEIGHBOURHOOD:
-        places, back = load.places.copy(), load.weights[nearest] / (load.weights[nearest] + share)
-        places[nearest] = atoms.from_line(atoms.to_line(peak) - back * away[nearest])[0]
-        return atoms.merged(atoms.tidy(Load(places, load.matrices)), 0.05)
-    direction = np.linalg.eigh(view.matrices(peak))[1][:, :, -1:]
-    return load.joined(Load(peak, share * direction @ direction.swapaxes(1, 2)))
 
 
 def _composed(vectors: Array, values: Array) -> Array:

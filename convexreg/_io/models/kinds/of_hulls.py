@@ -23,6 +23,7 @@ from convexreg.kernels.task_kernel import TaskKernel, TaskMixture
 KERNEL, HULL = instance(kernels.Kernel, "a kernel"), instance(KernelSet, "a hull")
 COLUMNS = (several(COLUMN, least=1) | NONE).held_in("_columns")
 _FAMILIES = {"gaussian": kernels.Gaussian, "laplacian": kernels.Laplacian}
+_FAMILY = Field('"gaussian" or "laplacian"', lambda v: type(v) is str and v in _FAMILIES)
 
 
 class _FamilyKind(Kind):
@@ -51,7 +52,7 @@ KINDS = [
     Kind("hull.gaussian", kernels.GaussianHull, low=NUMBER | NONE, high=NUMBER | NONE,
          columns=COLUMNS),
     _FamilyKind("hull.family", kernels.Family, low=NUMBER, high=NUMBER, columns=COLUMNS,
-                make=Field('"gaussian" or "laplacian"', lambda v: type(v) is str and v in _FAMILIES)),
+                make=_FAMILY),
     Kind("hull.with_fixed", WithFixed, hull=HULL, kernel=KERNEL),
     Kind("hull.tasks", kernels.TaskHull, kernel=KERNEL | HULL, task=COLUMN),
 ]
