@@ -200,7 +200,7 @@ class Path:
         if isinstance(choice, Fit):
             return choice
         choice = self._trusted_gcv if rule == "gcv" else choice
-        index = self._least(choice) if rule in ERROR_RULES else choice
+        index = self._least(choice) if rule in ERROR_RULES else int(choice)
         lam, low, high = self.lams[index], self.lams.min(), self.lams.max()
         if low < high and lam in (low, high):
             side = "smallest" if lam == low else "largest"

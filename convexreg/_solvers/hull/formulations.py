@@ -132,7 +132,8 @@ class TaskSdp(_Penalized):
     def __init__(self, form: Form, places: Sequence[Array], mix: Mix) -> None:
         import cvxpy as cp
 
-        self.form, self.mix, self.matrices = form, mix, []
+        self.form, self.mix = form, mix
+        self.matrices: list[Any] = []
         terms, weights = [], []
         for strand, own in zip(hull_of(form).strands, places, strict=True):
             require_small_sdp(strand.order, _TASK_ORDER)

@@ -62,7 +62,7 @@ class HeldGrams:
         held = (self.grams[span].reshape(-1, len(coef)) @ coef).reshape(-1, *coef.shape)
         values = held[np.maximum(numbers - span.start, 0)]
         if (rest := np.flatnonzero(numbers < 0)).size:
-            values[rest] = products([kernels[k] for k in rest], sites, coef, accuracy)
+            values[rest] = products([kernels[k] for k in rest.tolist()], sites, coef, accuracy)
         return values
 
     def _opened(self, kernel: Kernel, weight: float) -> Iterator[tuple[Kernel, float]]:

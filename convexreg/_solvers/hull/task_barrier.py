@@ -8,7 +8,7 @@ Newton equations separate. So a step costs one small solve for each task, and on
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -75,7 +75,7 @@ class _Point(NamedTuple):
     Z: Array
     nu: float
 
-    def moved(self, step: "_Point", length: float) -> "_Point":
+    def moved(self, step: Any, length: float) -> "_Point":
         return _Point(*(own + length * change for own, change in zip(self, step, strict=True)))
 
 
