@@ -15,3 +15,5 @@ class Declared:
     sample_weight: Array
     class_weight: Mapping[int, float] | str | None
     offset: Offset
+    #: In a nu model, the price of the margin or the tube's radius.
+    nu: float | None = None

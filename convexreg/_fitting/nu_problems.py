@@ -85,7 +85,8 @@ class NuProblem(Problem, ABC):
         super().__init__(X, y, **options)
         if self._layout.several:
             raise InputError(f"A nu model takes one column of y, got the shape {np.shape(y)}.")
-        self._plain, self._layout = self._form, self._layout_type(**vars(self._layout))
+        layout = replace(self._layout, declared=replace(self._layout.declared, nu=self._nu))
+        self._plain, self._layout = self._form, self._layout_type(**vars(layout))
         self._form = self._with_lam(self._plain.lam)
 
     @abstractmethod

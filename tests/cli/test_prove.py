@@ -19,7 +19,7 @@ def test_check_prints_a_proof_and_takes_its_status_from_it(run):  # noqa: F811
 
 
 def test_check_says_why_it_cannot_prove(run, monkeypatch):  # noqa: F811
-    assert "no formula for" in run("check cost.csv --target cost --rank 5 --prove", status=2)
+    assert "does not cover" in run("check cost.csv --target cost --rank 5 --prove", status=2)
     monkeypatch.setitem(sys.modules, "flint", None)
     monkeypatch.delitem(sys.modules, "convexreg._certify.proof.prover")
     assert "convexreg[proof]" in run("check cost.csv --target cost --prove", status=2)

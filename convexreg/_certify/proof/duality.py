@@ -51,7 +51,9 @@ def imbalance(problem: Statement, point: DualPoint) -> Array:
 def enclose(
     problem: Statement, model: ExactModel, point: DualPoint, tell: Callable[[float], None]
 ) -> Enclosures:
-    c, w, X = model.coef, problem.q * point.a, problem.X
+    c, X = model.coef, problem.X
+    # Where each row of X has several terms in the loss, their slopes act on the same f(x).
+    w = (problem.q * point.a).reshape(-1, *c.shape).sum(axis=0)
     f, alignments = np.full(c.shape, arb(0)), []
     for number, (kernel, share) in enumerate(zip(problem.kernels, model.shares, strict=True)):
         # A kernel with no share in the model is needed on the dual point's rows only.
@@ -69,6 +71,7 @@ def enclose(
         shift = kernels.diagonal(problem.kernels[0], X)[:, None] * problem.shift
     # Rounded shares may add up to a little over 1, and the hull's norm is then that much larger.
     square = (c * f).sum() * max(sum(model.shares), 1)
+    f = np.tile(f, (len(point.a) // len(c), 1))
     primal, shrinkage = _primal(problem, model.offset, f, square, shift)
     return Enclosures(
         dual_value(problem, point, reduce(arb.max, alignments), shift), primal, shrinkage

@@ -18,8 +18,8 @@ from convexreg._certify.proof.numbers import (
     rational,
     root,
 )
+from convexreg._certify.proof.refusal import uncovered
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense
-from convexreg.errors import InputError
 from convexreg.kernels import Gaussian, Kernel, Laplacian, Linear, Matern, Polynomial
 from convexreg.kernels.base import OnColumns, Product, Scaled, Sum, Zero
 from convexreg.kernels.mixture import Mixture
@@ -32,10 +32,9 @@ def require_formula(kernel: Kernel) -> None:
     """The classes must match exactly, since a subclass may change a formula."""
     for part in kernel.subkernels():
         if type(part) not in _FORMULAS:
-            raise InputError(
-                "prove() covers the Linear, Polynomial, Gaussian, Laplacian and Matern kernels, "
-                "with their sums, products, multiples and .on, which theorems make semidefinite. "
-                f"It has no formula for {part!r}. Use solution.certificate."
+            raise uncovered(
+                f"{part!r}: it has formulas only for the Linear, Polynomial, Gaussian, Laplacian "
+                "and Matern kernels, with their sums, products, multiples and .on"
             )
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from flint import arb, fmpq
 
 from convexreg import losses
-from convexreg._certify.proof.numbers import ONE, ZERO, exp, positive, rational
+from convexreg._certify.proof.numbers import ONE, ZERO, exp, log, positive, rational
+from convexreg._certify.proof.refusal import uncovered
 from convexreg._runtime.arrays import Array
-from convexreg.errors import InputError
+from convexreg.losses.piecewise import Perceptron
 
 # Stands for infinity as the end of a box: any box inside the conjugate's domain gives a bound.
 _FAR = fmpq(2) ** 1100
@@ -37,10 +38,7 @@ class ExactLoss(NamedTuple):
 def exact_loss(loss: losses.Loss, y: Array) -> ExactLoss:
     """``y`` holds rationals. A subclass is refused, since it may change a formula."""
     if type(loss) not in _FORMULAS:
-        raise InputError(
-            f"prove() has formulas for the built-in losses only, and none for {loss!r}. "
-            "Use solution.certificate."
-        )
+        raise uncovered(f"{loss!r}: it has formulas for the built-in losses only")
     return _FORMULAS[type(loss)](loss, y)
 
 
@@ -100,8 +98,46 @@ def _logistic(loss: Any, y: Array) -> ExactLoss:
     )
 
 
+def _perceptron(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(lambda u: positive(-y * u), lambda a: a * 0, *_margin_box(y, ONE))
+
+
 def _one_class(loss: Any, y: Array) -> ExactLoss:
     return ExactLoss(lambda u: positive(-u), lambda a: a * 0, -ONE, ZERO)
+
+
+def _expectile(loss: Any, y: Array) -> ExactLoss:
+    tau = rational(loss.level)
+    return ExactLoss(
+        lambda u: (positive(u - y) * (1 - tau) - positive(y - u) * tau) * (u - y),
+        lambda a: a * y + a * a / (4 * np.where(a > 0, 1 - tau, tau)),
+    )
+
+
+def _poisson(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(
+        lambda u: exp(u) - y * u - y + _x_log_x(y),
+        lambda a: _x_log_x(y + a) - _x_log_x(y) - a,
+        low=-y,
+    )
+
+
+def _gamma(loss: Any, y: Array) -> ExactLoss:
+    return ExactLoss(
+        lambda u: y * exp(-u) + u - log(y) - 1,
+        lambda a: _x_log_x(1 - a) + a * (1 + log(y)),
+        high=ONE,
+    )
+
+
+def _multinomial(loss: Any, y: Array) -> ExactLoss:
+    """Each row of y is 1 at its class, and 0 elsewhere."""
+    return ExactLoss(
+        lambda u: log(exp(u - u[y == 1][:, None]).sum(axis=1, keepdims=True)),
+        lambda a: _x_log_x(y + a),
+        low=-y,
+        sums_to_zero=True,
+    )
 
 
 _FORMULAS: dict[type, Callable[[Any, Array], ExactLoss]] = {
@@ -114,4 +150,9 @@ _FORMULAS: dict[type, Callable[[Any, Array], ExactLoss]] = {
     losses.SquaredHinge: _squared_hinge,
     losses.Logistic: _logistic,
     losses.OneClass: _one_class,
+    losses.Expectile: _expectile,
+    losses.Poisson: _poisson,
+    losses.Gamma: _gamma,
+    losses.Multinomial: _multinomial,
+    Perceptron: _perceptron,
 }

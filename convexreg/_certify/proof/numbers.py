@@ -17,6 +17,7 @@ ZERO, ONE = fmpq(0), fmpq(1)
 #: Each takes a number or an array.
 rational: Any = np.frompyfunc(lambda x: fmpq(*float(x).as_integer_ratio()), 1, 1)
 ball: Any = np.frompyfunc(arb, 1, 1)
+log: Any = np.frompyfunc(lambda x: arb(x).log(), 1, 1)
 #: These take balls.
 exp: Any = np.frompyfunc(arb.exp, 1, 1)
 positive: Any = np.frompyfunc(lambda x: x.max(0), 1, 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from flint import fmpq
@@ -10,17 +10,19 @@ from flint import fmpq
 from convexreg._certify.judge import Graded
 from convexreg._certify.proof.kernels import require_formula
 from convexreg._certify.proof.losses import ExactLoss, exact_loss
-from convexreg._certify.proof.numbers import ONE, rational
+from convexreg._certify.proof.numbers import ONE, ZERO, rational
 from convexreg._certify.proof.offsets import exact_basis, exact_penalty
+from convexreg._certify.proof.refusal import uncovered
 from convexreg._core.binding import Layout
 from convexreg._core.declared import Declared
 from convexreg._core.form import Form
-from convexreg._core.regularizers import Learned
+from convexreg._core.regularizers import Ivanov, Learned, Tikhonov
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.memory import require_memory
-from convexreg.errors import InputError
 from convexreg.kernels import Hull, Kernel
 from convexreg.kernels.mixture import Mixture
+from convexreg.losses import Loss
+from convexreg.offsets.spaces import BoundOffset
 
 # A Python object that holds a ball or a rational of a few words, times the copies that are made.
 _BYTES_PER_NUMBER = 4 * 100.0
@@ -53,56 +55,82 @@ class ExactModel(NamedTuple):
 
 
 def read(graded: Graded, layout: Layout) -> tuple[Statement, ExactModel]:
-    form, candidate = graded.form, graded.candidate
+    form, candidate, declared = graded.form, graded.candidate, layout.declared
     if form.constraints:
-        raise InputError(
-            "prove() does not cover constraints, which a model meets only to rounding. Use "
-            "solution.certificate and solution.guarantees."
-        )
+        raise uncovered("constraints, which a model meets only to rounding")
     kernels, shares = _kernels(form)
     for kernel in kernels:
         require_formula(kernel)
-    loss, bound = exact_loss(form.loss, rational(form.y)), form.offset.bound
+    X, rows, notes = layout.sample.X, len(layout.kept), list[str]()
+    y, bound, radius = form.y[:rows], form.offset.bound, form.regularizer.radius
+    if declared.nu is not None:  # Its last offset function is read afresh below.
+        bound = BoundOffset(bound.space.parts[0], bound.root[:, :-1], bound.linear[:-1])  # type: ignore[attr-defined]
+    loss = exact_loss(form.loss, rational(y))
     # The repair of a dual point holds the basis once, or once for each pair of coupled outputs.
     numbers = bound.space.size * (form.outputs**2 if loss.sums_to_zero else 1) + 4 * form.outputs
     require_memory(_BYTES_PER_NUMBER * form.rows * numbers, "A proof", "Use solution.certificate")
-    X, radius, notes = form.gram.X, form.regularizer.radius, list[str]()
+    labels = y.argmax(axis=1) if form.loss.targets == "classes" else y[:, 0]
     problem = Statement(
         X=X,
         kernels=kernels,
         loss=loss,
-        q=_weights(layout.declared, layout.kept, form.y)[:, None],
-        basis=exact_basis(bound, X, form.offset.basis, notes),
-        R=exact_penalty(bound, layout.declared.offset, notes),
+        q=_weights(declared, layout.kept, labels)[:, None],
+        basis=exact_basis(bound, X, form.offset.basis[:rows, : bound.space.size], notes),
+        R=exact_penalty(bound, declared.offset, notes),
         r=rational(bound.linear)[:, None],
         shift=rational(form.observations.diagonal_shift),
         lam=rational(form.lam),
         max_norm=rational(radius) if radius < math.inf else None,
         notes=tuple(dict.fromkeys(notes)),
     )
-    return problem, ExactModel(rational(candidate.coef), shares, rational(candidate.offset))
+    if declared.nu is not None:
+        problem = _with_width(problem, form.loss, rational(y), rational(declared.nu))
+    coef = layout.spread(candidate.coef).reshape(layout.rows, -1)[layout.kept]
+    return problem, ExactModel(rational(coef), shares, rational(candidate.offset))
 
 
 def _kernels(form: Form) -> tuple[tuple[Kernel, ...], Array]:
-    if not isinstance(form.regularizer, Learned):
+    """The types must match exactly, so that a new kind of problem is refused and not misread."""
+    regularizer: Any = form.regularizer
+    learned = type(regularizer) is Learned
+    if type(regularizer.inner if learned else regularizer) not in (Tikhonov, Ivanov):
+        raise uncovered("lam=0, whose conditions a model meets only to rounding")
+    if not learned:
         return (form.kernel,), np.array([ONE])
-    hull, member = form.regularizer.hull, form.kernel
-    if not (type(hull) is Hull and isinstance(member, Mixture)):
-        raise InputError(
-            f"prove() covers a Hull of finitely many kernels, and not {hull!r}. Use "
-            "solution.certificate."
-        )
+    hull, member = regularizer.hull, form.kernel
+    if not (type(hull) is Hull and hull.is_finite and type(member) is Mixture):
+        raise uncovered(f"{hull!r}, which is not a Hull of finitely many kernels")
     return tuple(hull.kernels), rational(np.maximum(member.weights, 0.0))
 
 
-def _weights(declared: Declared, kept: Array, y: Array) -> Array:
+def _weights(declared: Declared, kept: Array, labels: Array) -> Array:
     """Sample weights over their sum, times class weights."""
     counts = rational(declared.sample_weight)
     q, factors = counts[kept] / counts.sum(), declared.class_weight
     if isinstance(factors, Mapping):
-        return q * rational([factors.get(label, 1.0) for label in y[:, 0].tolist()])
+        return q * rational([factors.get(label, 1.0) for label in labels.tolist()])
     if factors == "balanced":
-        labels = np.unique(y)
-        for label in labels:
-            q[y[:, 0] == label] /= q[y[:, 0] == label].sum() * len(labels)
+        for label in (classes := np.unique(labels)):
+            q[labels == label] /= q[labels == label].sum() * len(classes)
     return q
+
+
+def _with_width(problem: Statement, loss: Loss, y: Array, nu: fmpq) -> Statement:
+    """A nu model, with its margin ρ or its tube's radius ε as a last, free coefficient.
+
+    nu-SVM    max(0, ρ − y·u) − nu·ρ   =  max(0, −y·(u − y·ρ)) − nu·ρ
+    nu-SVR    max(0, |e| − ε) + nu·ε   ≤  ½|e − ε| + ½|e + ε| − (1 − nu)·ε
+
+    The second has two terms for each row. Its sides are equal for ε ≥ 0, where both are least.
+    """
+    if loss.targets == "labels":
+        copies, column, reward = 1, -y, nu
+    else:
+        copies, column, reward = 2, np.repeat([[-ONE], [ONE]], len(y), axis=0), 1 - nu
+    return problem._replace(
+        loss=exact_loss(loss, np.tile(y, (copies, 1))),
+        q=np.tile(problem.q, (copies, 1)) / copies,
+        basis=np.hstack([np.tile(problem.basis, (copies, 1)), column]),
+        R=np.pad(problem.R, (0, 1), constant_values=ZERO),
+        r=np.vstack([problem.r, [-reward * problem.q.sum() / problem.lam]]),
+    )

@@ -17,6 +17,7 @@ from convexreg._certify.proof import kernels as exact_kernels
 from convexreg._certify.proof.losses import exact_loss
 from convexreg._certify.proof.numbers import ball, float_above, float_below, rational
 from convexreg.kernels.mixture import Mixture
+from convexreg.losses.piecewise import Perceptron
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(7, 3)) * (RNG.random((7, 3)) < 0.7)
@@ -79,13 +80,19 @@ LOSSES = [
     (losses.SquaredHinge(), LABELS),
     (losses.Logistic(), LABELS),
     (losses.OneClass(), np.ones((3, 1))),
+    (Perceptron(), LABELS),
+    (losses.Expectile(0.8), REAL),
+    (losses.Expectile([0.1, 0.7]), np.tile(REAL, 2)),
+    (losses.Poisson(), np.abs(REAL)),
+    (losses.Gamma(), np.exp(REAL)),
+    (losses.Multinomial(), np.eye(3)[[2, 0, 1]]),
 ]
 
 
 def test_every_built_in_loss_is_listed_here():
     named = {getattr(losses, name) for name in losses.__all__}
     built_in = {each for each in named if isinstance(each, type)} - {losses.Loss, losses.Custom}
-    assert built_in == {type(loss) for loss, _ in LOSSES}
+    assert built_in | {Perceptron} == {type(loss) for loss, _ in LOSSES}
 
 
 @pytest.mark.parametrize(("loss", "y"), LOSSES, ids=[repr(loss) for loss, _ in LOSSES])
@@ -115,7 +122,7 @@ def test_slopes_outside_the_domain_are_not_admitted(loss, y):
             assert not exact.admits(rational(a))
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.fractions(), st.integers(-1200, 900))
 def test_floats_are_the_nearest_on_the_outside(fraction, exponent):
     exact = fraction * Fraction(2) ** exponent

@@ -37,7 +37,14 @@ LOSSES = [
     losses.Hinge(),
     losses.SquaredHinge(),
     losses.Logistic(),
+    losses.Expectile([0.2, 0.9]),
+    losses.Poisson(),
+    losses.Gamma(),
+    losses.Multinomial(),
 ]
+CLASSES = np.arange(40) // 3 % 3
+TARGETS = {losses.Poisson: RNG.poisson(3 * np.exp(Y)), losses.Gamma: np.exp(Y)}
+TARGETS[losses.Multinomial] = CLASSES
 OFFSETS = [
     None,
     offsets.Constant("square"),
@@ -49,7 +56,8 @@ OFFSETS = [
 
 def declared(loss=LOSSES[5], **changes):
     options = {"kernel": GAUSSIAN, "lam": 1e-2, "sample_weight": WEIGHTS} | changes
-    return Problem(X, SIGNS if loss.targets == "labels" else Y, loss=loss, **options)
+    y = TARGETS.get(type(loss), SIGNS if loss.targets == "labels" else Y)
+    return Problem(X, y, loss=loss, **options)
 
 
 def assert_tight(solution, relative_gap=1e-8):
@@ -72,6 +80,11 @@ def test_every_loss_is_proved_with_every_offset(loss, offset):
         declared(class_weight={1: 0.1, -1: 3}),
         declared(class_weight={1: 0.0}, offset=None),
         declared(class_weight="balanced"),
+        declared(losses.Multinomial(), class_weight="balanced"),
+        declared(losses.Multinomial(), class_weight={0: 0.3, 2: 5}, lam=None, max_norm=1.5),
+        networks.nu_svm(X, SIGNS, kernel=GAUSSIAN, nu=0.6, class_weight={1: 1.3}),
+        networks.nu_svr(X, Y, kernel=GAUSSIAN, nu=0.3, C=2, offset=OFFSETS[3]),
+        networks.nu_svr(X, Y, kernel=GAUSSIAN, nu=1.0, C=2, offset=None),
         declared(lam=None, max_norm=1.5),
         declared(losses.Square(), lam=None, max_norm=50, kernel=kernels.Linear()),
         declared(losses.Absolute(), lam=None, kernel=None, offset=offsets.Polynomial(1)),
@@ -96,7 +109,7 @@ def test_other_declarations_are_proved(problem):
 
 @pytest.mark.parametrize("regularizer", [{}, {"lam": None, "max_norm": 2.0}])
 def test_a_hull_is_bounded_over_all_its_kernels(regularizer):
-    members = [kernels.Linear().on(1), GAUSSIAN, kernels.Gaussian(2.0).on(0)]
+    members = [kernels.Linear().on(1), GAUSSIAN, kernels.Gaussian(1.0).on(0)]
     solution = declared(kernel=kernels.Hull(members), **regularizer).solve()
     proof = assert_tight(solution, 1e-6)
     for kernel in members:
@@ -137,6 +150,29 @@ def test_the_lower_bound_is_just_below_an_independent_solve(seed):
     assert objective.value - 1e-7 < proof.lower <= objective.value
 
 
+@pytest.mark.parametrize("model", ["nu_svm", "nu_svr", "multinomial"])
+def test_restated_problems_are_bounded_as_they_are_defined(model):
+    q, outputs = WEIGHTS / WEIGHTS.sum(), 3 if model == "multinomial" else 1
+    w, b, width = cp.Variable((3, outputs)), cp.Variable((1, outputs)), cp.Variable()
+    u, options = (
+        X @ w + np.ones((40, 1)) @ b,
+        {"kernel": kernels.Linear(), "sample_weight": WEIGHTS},
+    )
+    if model == "nu_svm":
+        problem = networks.nu_svm(X, SIGNS, nu=0.8, **options)
+        risk = cp.pos(width - cp.multiply(SIGNS, u[:, 0])) - 0.8 * width
+    elif model == "nu_svr":
+        problem = networks.nu_svr(X, Y, nu=0.3, lam=0.5, **options)
+        risk = cp.pos(cp.abs(u[:, 0] - Y) - width) + 0.3 * width
+    else:
+        problem = declared(losses.Multinomial(), lam=0.5, **options)
+        risk = cp.log_sum_exp(u, axis=1) - u[np.arange(40), CLASSES]
+    objective = q @ risk + 0.5 * cp.sum_squares(w)
+    cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+    proof = assert_tight(problem.solve())
+    assert objective.value - 1e-7 < proof.lower <= objective.value
+
+
 def with_model(solution, **changes):
     """Other coefficients under the same certificate, which the proof must not read."""
     graded = solution._graded
@@ -148,8 +184,11 @@ def with_model(solution, **changes):
 @pytest.mark.parametrize("factor", [0.9999, 1.0001])
 @pytest.mark.parametrize(
     "problem",
-    [declared(lam=1e-3), declared(losses.Square(), lam=1e-3), declared(lam=None, max_norm=1.5)],
-    ids=["hinge", "square", "max_norm"],
+    [
+        *(declared(LOSSES[number], lam=1e-3) for number in (0, 5, 9)),
+        declared(lam=None, max_norm=1.5),
+    ],
+    ids=["square", "hinge", "poisson", "max_norm"],
 )
 def test_coefficients_that_are_off_by_a_ten_thousandth_are_rejected(problem, factor):
     solution = problem.solve()
@@ -162,7 +201,7 @@ def test_coefficients_that_are_off_by_a_ten_thousandth_are_rejected(problem, fac
 
 
 @pytest.mark.parametrize("offset", OFFSETS[1:4], ids=repr)
-@pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic(), losses.Square()], ids=repr)
+@pytest.mark.parametrize("loss", [LOSSES[number] for number in (0, 5, 7, 9, 11)], ids=repr)
 def test_any_slopes_give_a_true_bound(loss, offset):
     solution = declared(loss, offset=offset).solve()
     graded = solution._graded
@@ -250,11 +289,13 @@ class Wider(kernels.Gaussian):
     ("changes", "reason"),
     [
         ({"loss": losses.Custom(lambda y, u: cp.abs(u - y))}, "built-in losses"),
-        ({"kernel": kernels.Nystrom(GAUSSIAN, 5)}, "no formula for"),
-        ({"kernel": GAUSSIAN + kernels.Custom(lambda A, B: A @ B.T)}, "no formula for Custom"),
-        ({"kernel": Wider(0.5)}, "no formula for"),
-        ({"kernel": kernels.Spline().on(0), "offset": offsets.Polynomial(1)}, "no formula for"),
+        ({"kernel": kernels.Nystrom(GAUSSIAN, 5)}, "formulas only for"),
+        ({"kernel": GAUSSIAN + kernels.Custom(lambda A, B: A @ B.T)}, "cover Custom"),
+        ({"kernel": Wider(0.5)}, "formulas only for"),
+        ({"kernel": kernels.Spline().on(0), "offset": offsets.Polynomial(1)}, "formulas only for"),
         ({"kernel": kernels.GaussianHull(0.4, 0.5)}, "finitely many"),
+        ({"kernel": kernels.Hull([kernels.GaussianHull(0.4, 0.5), GAUSSIAN])}, "finitely many"),
+        ({"kernel": kernels.Hull([GAUSSIAN]) + kernels.Linear()}, "finitely many"),
         ({"constraints": [constraints.Bounded(-2, 2)]}, "constraints"),
     ],
 )
