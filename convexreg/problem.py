@@ -76,14 +76,20 @@ class Problem:
             class_weight=class_weight,
             constraints=self._constraints,
         )
-        self._form = self._regularized(form, max_norm).observing(
+        self._declared = self._regularized(form, max_norm).observing(
             diagonal_shift=self._diagonal_shift
         )
 
     @property
+    def _form(self) -> Form:
+        for fingerprint in self._layout.fingerprints:
+            fingerprint.require_unchanged()
+        return self._declared.current()
+
+    @property
     def loss(self) -> Loss:
         """The loss, as declared."""
-        return self._form.loss
+        return self._declared.loss
 
     @property
     def kernel(self) -> Kernel | KernelSet | None:

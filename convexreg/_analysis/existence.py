@@ -30,7 +30,7 @@ class Existence:
     exists: bool | None
     #: The result that the verdict rests on.
     reason: str
-    #: Where there is no minimizer: offset coefficients along which the objective keeps falling.
+    #: Offset coefficients along which the objective keeps falling or, if undecided, never rises.
     direction: Array | None = None
 
     def __repr__(self) -> str:
@@ -121,7 +121,7 @@ def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
         reason = f"{form.loss.escape}, so the loss falls forever"
         return Existence(False, f"Recession test: {reason}.", direction)
     reason = "the objective never rises along an offset direction, and may or may not level off"
-    return Existence(None, f"Recession test: {reason}.")
+    return Existence(None, f"Recession test: {reason}.", direction)
 
 
 def _escape(form: Form, level_counts: bool) -> tuple[Array, bool] | None:

@@ -15,19 +15,11 @@ from convexreg._core.nystrom import ProjectedGram
 from convexreg._core.observations import Observations
 from convexreg._core.offset_frame import OffsetFrame
 from convexreg._core.regularizers import Learned, Tikhonov
+from convexreg._core.user_kernels import Fingerprint, gram_noise
 from convexreg._core.weights import class_weights, sample_weights
-from convexreg._data.schema import Column, Sample, Schema
-from convexreg._linalg.cholesky import semidefinite_noise
-from convexreg._runtime.arrays import (
-    EPS,
-    LARGEST,
-    Array,
-    as_floats,
-    dense,
-    require_instance,
-)
+from convexreg._data.schema import Column, Sample, Schema, in_step
+from convexreg._runtime.arrays import LARGEST, Array, as_floats, dense, require_instance
 from convexreg._runtime.blocks import Partitioned
-from convexreg._runtime.memory import require_memory
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Constraint, Setting
 from convexreg.errors import InputError
@@ -41,9 +33,6 @@ from convexreg.losses.contract import require_sound_dual
 from convexreg.model import Model
 from convexreg.offsets.declarations import Offset, Sum
 from convexreg.offsets.expansion import Expansion
-
-# A larger matrix is tested on a random part, and its certificates are not rigorous.
-_MOST_ROWS_TESTED = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +50,7 @@ class Layout:
     declared: Declared
     #: For each constraint, its span of the form's rules.
     rule_spans: tuple[slice, ...] = ()
+    fingerprints: tuple[Fingerprint, ...] = ()
 
     def shown(self, values: Array) -> Array:
         return values if self.several else values[:, 0]
@@ -115,6 +105,7 @@ def bind(
         require_instance("Each constraint", constraint, Constraint, "constraints.Increasing(0)")
 
     streams = isinstance(kernel, Nystrom | Projected) and loss.has_native_solver and not constraints
+    X, y, sample_weight = in_step(X, y, sample_weight)
     schema, matrix = Schema.read(X, in_place=streams)
     rows = int(matrix.shape[0])
     targets, several = _targets(y, rows, loss)
@@ -151,10 +142,7 @@ def bind(
     basis = bound.space.with_targets(bound.space.at(gram.sites), targets)
     frame = OffsetFrame.of(bound, basis, weights[kept])
     _require_null_space(member, sample, frame)
-    noise = max(
-        (_noise(k, sample) for k in (hull.untested_kernels() if hull else [member])), default=EPS
-    )
-    observations = Observations(targets, weights[kept, None], gram, frame, noise=noise)
+    observations = Observations(targets, weights[kept, None], gram, frame)
     form = Form(observations, loss, Learned(Tikhonov(1.0), hull, sample) if hull else Tikhonov(1.0))
     loss.require_sound(form.y)
     if loss.exact_conjugate and not type(loss).__module__.startswith("convexreg."):
@@ -164,9 +152,14 @@ def bind(
     if constraints:
         form = form.with_constraints(tuple(chain(*groups)))
         _ = form.norms  # Refuses, now, a kernel that lacks the derivatives.
+    members = hull.untested_kernels() if hull else [member]
+    if untested := [each for each in members if not each.known_semidefinite()]:
+        form = form.observing(noise=gram_noise(untested, sample.X, form.constraints))
+    fingerprints = tuple(Fingerprint.of(each, sample.X) for each in untested)
     spans = tuple(starmap(slice, pairwise(accumulate(map(len, groups), initial=0))))
     as_given = Declared(counts, copy(class_weight), offset)
-    return form, Layout(schema, sample, kept, rows, several, precomputed, as_given, spans)
+    layout = Layout(schema, sample, kept, rows, several, precomputed, as_given, spans, fingerprints)
+    return form, layout
 
 
 def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
@@ -229,18 +222,6 @@ def _row_factors(class_weight: Any, targets: Array, counts: Array, loss: Loss) -
         )
     places = (targets[:, 0] > 0).astype(int)
     return class_weights(class_weight, [-1, 1], np.bincount(places, counts, minlength=2))[places]
-
-
-def _noise(kernel: Kernel, sample: Sample) -> float:
-    if kernel.known_semidefinite():
-        return EPS
-    points, size = sample.X, sample.X.shape[0]
-    tested = min(size, _MOST_ROWS_TESTED)
-    require_memory(32.0 * tested**2, f"Testing that {kernel!r} is semidefinite")
-    if tested < size:
-        points = points[np.sort(np.random.default_rng(0).choice(size, tested, replace=False))]
-    noise = semidefinite_noise(kernel.gram(points, points), f"The Gram matrix of {kernel!r}")
-    return noise if tested == size else max(noise, 2 * EPS)
 
 
 def _require_null_space(kernel: Kernel, sample: Sample, frame: OffsetFrame) -> None:

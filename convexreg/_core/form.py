@@ -135,6 +135,11 @@ class Form:
             for t in range(self.outputs)
         ]
 
+    def current(self) -> "Form":
+        """The form at the values that its CVXPY Parameters have now."""
+        rules = tuple(rule.current() for rule in self.constraints)
+        return self if rules == self.constraints else replace(self, constraints=rules)
+
     def observing(self, **changes: Any) -> "Form":
         return replace(self, observations=replace(self.observations, **changes))
 

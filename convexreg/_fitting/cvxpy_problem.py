@@ -56,11 +56,12 @@ class CvxpyProblem:
     def solution(self, *, polish: bool = True) -> Solution:
         """The certified solution, once ``problem`` has been solved as it was handed over."""
         self._require_solved()
+        form, declared = self._form.current(), self._declared.current()
         raw = self._primal.candidates()
         finished = polish and raw[0].is_finite()
-        stream = chain(polished(self._form, raw[0], self._settings) if finished else (), raw)
-        selected = (replace(each, selections=self._declared.selections) for each in stream)
-        graded = best_graded(self._declared, selected, self._settings)
+        stream = chain(polished(form, raw[0], self._settings) if finished else (), raw)
+        selected = (replace(each, selections=declared.selections) for each in stream)
+        graded = best_graded(declared, selected, self._settings)
         outcome = Outcome(
             settled(graded) if polish else graded, self.problem.solver_stats.solver_name.lower()
         )

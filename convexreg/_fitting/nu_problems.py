@@ -87,7 +87,7 @@ class NuProblem(Problem, ABC):
             raise InputError(f"A nu model takes one column of y, got the shape {np.shape(y)}.")
         layout = replace(self._layout, declared=replace(self._layout.declared, nu=self._nu))
         self._plain, self._layout = self._form, self._layout_type(**vars(layout))
-        self._form = self._with_lam(self._plain.lam)
+        self._declared = self._with_lam(self._plain.lam)
 
     @abstractmethod
     def _with_lam(self, lam: float) -> Form:

@@ -37,21 +37,11 @@ def _offsets(form: Form) -> list[Array]:
     zero = np.zeros((form.offset.basis.shape[1], form.outputs))
     if not zero.size:
         return [zero]
-    alone = replace(form.observing(gram=_NoKernel(form.gram)), regularizer=Tikhonov(form.lam))
+    no_kernel = Gram(Zero(), form.gram.X)
+    no_kernel.diagonal = form.gram.diagonal  # SVDD's shift is read from it.
+    alone = replace(form.observing(gram=no_kernel), regularizer=Tikhonov(form.lam))
     try:
         fit = driver.solve(alone, "auto", Settings(1e-8, deadline=time.monotonic() + _SECONDS))
     except ConvexRegError:
         return [zero]
     return [zero, fit.graded.candidate.offset]
-
-
-class _NoKernel(Gram):
-    """The zero matrix, but for the diagonal that SVDD's shift is read from."""
-
-    def __init__(self, whole: Gram) -> None:
-        super().__init__(Zero(), whole.X)
-        self.whole = whole
-
-    @property
-    def diagonal(self) -> Array:  # type: ignore[override]
-        return self.whole.diagonal

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._analysis.escape import escaping_direction
 from convexreg._analysis.existence import existence
 from convexreg._analysis.feasibility import contradictory
 from convexreg._analysis.memorizing import caution
 from convexreg._analysis.optimal_offsets import decidable, settled
 from convexreg._certify.judge import Graded, grade
 from convexreg._core.candidate import Candidate
+from convexreg._core.dependence import named
 from convexreg._core.form import Form
 from convexreg._core.nystrom import on_centres
+from convexreg._fitting.offset_alone import no_worse_than_offset
 from convexreg._runtime.arrays import EPS, require_number
 from convexreg._runtime.progress import progress_line
 from convexreg._solvers import driver
@@ -85,7 +88,9 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
     if form.kernel == Zero():  # The dual point is no part of the model.
         without = replace(graded.candidate, coef=np.zeros(graded.candidate.coef.shape))
         graded = grade(graded.form, without, settings.tol)
-    return replace(outcome, graded=settled(graded) if settings.polish else graded)
+    if settings.polish:
+        graded = settled(no_worse_than_offset(graded))
+    return replace(outcome, graded=graded)
 
 
 def exact(graded: Graded) -> Graded:
@@ -106,6 +111,14 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
     certificate = outcome.graded.certificate
     if doubt := caution(outcome.graded):
         warnings.warn(doubt, UserWarning, stacklevel=stacklevel + 1)
+    if (direction := escaping_direction(outcome.graded)) is not None:
+        warnings.warn(
+            "There may be no minimizer: the objective still falls as offset_coef moves along "
+            f"{np.array2string(direction.squeeze(), precision=3, suppress_small=True)}, so those "
+            "coefficients only show where the solver stopped. Penalize or shrink the offset.",
+            UserWarning,
+            stacklevel=stacklevel + 1,
+        )
     if not certificate.optimal:
         fault = (
             f"its relative gap is {certificate.relative_gap:.1e}, and tol is {certificate.tol:g}"
@@ -124,8 +137,20 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     certificate, largest = graded.certificate, float(form.gram.norms.max()) ** 2
     bounded, norm = form.regularizer.radius < math.inf, graded.evaluation.norm
     smoother = "lower max_norm" if bounded else "raise lam (lower C)"
+    scale = (
+        f"The scale is the likely cause: K(x, x) reaches {largest:.1e} and |y| "
+        f"{np.abs(form.y).max():.1e} against lam = {form.lam:.1e}, so rounding errors swamp "
+        f"the gap. Standardize the data, or {smoother}."
+    )
+    if (functions := form.offset.nearly_dependent()).size:
+        return (
+            f"In float64, {named(functions)} are nearly dependent. Centre and scale their "
+            "columns, as offsets.Polynomial does, or drop one."
+        )
     if settings.expired:
-        return "The time limit ended the solve: raise time_limit."
+        # No time is enough once rounding K moves the fit by as much as the fit itself.
+        hopeless = not bounded and EPS * largest > form.lam
+        return scale if hopeless else "The time limit ended the solve: raise time_limit."
     if not graded.feasible:
         return (
             "The constraints may leave almost no room, or the scale may hide it. Loosen them, "
@@ -143,11 +168,7 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
             f"certificate.gap, which is {certificate.gap:.1e}."
         )
     if graded.rounding_gap > certificate.gap / 100 or EPS * largest / form.lam > certificate.tol:
-        return (
-            f"The scale is the likely cause: K(x, x) reaches {largest:.1e} and |y| "
-            f"{np.abs(form.y).max():.1e} against lam = {form.lam:.1e}, so rounding errors swamp "
-            f"the gap. Standardize the data, or {smoother}."
-        )
+        return scale
     if existence(form).exists is None:
         return "There may be no minimizer: see problem.existence()."
     if outcome.failures:

@@ -60,6 +60,10 @@ class Rule:
     def selecting(self, selection: Any) -> "Rule":
         return self
 
+    def current(self) -> "Rule":
+        """The rule at the values that its CVXPY Parameters have now."""
+        return self
+
     def companions(self) -> tuple["Rule", ...]:
         """Rules that this one's constraint also implies, on sites of another kind."""
         return ()
@@ -138,7 +142,9 @@ class ConvexSet(Rule):
         gain = cp.Maximize(cp.sum(cp.multiply(self.pull(multipliers) / size, step)))
         search = cp.Problem(gain, [*self.fn(values + step), cp.abs(step) <= span])
         failure = run(search, "CLARABEL", accuracy := 1e-11)
-        return np.inf if failure else size * (abs(float(search.value)) + accuracy * span)
+        if failure or search.status != cp.OPTIMAL:
+            return np.inf
+        return size * (abs(float(search.value)) + accuracy * span)
 
     def excess(self, values: Array) -> float:
         import cvxpy as cp

@@ -1,0 +1,90 @@
+"""Solves that are cut short."""
+
+import os
+import signal
+import threading
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+
+from convexreg import Problem, constraints, kernels, losses, offsets
+from convexreg._core.candidate import Candidate
+from convexreg._runtime import cvxpy_call
+from convexreg._solvers import registry
+from convexreg._solvers.base import Solver
+from convexreg.errors import ConvergenceWarning
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(80, 2))
+Y = 100 + 3 * X[:, 0] + RNG.normal(size=80)
+
+
+class Wild(Solver):
+    name = "wild"
+
+    def why_not(self, form):
+        return None
+
+    def propose(self, form, settings, start):
+        zero = Candidate.zero(form)
+        yield Candidate(**vars(zero) | {"coef": zero.coef + 1e3})
+
+
+@pytest.mark.parametrize("loss", [losses.Square(), losses.Absolute()])
+@pytest.mark.parametrize("rules", [[], [constraints.At([[0, 0]], lambda v: [v <= 99])]])
+def test_an_unfinished_solve_is_no_worse_than_the_offset_alone(monkeypatch, loss, rules):
+    shared = {"loss": loss, "offset": offsets.Polynomial(1), "constraints": rules}
+    line = Problem(X, Y, kernel=None, **shared).solve().objective
+    monkeypatch.setattr(registry, "FIXED", [*registry.FIXED, Wild()])
+    with pytest.warns(ConvergenceWarning):
+        solution = Problem(X, Y, kernel=kernels.Gaussian(1.0), lam=1e-3, **shared).solve("wild")
+    assert solution.objective == pytest.approx(line, rel=1e-7)
+    assert solution.certificate.constraint_residual < 1e-6
+
+
+def test_a_scale_that_no_time_would_mend_is_named_before_the_time_limit():
+    rows, species = load_iris(return_X_y=True)
+    options = {"loss": losses.Hinge(), "lam": 1 / 300}
+    labels, kernel = np.where(species == 1, 1, -1), kernels.Polynomial(degree=7, gamma=4000.0)
+    with pytest.warns(ConvergenceWarning, match="The scale is the likely cause"):
+        Problem(rows, labels, kernel=kernel, **options).solve(time_limit=1e-3)
+    with pytest.warns(ConvergenceWarning, match="raise time_limit"):
+        Problem(rows, labels, kernel=kernels.Gaussian(1.0), **options).solve(time_limit=1e-9)
+
+
+def endless():
+    """A linear program that first-order solvers do not finish at the finest tolerance."""
+    matrix = np.vander(np.linspace(0, 1, 400), 60)
+    return cp.Problem(cp.Minimize(cp.norm1(matrix @ cp.Variable(60) - RNG.normal(size=400))))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="A process cannot send itself Ctrl-C there.")
+@pytest.mark.parametrize("solver", ["OSQP", "SCS"])
+def test_ctrl_c_stops_a_solver_that_catches_it(solver):
+    problem, done = endless(), threading.Event()
+    # Python's own handler ignores the signal here, so only the solver's can see it.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+
+    def press():
+        while not done.wait(0.05):
+            os.kill(os.getpid(), signal.SIGINT)
+
+    presser = threading.Thread(target=press)
+    presser.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            cvxpy_call.run(problem, solver, 1e-12)
+    finally:
+        done.set()
+        presser.join()
+        signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("solver", ["HIGHS", "CLARABEL", "OSQP", "SCS"])
+def test_the_time_limit_reaches_the_solver(solver):
+    problem = endless()
+    cvxpy_call.run(problem, solver, 1e-12, seconds=1e-3)
+    assert problem.status != cp.OPTIMAL
+    assert problem.solution is None or problem.solution.attr.get("num_iters", 0) < 1000
