@@ -3,22 +3,26 @@
 With ρ = ``error_bound``, the optimum's f(x) is within ρ·√K(x, x) of ours. The gap does not bound a
 free offset directly, but it does bound the optimum's Fenchel-Young slack against our dual point.
 That confines each fitted value to an interval, and so the offset to a polyhedron.
+
+Under the multinomial loss it confines the log-probabilities, and the bounds are for the optimum
+whose offsets have the same sum over the classes as ours.
 """
 
 import numpy as np
 
 from convexreg._analysis.polyhedron import Polyhedron
 from convexreg._certify.judge import Graded
-from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array, Matrix
 from convexreg.kernels.sites import Sites
+from convexreg.losses import Loss, Poisson
+from convexreg.losses.multinomial import log_probabilities
 
 
 def prediction_errors(graded: Graded, points: Matrix) -> tuple[Array, Array]:
     """Bounds below and above on the optimum's predictions less ours, for each point and output."""
     form, frame, radius = graded.form, graded.form.offset, graded.certificate.error_bound
     norms = np.sqrt(np.maximum(form.kernel.diagonal(points), 0.0))
-    if radius == np.inf:
+    if radius == np.inf or (form.constraints and frame.rhs.size and not form.loss.separable):
         unknown = np.full((len(norms), form.outputs), np.inf)
         return -unknown, unknown
     basis, candidate = frame.bound.space.at(Sites(points)), graded.candidate
@@ -35,7 +39,7 @@ def prediction_errors(graded: Graded, points: Matrix) -> tuple[Array, Array]:
         + graded.evaluation.rounding[rows]
     )
     if frame.rhs.size:
-        fall, rise = (_room(form, graded, side) + play for side in (-1.0, 1.0))
+        fall, rise = (room + play for room in _rooms(graded))
         for output in range(form.outputs):
             moves = Polyhedron(frame.normals[rows], -fall[:, output], rise[:, output])
             for column, axis in zip((basis @ frame.free).T, np.eye(len(frame.rhs)), strict=True):
@@ -51,27 +55,33 @@ def _joint_norms(norms: Array, absorbed: Array) -> Array:
     return np.sqrt(norms**2 + (absorbed**2).sum(axis=1))[:, None]
 
 
-def _room(form: Form, graded: Graded, side: float) -> Array:
-    """How far each fitted value can move to one side before its slack alone exceeds the gap."""
-    at, subgradients = graded.evaluation, graded.subgradients
-    size = float(np.abs(at.fitted).max() + np.abs(form.y).max()) or 1.0
+def _rooms(graded: Graded) -> tuple[Array, Array]:
+    """How far each fitted value can fall and rise; for coupled outputs, against its row's mean."""
+    form, fitted, a = graded.form, graded.evaluation.fitted, graded.subgradients
     allowed = graded.certificate.gap / form.weights
+    if form.loss.separable:
+        fall, rise = (_room(form.loss, form.y, fitted, a, allowed, side) for side in (-1, 1))
+        return fall, rise
+    # Each term of the slack is Poisson's loss, of the dual point's probability against ours.
+    terms = Poisson(), form.y + a, log_probabilities(fitted), np.zeros(a.shape), allowed
+    fall, rise = (_room(*terms, side) for side in (-1, 1))
+    return fall + rise.mean(axis=1, keepdims=True), rise + fall.mean(axis=1, keepdims=True)
+
+
+def _room(loss: Loss, y: Array, fitted: Array, a: Array, allowed: Array, side: int) -> Array:
+    """How far each fitted value can move to one side before its slack alone exceeds the gap."""
+    size = float(np.abs(fitted).max() + np.abs(y).max()) or 1.0
+    losses = loss.value(y, fitted)
 
     def exceeds(exponents: Array) -> Array:
         move = side * size * 2.0**exponents
         with np.errstate(over="ignore", invalid="ignore"):
             # The slack at u + move is at least this, as the slack at u is not negative.
-            moved = form.loss.value(form.y, at.fitted + move)
-            rounding = (
-                4
-                * EPS
-                * (np.abs(moved) + np.abs(at.losses) + np.abs(subgradients) * (abs(move) + size))
-            )
-            return (moved == np.inf) | (
-                moved - at.losses - subgradients * move > allowed + rounding
-            )
+            moved = loss.value(y, fitted + move)
+            rounding = 4 * EPS * (np.abs(moved) + np.abs(losses) + np.abs(a) * (abs(move) + size))
+            return (moved == np.inf) | (moved - losses - a * move > allowed + rounding)
 
-    low, high = np.full(form.y.shape, -60.0), np.full(form.y.shape, 40.0)
+    low, high = np.full(y.shape, -60.0), np.full(y.shape, 40.0)
     bounded = exceeds(high)
     for _ in range(30):
         middle = (low + high) / 2

@@ -82,9 +82,11 @@ def settled(graded: Graded) -> Graded:
     """The solution with the offset that does not depend on the solver.
 
     Each declared coefficient in turn goes to the middle of the range that is left to it: to the
-    finite end of a half-line, and to 0 on a whole line.
+    finite end of a half-line, and to 0 on a whole line. Coupled outputs get a sum of 0.
     """
     form, offset = graded.form, graded.candidate.offset
+    if not (form.loss.separable or form.constraints):
+        return _centred(graded)
     if not (graded.certificate.optimal and decidable(form) and form.offset.rhs.size):
         return graded
     sets = optimal_offsets(graded)
@@ -115,6 +117,16 @@ def settled(graded: Graded) -> Graded:
         if result.certificate.optimal:
             return result
     return graded
+
+
+def _centred(graded: Graded) -> Graded:
+    frame, offset = graded.form.offset, graded.candidate.offset
+    common = frame.free @ frame.free_part(offset).mean(axis=1, keepdims=True)
+    if np.abs(common).max(initial=0.0) <= 1e-10 * np.abs(offset).max(initial=0.0):
+        return graded
+    moved = replace(graded.candidate, offset=offset - common)
+    result = grade(graded.form, moved, graded.certificate.tol)
+    return result if result.certificate.optimal >= graded.certificate.optimal else graded
 
 
 def _reach(moves: Polyhedron, goal: Array, value: float) -> Array:

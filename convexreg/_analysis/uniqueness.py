@@ -77,7 +77,10 @@ def offset_ranges(graded: Graded) -> Array:
     declared = frame.bound.space.to_declared()
     centre = declared @ graded.candidate.offset
     spread = np.zeros((centre.size, 2))
-    if frame.rhs.size and not (decidable(form) and graded.certificate.optimal):
+    if _shifts_freely(form):
+        spread[:] = -np.inf, np.inf
+        spread[np.tile(~_moved_by(declared, frame.free), form.outputs)] = 0.0
+    elif frame.rhs.size and not (decidable(form) and graded.certificate.optimal):
         spread[:] = 0.0 if _pinned_by_rows(form) else np.nan
     elif frame.rhs.size:
         sets = optimal_offsets(graded)
@@ -95,11 +98,19 @@ def offset_ranges(graded: Graded) -> Array:
                 extents.append((low, high) if high - low > rounding * size else (0.0, 0.0))
         spread = np.array(extents)
     ranges = centre[:, None] + spread.reshape(form.outputs, len(centre), 2).transpose(1, 2, 0)
-    idle = np.abs(declared @ frame.idle).max(axis=1, initial=0.0) > 1e-9 * np.abs(declared).max(
-        axis=1, initial=0.0
-    )
-    ranges[idle] = np.array([[-np.inf], [np.inf]])
+    ranges[_moved_by(declared, frame.idle)] = np.array([[-np.inf], [np.inf]])
     return ranges
+
+
+def _moved_by(declared: Array, directions: Array) -> Array:
+    """Which of the declared coefficients change along some of these directions."""
+    moves = np.abs(declared @ (directions / np.linalg.norm(directions, axis=0)))
+    return moves.max(axis=1, initial=0.0) > 1e-9 * np.abs(declared).max(axis=1, initial=0.0)
+
+
+def _shifts_freely(form: Form) -> bool:
+    """Whether a free offset can be added to all the outputs, of a loss that cannot see it."""
+    return bool(form.offset.rhs.size) and not (form.loss.separable or form.constraints)
 
 
 def _pinned_by_rows(form: Form) -> bool:
@@ -114,6 +125,11 @@ def _reason(graded: Graded) -> str:
         return "Proposition 8: the offset's functions are linearly dependent on these rows."
     if not frame.rhs.size:
         return "Proposition 5: with no free offset, the objective is strictly convex."
+    if _shifts_freely(form):
+        return (
+            "Proposition 8 makes f and the probabilities unique. An offset added to every class "
+            "changes neither, so the free offsets are returned with a sum of 0 over the classes."
+        )
     if _pinned_by_rows(form):
         return "Proposition 8: the loss is strictly convex, and the offset's basis has full rank."
     if not graded.certificate.optimal:

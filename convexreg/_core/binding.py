@@ -181,9 +181,8 @@ def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
     if rows == 0:
         raise InputError("X has no rows. Give at least one.")
     if loss.targets not in ("real", "labels", "classes", "none"):
-        raise InputError(
-            f'{loss!r}: targets must be "real", "labels", "classes" or "none", got {loss.targets!r}.'
-        )
+        kinds = '"real", "labels", "classes" or "none"'
+        raise InputError(f"{loss!r}: targets must be {kinds}, got {loss.targets!r}.")
     if loss.targets == "none":
         if y is not None:
             raise InputError(f"{loss!r} takes no y. Leave it out.")

@@ -67,10 +67,16 @@ def fold_predictions(
         if not rows.size or (form.loss.targets == "labels" and len(signs) == 1):
             return np.full(values.shape, _CERTAIN * signs.sum())
         gram = None if form.gram.held is None else _Part(form.gram, rows)
-        part = form.on_rows(rows, task.y[rows], gram)
+        # A class that the fold lacks would leave a joint fit no minimizer, so it gets no output.
+        seen = task.y[rows].any(axis=0) | form.loss.separable
+        if not form.loss.separable and seen.sum() == 1:
+            return np.broadcast_to(_CERTAIN * seen, values.shape)
+        part = form.on_rows(rows, task.y[rows][:, seen], gram)
         path = _path(part, lams[order], solver, settings)
         if path:
-            values[order[: len(path)]] = _values(form, part, rows, test, path)
+            found = np.full((len(path), *values.shape[1:]), -_CERTAIN)
+            found[:, :, seen] = _values(form, part, rows, test, path)
+            values[order[: len(path)]] = found
         return values
 
     results = iter(parallel_map(run, range(len(jobs))))

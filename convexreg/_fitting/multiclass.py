@@ -1,7 +1,8 @@
 """Several classes as binary problems on parts of one form, and their models as one model.
 
 A code has a row for each class and a column for each binary problem. Its entries are the class's
-label there, or 0 if the class takes no part.
+label there, or 0 if the class takes no part. A joint fit's code is the identity: each class has an
+output of its own, and there are no binary problems.
 """
 
 import threading
@@ -40,11 +41,17 @@ def class_code(classes: int, scheme: str) -> Array:
     return unit.take(first, axis=1) - unit.take(second, axis=1)
 
 
+def is_joint(code: Array) -> bool:
+    return bool(code.min() == 0)
+
+
 def class_scores(code: Array, values: Array, logistic: bool) -> Array:
     """A score for each class from the binary problems' values; the largest wins.
 
     Under the logistic loss the values are log-odds, and the scores are log-probabilities.
     """
+    if is_joint(code):
+        return special.log_softmax(values, axis=1)
     if code.all():
         scores = values * code.T if len(code) == 2 else values
         return special.log_softmax(special.log_expit(scores), axis=1) if logistic else scores

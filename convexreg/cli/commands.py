@@ -26,7 +26,7 @@ def fit(options: Options, output: Path) -> bool:
     """Fit and save. False if the model, saved all the same, is not proved optimal."""
     plan = Plan.read(options)
     require_output(options)
-    data = prepare(options, plan.task)
+    data = prepare(options, plan.task, plan.log_link)
     estimator = plan.estimator(data)
     say(f"Fitting {plan.method(data)} to {data.X.shape[0]:,} rows of {options.data}")
     cv_score = plan.fit(estimator, data)
@@ -45,7 +45,7 @@ def fit(options: Options, output: Path) -> bool:
 def check(options: Options) -> tuple[bool, bool]:
     """Whether every problem may have a minimizer, and whether each was solved with a proof."""
     plan = Plan.read(options)
-    data = prepare(options, plan.task)
+    data = prepare(options, plan.task, plan.log_link)
     summary, findings = reports.of_data(data, options), []
     if not options.json:
         print(reports.as_text(summary))
@@ -80,7 +80,7 @@ def _problems(data: Training, plan: Plan) -> Iterator[tuple[str, Problem]]:
         return
     loss = Pinball(estimator.quantile) if plan.quantiles else None
     lam, kernel = lam_from(estimator.C, estimator.lam, weights), estimator.kernel
-    if not isinstance(data.target, Classes):
+    if not isinstance(data.target, Classes) or plan.network == "multinomial":
         yield plan.method(data), problem_of(estimator, X, y, loss, kernel, lam)
         return
     # As in a fit, the pairs share C and a width that comes from all the rows.

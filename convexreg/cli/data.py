@@ -22,6 +22,7 @@ from convexreg._io.tables.table_model import Classes, Quantity
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.cli.options import Options
 from convexreg.errors import InputError
+from convexreg.losses import Loss
 
 _MOST_NUMBERED_CLASSES = 10
 
@@ -66,8 +67,8 @@ def require_output(options: Options, *sources: Path) -> None:
         raise InputError(f"Writing {output} would overwrite an input. Name another file.")
 
 
-def prepare(options: Options, task: str | None) -> Training:
-    """``task`` is None if the target is to decide it."""
+def prepare(options: Options, task: str | None, loss: Loss | None = None) -> Training:
+    """``task`` is None if the target is to decide it. A ``loss`` takes the target unscaled."""
     table = read(options, [options.target] if options.target else [])
     text = {table.find(name) for name in options.text or ()}
     target = _target_name(table, options, task)
@@ -99,7 +100,10 @@ def prepare(options: Options, task: str | None) -> Training:
     decoded: Classes | Quantity = Classes("prediction", ("outlier", "inlier"))
     y = None
     if target:
-        decoded, y = _target(table, target, numeric.pop(target), task, options.standardize, notes)
+        scaled = options.standardize and loss is None
+        decoded, y = _target(table, target, numeric.pop(target), task, scaled, notes)
+        if loss:  # Here an error can name the row by its line in the file.
+            loss.read_targets(y, table.lines)
         task = "classification" if isinstance(decoded, Classes) else "regression"
     inputs: NamedColumns | IndexedColumns
     if table.features is not None:

@@ -26,8 +26,9 @@ Network = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="svm (the default for classes), l2_svm, modified_svm, smooth_svm, logistic; ls_svm "
-        "(the default for numbers), proximal_svm, rls; svr, quantile; one_class_svm.",
+        help="svm (the default for classes), l2_svm, modified_svm, smooth_svm, logistic, "
+        "multinomial; ls_svm (the default for numbers), proximal_svm, rls; svr, quantile, "
+        "expectile; poisson for counts, gamma for positive amounts; one_class_svm.",
     ),
 ]
 Kernel = Annotated[
@@ -49,6 +50,9 @@ Lam = Annotated[float | None, Option(help="The weight of the squared norm.")]
 Cost = Annotated[float | None, Option("--C", "-C", "-c", help="1 / (2 lam rows); 1 by default.")]
 Nu = Annotated[float | None, Option(help="For one_class_svm: the share of outliers; 0.5.")]
 Epsilon = Annotated[float | None, Option(help="For svr: the free error, in the target's units.")]
+Expectile = Annotated[
+    float | None, Option(metavar="LEVEL", help="Fit this expectile, such as 0.9; 0.5 is the mean.")
+]
 Folds = Annotated[
     int | None,
     Option(metavar="FOLDS", min=2, help="Cross-validate C and gamma, or the one not given."),
@@ -126,6 +130,7 @@ class Options:
     C: float | None = None
     nu: float | None = None
     epsilon: float | None = None
+    expectile: float | None = None
     cv: int | None = None
     filter: str | None = None
     increasing: list[str] | None = None

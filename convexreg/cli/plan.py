@@ -14,6 +14,9 @@ from convexreg._runtime.arrays import require_number
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
 from convexreg.errors import InputError
+from convexreg.estimators._names import declaration
+from convexreg.losses import Expectile
+from convexreg.losses.likelihood import LogLink
 
 # Each network's loss, the penalty on its intercept, and its task if it has only one.
 _NETWORKS: dict[str, tuple[str | None, str, str | None]] = {
@@ -22,10 +25,14 @@ _NETWORKS: dict[str, tuple[str | None, str, str | None]] = {
     "modified_svm": ("hinge", "square", "classification"),
     "smooth_svm": ("squared_hinge", "square", "classification"),
     "logistic": ("logistic", "constant", "classification"),
+    "multinomial": ("multinomial", "constant", "classification"),
     "ls_svm": ("square", "constant", None),
     "proximal_svm": ("square", "square", None),
     "rls": ("square", "none", None),
     "svr": ("epsilon_insensitive", "constant", "regression"),
+    "poisson": ("poisson", "constant", "regression"),
+    "gamma": ("gamma", "constant", "regression"),
+    "expectile": ("expectile", "constant", "regression"),
     "quantile": (None, "constant", "regression"),
     "one_class_svm": (None, "constant", "one-class"),
 }
@@ -44,10 +51,11 @@ class Plan:
     def read(cls, options: Options) -> "Plan":
         implied = "quantile" if options.quantiles is not None else None
         implied = "svr" if options.epsilon is not None else implied
+        implied = "expectile" if options.expectile is not None else implied
         network = options.network.lower().replace("-", "_") if options.network else implied
         if network is not None and network not in _NETWORKS:
             raise InputError(f"There is no network {network!r}. Use {', '.join(_NETWORKS)}.")
-        for name, owner in (("quantiles", "quantile"), ("epsilon", "svr")):
+        for name, owner in {"quantiles": "quantile", "epsilon": "svr", "expectile": "expectile"}.items():
             if getattr(options, name) is not None and network != owner:
                 raise InputError(f"--{name} is for --network {owner}, and not for {network}.")
         if options.filter and network:
@@ -57,6 +65,12 @@ class Plan:
             raise InputError(f"{network} does {task}, and not {options.task}. Leave --task out.")
         levels = _quantiles(options.quantiles or "0.5") if network == "quantile" else ()
         return cls(options, network, task or options.task, levels)
+
+    @property
+    def log_link(self) -> LogLink | None:
+        """The loss, if it takes the target in its own units and has no use for their centre."""
+        loss = declaration("loss", _NETWORKS[self.network][0]) if self.network else None
+        return loss if isinstance(loss, LogLink) else None
 
     def method(self, data: Training) -> str:
         default = "svm" if data.task == "classification" else "ls_svm"
@@ -81,7 +95,7 @@ class Plan:
         if options.epsilon is not None:
             given["epsilon"] = options.epsilon / getattr(data.target, "scale", 1.0)
         settings = {
-            "loss": loss,
+            "loss": loss if options.expectile is None else Expectile(options.expectile),
             "kernel": self._kernel(data, [shape.column for shape in shapes]),
             "offset": self._offset(data, offset),
             "constraints": (*shapes, *joint),

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexreg._io.tables.encoding import Category, NamedColumns
 from convexreg._io.tables.table import listed
-from convexreg._io.tables.table_model import Classes
+from convexreg._io.tables.table_model import Classes, Quantity
 from convexreg._runtime.report import report
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
@@ -20,7 +20,7 @@ _SCORES = {"classification": "accuracy", "regression": "r2"}
 
 
 def of_data(data: Training, options: Options) -> dict[str, Any]:
-    inputs = data.inputs
+    inputs, target = data.inputs, data.target
     columns = inputs.columns if isinstance(inputs, NamedColumns) else ()
     return {
         "task": data.task,
@@ -32,7 +32,7 @@ def of_data(data: Training, options: Options) -> dict[str, Any]:
         "numeric_columns": list(inputs.positions()) if columns else [],
         "text_columns": {c.name: c.levels for c in columns if isinstance(c, Category)},
         "standardized": options.standardize and isinstance(data.X, np.ndarray),
-        "target_standardized": options.standardize and data.task == "regression",
+        "target_standardized": isinstance(target, Quantity) and (target.centre, target.scale) != (0, 1),
         "notes": data.notes,
     }
 

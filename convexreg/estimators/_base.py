@@ -221,7 +221,9 @@ class Network(Estimator):
         )
 
     def _solve(self, problem: Problem) -> Solution:
-        solution = problem.solve(self.solver, tol=self.tol, time_limit=self.time_limit)
+        return self._adopt(problem.solve(self.solver, tol=self.tol, time_limit=self.time_limit))
+
+    def _adopt(self, solution: Solution) -> Solution:
         self._keep(solution.model, solution.kernel, solution.lam, solution.coef)
         self.guarantees_ = solution.guarantees
         return solution

@@ -13,8 +13,8 @@ from convexreg._core.binding import Layout
 from convexreg._core.form import Form
 from convexreg._core.weights import class_weights, lam_from
 from convexreg._data.schema import is_mapped
-from convexreg._fitting.multiclass import class_code, class_scores, solve_classes
-from convexreg._fitting.solving import settings_for
+from convexreg._fitting.multiclass import class_code, class_scores, is_joint, solve_classes
+from convexreg._fitting.solving import settings_for, solve, warn_if_doubtful
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.memory import budget_bytes
@@ -22,7 +22,7 @@ from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.kernels import Precomputed
-from convexreg.losses import Logistic
+from convexreg.losses import Logistic, Multinomial
 from convexreg.model import contents
 from convexreg.problem import standard_form
 from convexreg.solution import Solution
@@ -59,9 +59,11 @@ class Labels:
         return cls(classes[present], renumbered[places], (weights * present)[places])
 
 
-def _is_logistic(estimator: Any) -> bool:
+def _has_probabilities(estimator: Any) -> bool:
     loss = getattr(estimator, "loss", None)
-    return loss == "logistic" if isinstance(loss, str) else isinstance(loss, Logistic)
+    if isinstance(loss, str):
+        return loss in ("logistic", "multinomial")
+    return isinstance(loss, Logistic | Multinomial)
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -72,7 +74,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def decision_function(self, X: Any) -> Array:
         """f + g for two classes, positive for ``classes_[1]``; else a score for each class."""
-        return self._in_blocks(X, lambda v: v if len(self.classes_) == 2 else self._scores(v))
+        return self._in_blocks(X, self._decision)
 
     def predict(self, X: Any) -> Array:
         """The class with the largest score."""
@@ -89,28 +91,33 @@ class Classifier(ClassifierMixin, Estimator):
         rows, parts = getattr(X, "iloc", X), blocks(X.shape[0], height)
         return np.concatenate([rule(model.predict(rows[part])) for part in parts])
 
+    def _decision(self, values: Array) -> Array:
+        if len(self.classes_) > 2:
+            return self._scores(values)
+        return values[:, 1] - values[:, 0] if is_joint(self.code_) else values
+
     def _classes(self, values: Array) -> Array:
         scores = self._scores(values)
-        return self.classes_[np.argmax(np.exp(scores) if _is_logistic(self) else scores, axis=1)]
+        return self.classes_[(np.exp(scores) if _has_probabilities(self) else scores).argmax(axis=1)]
 
     def _scores(self, values: Array) -> Array:
         return class_scores(
-            self.code_, values.reshape(len(values), self.code_.shape[1]), _is_logistic(self)
+            self.code_, values.reshape(len(values), self.code_.shape[1]), _has_probabilities(self)
         )
 
 
 class NetworkClassifier(Classifier, Network):
-    """A classifier that solves a binary problem for each column of its code."""
+    """A classifier that solves a binary problem for each column of its code, or one joint fit."""
 
     class_weight: Any
     multiclass: str
 
-    @available_if(_is_logistic)
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """Each class's probability, under the logistic loss. ``predict`` gives the likeliest."""
+        """Each class's probability, under the logistic or the multinomial loss."""
         return np.exp(self.predict_log_proba(X))
 
-    @available_if(_is_logistic)
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``, without underflow."""
         return self._in_blocks(X, self._scores)
@@ -120,6 +127,8 @@ class NetworkClassifier(Classifier, Network):
         labels = Labels.read(y, weights, self.class_weight)
         self.classes_ = labels.classes
         self.code_ = class_code(len(labels.classes), self.multiclass)
+        if getattr(self._declared("loss"), "targets", None) == "classes":
+            self.code_ = np.eye(len(labels.classes), dtype=np.int8)
         return X, y, labels, weights
 
     def _form(
@@ -127,9 +136,10 @@ class NetworkClassifier(Classifier, Network):
     ) -> tuple[Form, Layout]:
         """The form on the rows of every class, so that all the binary problems share its kernel."""
         loss, signs = self._declared("loss"), np.where(labels.places == 1, 1.0, -1.0)
-        problem = self._problem(X, signs, weights, loss, kernel, lam)
+        joint = is_joint(self.code_)
+        problem = self._problem(X, labels.places if joint else signs, weights, loss, kernel, lam)
         form, layout = standard_form(problem)
-        if form.outputs > 1:
+        if form.outputs > 1 and not joint:
             raise InputError(f"{loss!r} has several outputs. Give a classifier one quantile.")
         factors = labels.weights[layout.kept]
         if (factors == 1).all():
@@ -140,6 +150,12 @@ class NetworkClassifier(Classifier, Network):
 
     def _fit(self, X: Any, labels: Labels, weights: Array, kernel: Any, lam: float) -> Self:
         form, layout = self._form(X, labels, weights, kernel, lam)
+        if is_joint(self.code_):
+            with settings_for(form, self.tol, self.time_limit) as settings:
+                outcome = solve(form, self.solver, settings)
+                warn_if_doubtful(outcome, settings, stacklevel=3)
+            self._adopt(Solution(outcome.graded, layout, self._constraints(), outcome.solver))
+            return self
         places = labels.places[layout.kept]
         with settings_for(form, self.tol, self.time_limit) as settings:
             fit = solve_classes(form, layout, places, self.code_, self.solver, settings)
@@ -173,11 +189,15 @@ class KernelClassifier(NetworkClassifier):
     probabilities. One-vs-one normalizes p_i = 1 / (1 + Σ_j exp(−u_ij)), for the log-odds u_ij of
     class i against class j. For the hinge, use ``CalibratedClassifierCV``.
 
+    The multinomial loss fits all the classes in one problem, whatever ``multiclass`` is, with an
+    output for each, and ``predict_proba`` is their softmax. With two classes that is the logistic
+    model at twice the C.
+
     Parameters
     ----------
     loss : str or Loss, default="hinge"
         An object of ``convexreg.losses``, or its name, such as ``"squared_hinge"``,
-        ``"logistic"`` or ``"square"``.
+        ``"logistic"``, ``"multinomial"`` or ``"square"``.
     class_weight : dict or "balanced", default=None
         A factor for each class. ``"balanced"`` is inverse to the sum of its sample weights.
     multiclass : {"ovo", "ovr"}, default="ovo"
@@ -188,7 +208,7 @@ class KernelClassifier(NetworkClassifier):
     classes_ : ndarray
         The labels that have any weight, sorted.
     code_ : ndarray of shape (classes, problems)
-        Each class's sign in each problem, or 0 if it takes no part.
+        Each class's sign in each problem, or 0 if it takes no part. The identity for a joint fit.
     certificate_ : Certificate
         The worst of the problems' certificates.
     model_ : Model

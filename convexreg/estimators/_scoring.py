@@ -29,11 +29,11 @@ class StandIn:
         )
         self.X, self.y, self.schema = X, y, schema
         self.weights = weights if np.ptp(weights) else None
-        self.several = len(getattr(estimator, "classes_", ())) > 2 or y.ndim == 2
+        self.several = y.ndim == 2
 
     def score(self, values: Array, rows: Array) -> float:
         held_out = getattr(self.X, "iloc", self.X)[rows]
-        values = values if self.several else values[:, 0]
+        outputs, values = values, values if self.several or values.shape[1] > 1 else values[:, 0]
         given = held_out.copy()  # A scorer may change its X in place.
         self.answers._values = lambda X: values[self._places(X, held_out)]
         options = {} if self.weights is None else {"sample_weight": self.weights[rows]}
@@ -54,7 +54,7 @@ class StandIn:
             stacklevel=2,
         )
         self.weights = None
-        return self.score(values if self.several else values[:, None], rows)
+        return self.score(outputs, rows)
 
     def _places(self, X: Any, held_out: Any) -> Array | slice:
         asked, known = self.schema.encode(X), self.schema.encode(held_out)

@@ -7,7 +7,7 @@ import numpy as np
 from convexreg._core.binding import Layout
 from convexreg._core.form import Form
 from convexreg._fitting.cross_validation import Task
-from convexreg._fitting.multiclass import binary_problems
+from convexreg._fitting.multiclass import binary_problems, is_joint
 from convexreg._runtime.arrays import Array, as_floats
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._classifier import KernelClassifier, NetworkClassifier
@@ -100,6 +100,8 @@ class KernelClassifierCV(NetworkClassifier, Search):
         return self._fit(X, labels, weights, kernel, lam)
 
     def _tasks(self, form: Form, layout: Layout, y: Array) -> list[Task]:
+        if is_joint(self.code_):
+            return [Task(form.y, np.ones(form.rows, bool))]
         signs = self.code_[np.searchsorted(self.classes_, y[layout.kept])]
         parts = (signs[:, columns] for columns in binary_problems(form, self.code_))
         return [Task(part.astype(float), part[:, 0] != 0) for part in parts]

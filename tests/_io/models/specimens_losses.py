@@ -10,7 +10,9 @@ def specimens():
     def regressor(loss):
         return "X", estimators.KernelRegressor(loss=loss).fit(X, np.exp(Y))
 
+    joint = estimators.KernelClassifier(loss=losses.Multinomial(), C=10)
     return {
+        "multinomial": ("X", joint.fit(X, np.digitize(Y, [0.1, 0.6]))),
         "poisson": regressor(losses.Poisson()),
         "gamma": regressor(losses.Gamma()),
         "expectile": regressor(losses.Expectile([0.2, 0.8])),

@@ -81,7 +81,7 @@ def _check(estimator: Any) -> None:
     if hasattr(estimator, "code_"):
         count = len(estimator.classes_)
         require(estimator.code_.shape == (count, outputs) and count > 1, "classes and code differ")
-        require(model.several == (count > 2), "the model's outputs do not fit the classes")
+        require(model.several == (outputs > 1), "the model's outputs do not fit the classes")
         scores = class_scores(estimator.code_, np.zeros((1, outputs)), logistic=False)
         require(scores.shape == (1, count), "the code is wrong")
     if hasattr(estimator, "scale_"):
