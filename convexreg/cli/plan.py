@@ -55,7 +55,11 @@ class Plan:
         network = options.network.lower().replace("-", "_") if options.network else implied
         if network is not None and network not in _NETWORKS:
             raise InputError(f"There is no network {network!r}. Use {', '.join(_NETWORKS)}.")
-        for name, owner in {"quantiles": "quantile", "epsilon": "svr", "expectile": "expectile"}.items():
+        for name, owner in {
+            "quantiles": "quantile",
+            "epsilon": "svr",
+            "expectile": "expectile",
+        }.items():
             if getattr(options, name) is not None and network != owner:
                 raise InputError(f"--{name} is for --network {owner}, and not for {network}.")
         if options.filter and network:

@@ -32,7 +32,8 @@ def of_data(data: Training, options: Options) -> dict[str, Any]:
         "numeric_columns": list(inputs.positions()) if columns else [],
         "text_columns": {c.name: c.levels for c in columns if isinstance(c, Category)},
         "standardized": options.standardize and isinstance(data.X, np.ndarray),
-        "target_standardized": isinstance(target, Quantity) and (target.centre, target.scale) != (0, 1),
+        "target_standardized": isinstance(target, Quantity)
+        and (target.centre, target.scale) != (0, 1),
         "notes": data.notes,
     }
 

@@ -98,7 +98,9 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _classes(self, values: Array) -> Array:
         scores = self._scores(values)
-        return self.classes_[(np.exp(scores) if _has_probabilities(self) else scores).argmax(axis=1)]
+        return self.classes_[
+            (np.exp(scores) if _has_probabilities(self) else scores).argmax(axis=1)
+        ]
 
     def _scores(self, values: Array) -> Array:
         return class_scores(

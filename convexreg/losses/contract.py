@@ -1,5 +1,6 @@
 """The contract that every loss must meet."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,29 @@ from convexreg.losses.custom import far_slopes
 def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
     """Test a loss's methods against each other, and raise ``InputError`` at the first fault.
 
-    The tests are convexity, the subdifferential, the slopes, the conjugate, and the CVXPY
-    expression against the numpy value. ``y`` gives targets to try, if not all are allowed.
+    The tests are convexity, the subdifferential, the slopes, the conjugate, the curvature if
+    there is one, and the CVXPY expression against the numpy value.
 
-    >>> check_loss(Huber(delta=0.5))
+    Parameters
+    ----------
+    loss : Loss
+        The loss to test.
+    y : array-like, default=None
+        Targets to try. By default, those of a grid that the loss accepts.
+    seed : int, default=0
+        The seed of the points tried.
+
+    Examples
+    --------
+    >>> from convexreg import losses
+    >>> losses.check_loss(losses.Huber(delta=0.5))
     """
     import cvxpy as cp
 
     require_instance("loss", loss, Loss, "losses.Hinge()")
     rng = np.random.default_rng(seed)
-    if y is None:
-        y = np.arange(-8, 9) / 4 if loss.targets == "real" else [-1.0, 1.0]
-    y = rng.choice(as_floats("y", y).ravel(), (400, loss.outputs_per_target() or 1))
+    y = _some_targets(loss) if y is None else as_floats("y", y).ravel()
+    y = loss.read_targets(rng.choice(y, (400, loss.outputs_per_target() or 1)), np.arange(400))
     # Half of the points are on a grid, where kinks tend to be.
     u, other = np.concatenate(
         [rng.integers(-12, 13, (2, 200, y.shape[1])) / 4, rng.normal(0, 3, (2, 200, y.shape[1]))], 1
@@ -33,7 +45,13 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
     if not inside.any():
         raise InputError(f"{loss!r} is not finite at any of the points tried. Give other y.")
     y, u, other = y[inside], u[inside], other[inside]
-    value, elsewhere = loss.value(y, u), loss.value(y, other)
+
+    def total(terms: Array) -> Array:
+        """The terms of coupled outputs mean something only together."""
+        return terms if loss.separable else terms.sum(axis=1, keepdims=True) + 0 * terms
+
+    value, elsewhere = total(loss.value(y, u)), total(loss.value(y, other))
+    along = 1.0 if loss.separable else rng.permuted(y, axis=1)
 
     def require(excess: Array, fault: str) -> None:
         failed = ~(
@@ -45,26 +63,47 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
                 f"{loss!r}: {fault}, by {excess[at]:.3g} at y = {y[at]:g}, u = {u[at]:g}."
             )
 
-    require(loss.value(y, (u + other) / 2) - (value + elsewhere) / 2, "value is not convex")
+    require(total(loss.value(y, (u + other) / 2)) - (value + elsewhere) / 2, "value is not convex")
     lowest, highest = _slopes(loss, y)
     for side, slope in zip((-1, 1), loss.subdifferential(y, u), strict=True):
-        secant = side * (loss.value(y, u + side * 1e-6) - value) / 1e-6
+        secant = side * (total(loss.value(y, u + side * 1e-6 * along)) - value) / 1e-6
         known = np.isfinite(secant)
         slope, secant = np.where(known, slope, 0.0), np.where(known, secant, 0.0)
-        tangent = value + slope * (other - u)
+        tangent = value + total(slope * (other - u))
         require(known * (tangent - elsewhere), "subdifferential has a slope that is no subgradient")
-        require(abs(secant - slope) - 1e-3 * (1 + abs(slope)), "subdifferential is too narrow")
+        missed = abs(secant - total(slope * along)) - 1e-3 * (1 + abs(slope))
+        require(missed, "subdifferential is too narrow")
         outside = np.maximum(lowest - slope, slope - highest)
         require(np.where(known, outside, 0.0), "a subgradient lies outside slopes")
-        slack = np.where(known, value + loss.conjugate(y, slope) - slope * u, 0.0)
+        slack = np.where(known, value + total(loss.conjugate(y, slope) - slope * u), 0.0)
         require(abs(slack), "conjugate is not a·u − value at a subgradient a")
-    if loss.exact_conjugate:
+    if loss.smooth and loss.separable:
+        bends = (
+            np.diff([loss.subdifferential(y, u + k * 1e-6)[0] for k in (-1, 0, 1)], axis=0) / 1e-6
+        )
+        bend = loss.curvature(y, u)
+        missed = np.maximum(bends.min(axis=0) - bend, bend - bends.max(axis=0))
+        require(missed - 1e-3 * (1 + abs(bend)), "curvature is not the derivative of the slope")
+    if loss.exact_conjugate and loss.separable:
         require_sound_dual(loss, y)
     variable = cp.Variable(u.shape, value=u)
     expression = loss.expression(y, variable)
     if expression.shape != u.shape or not expression.is_convex():
         raise InputError(f"{loss!r}: expression must be elementwise and convex by CVXPY's rules.")
-    require(abs(expression.value - value), "expression differs from value")
+    require(abs(total(expression.value) - value), "expression differs from value")
+
+
+def _some_targets(loss: Loss) -> Array:
+    if loss.targets != "real":
+        return np.arange(3.0) if loss.targets == "classes" else np.array([-1.0, 1.0])
+    accepted = []
+    for target in np.arange(-8, 9) / 4:
+        with suppress(InputError):
+            loss.read_targets(np.full((1, 1), target), np.zeros(1, int))
+            accepted.append(target)
+    if not accepted:
+        raise InputError(f"{loss!r} accepts no target between -2 and 2. Give some as y.")
+    return np.array(accepted)
 
 
 def require_sound_dual(loss: Loss, y: Array) -> None:

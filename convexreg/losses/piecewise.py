@@ -35,6 +35,16 @@ class PiecewiseQuadratic(Loss):
     def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
         return self.dual_pieces(np.asarray(y)).slack(u, a)
 
+    @property
+    def smooth(self) -> bool:
+        return self.dual_pieces(np.ones((1, 1))).softness > 0
+
+    def curvature(self, y: Array, u: Array) -> Array:
+        pieces = self.dual_pieces(np.asarray(y))
+        slope = pieces.slope(error := u - pieces.target)
+        curved = (pieces.lower < slope) & (slope < pieces.upper) & (np.abs(error) >= pieces.width)
+        return curved / pieces.softness if pieces.softness else np.zeros(curved.shape)
+
     def largest_curvature(self, y: Array) -> float:
         softness = self.dual_pieces(y).softness
         return 1 / softness if softness else np.inf

@@ -340,3 +340,29 @@ def test_a_fixed_cost_leaves_gamma_to_the_search_and_an_untuned_fit_says_so(run)
     assert set(searched["param_C"]) == {7} and len(set(searched["param_gamma"])) > 1
     (line,) = [s for s in run("fit kind.csv --target kind -o m").splitlines() if "untuned" in s]
     assert "--auto" in line
+
+
+@pytest.mark.parametrize("network", ["poisson", "gamma"])
+def test_counts_and_amounts_are_predicted_as_means_in_their_own_units(run, frame, network):
+    assert "'cost', as given" in run(f"fit cost.csv --target cost --network {network} -o m")
+    ratios = frame.cost / load("m").predict(frame)
+    weights = frame.cost / ratios if network == "poisson" else None
+    assert np.average(ratios, weights=weights) == pytest.approx(1)
+    frame.loc[3, "cost"] = -1
+    frame.to_csv("bad.csv", index=False)
+    assert "-1 in row 5" in run(f"fit bad.csv --target cost --network {network} -o m", status=2)
+
+
+def test_expectile_and_multinomial_are_taken_by_name(run, frame):
+    run("fit cost.csv --target cost --expectile 0.9 -o m")
+    errors = frame.cost - load("m").predict(frame)
+    assert errors.clip(upper=0).sum() == pytest.approx(-9 * errors.clip(lower=0).sum())
+    run("fit kind.csv --target kind --network multinomial -o m")
+    assert load("m").estimator.model_.predict(np.zeros((1, 3))).sum() == pytest.approx(0, abs=1e-9)
+    assert (load("m").predict(frame) == frame.kind).mean() > 0.8
+    assert (
+        len(
+            json.loads(run("check kind.csv --target kind --network multinomial --json"))["problems"]
+        )
+        == 1
+    )

@@ -50,7 +50,7 @@ def _half_inverse(
     form: Form, w: Array, fitted: Array
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
     """The free variables, their equalities, and L⁻¹ for a factor L of their Hessian."""
-    if form.loss.smooth:
+    if not form.loss.piecewise_quadratic:
         bend = (form.dual_scale * form.loss.curvature(form.y, fitted))[:, 0]
         free = np.flatnonzero(bend > 1e-12 * bend.max())
         ridge, normals, absorbed = (

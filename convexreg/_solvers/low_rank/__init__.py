@@ -136,7 +136,7 @@ def _coordinates(design: Design, form: Form, start: Candidate | None) -> Array:
         free = frame.basis @ (start.offset - frame.penalized @ gamma)
         theta = form.kernel.feature_weights(form.gram.X, start.coef)
         return np.vstack([theta, gamma, frame.normals.T @ (form.weights * free)])
-    if form.loss.smooth:  # u may be on another scale than y, such as its logarithm's.
+    if not form.loss.piecewise_quadratic:  # u may be on another scale than y, such as ln y.
         for output, part in enumerate(form.parts()):
             fitted = Iterate.zero(part).with_best_offset().fitted - form.shift
             z[design.penalized :, [output]] = frame.normals.T @ (form.weights * fitted)

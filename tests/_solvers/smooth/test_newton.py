@@ -1,0 +1,59 @@
+"""Newton's method past the sizes at which the Gram matrix is simply held."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from convexreg import Problem, kernels, losses, memory_budget
+from convexreg._core.gram import Gram
+from convexreg._solvers.base import Settings, best_proposal
+from convexreg._solvers.smooth.newton import Newton
+from convexreg._solvers.smooth.triangle import Triangle
+from convexreg.problem import standard_form
+from tests.losses.test_likelihoods import CLASSES, POISSON, every_loss, sample
+from tests.samples import gaussian_gram, name_of, sample_for
+
+KERNEL = kernels.Gaussian(0.5)
+
+
+@pytest.mark.parametrize("room", [0, 1e6, 1e9])
+def test_triangle_multiplies_as_the_matrix_does_whatever_share_is_held(room):
+    X, coef = np.random.default_rng(0).normal(size=(2, 771, 3))
+    for dtype, error in (np.float64, 1e-11), (np.float32, 1e-3):
+        product = Triangle(Gram.of(KERNEL, X), dtype, room) @ coef
+        np.testing.assert_allclose(product, gaussian_gram(X, X, 0.5) @ coef, atol=error)
+
+
+@every_loss
+def test_large_fit_meets_the_optimality_conditions(loss):
+    X, y, weights = sample(loss, 1700)
+    solution = Problem(X, y, loss=loss, kernel=KERNEL, lam=1e-4, sample_weight=weights).solve()
+    assert solution.solver == "native" and solution.certificate.optimal
+    u = gaussian_gram(X, X, 0.5) @ solution.coef + solution.offset_coef
+    slopes = loss.subdifferential(np.eye(3)[y] if loss == CLASSES else y, u)[0]
+    expected = -(slopes.T * weights / weights.sum()).T / 2e-4
+    assert np.linalg.norm(solution.coef - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_matrix_that_does_not_fit_is_streamed_within_the_budget():
+    X, y, _ = sample(POISSON, 3000)
+    problem = Problem(X, y, loss=POISSON, kernel=KERNEL, lam=1e-3)
+    held = problem.solve()
+    tracemalloc.start()
+    with memory_budget(0.012):
+        streamed = problem.solve()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert streamed.certificate.optimal and peak < 4 * 3000**2 / 2
+    assert streamed.objective == pytest.approx(held.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    "loss", [losses.Square(), losses.Huber(0.1), losses.SquaredHinge()], ids=name_of
+)
+def test_it_agrees_with_the_other_solvers_on_losses_with_flat_parts(loss):
+    problem = Problem(*sample_for(loss, 80), loss=loss, kernel=KERNEL, lam=1e-3)
+    graded = best_proposal(Newton(), standard_form(problem)[0], Settings(1e-8), None)
+    assert graded.certificate.optimal
+    np.testing.assert_allclose(graded.candidate.coef[:, 0], problem.solve().coef, atol=1e-7)
