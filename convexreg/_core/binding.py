@@ -180,8 +180,8 @@ def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
 def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
     if rows == 0:
         raise InputError("X has no rows. Give at least one.")
-    if loss.targets not in ("real", "labels", "classes", "none"):
-        kinds = '"real", "labels", "classes" or "none"'
+    if loss.targets not in (("real", "labels", "none") if loss.separable else ("classes",)):
+        kinds = '"real", "labels" or "none"' if loss.separable else '"classes"'
         raise InputError(f"{loss!r}: targets must be {kinds}, got {loss.targets!r}.")
     if loss.targets == "none":
         if y is not None:

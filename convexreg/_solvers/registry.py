@@ -11,7 +11,7 @@ from convexreg._solvers.dual.native import Native
 from convexreg._solvers.smooth.closed_form import ClosedForm
 from convexreg._solvers.smooth.newton import Newton
 from convexreg._solvers.smooth.system import FEW_ROWS
-from convexreg._solvers.sparse import SPARSE, is_wide_and_sparse
+from convexreg._solvers.sparse import SPARSE
 
 #: The solvers for a fixed kernel. A new one is a subclass of ``Solver``, listed here.
 FIXED: list[Solver] = [ClosedForm(), Native(), Newton(), Conic("clarabel"), Conic("scs")]
@@ -51,9 +51,9 @@ def _catalogue(form: Form) -> _FixedKernel | hull.Catalogue:
 
 
 def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[Solver]:
-    if is_wide_and_sparse(form) and any(solver.name == "native" for solver in others):
-        if not all(solver.why_not(form) for solver in SPARSE):
-            return SPARSE + (others if form.rows <= FEW_ROWS else [])
+    sparse = [solver for solver in SPARSE if not solver.why_not(form)]
+    if sparse and any(solver.name == "native" for solver in others):
+        return sparse + (others if form.rows <= FEW_ROWS else [])
     streaming = [solver for solver in streaming if not solver.why_not(form)]
     if streaming and low_rank.is_tall(form):
         return streaming if low_rank.is_huge(form) else streaming + others

@@ -36,6 +36,7 @@ class StandIn:
         outputs, values = values, values if self.several or values.shape[1] > 1 else values[:, 0]
         given = held_out.copy()  # A scorer may change its X in place.
         self.answers._values = lambda X: values[self._places(X, held_out)]
+        self.answers._in_blocks = lambda X, rule: rule(self.answers._values(X))
         options = {} if self.weights is None else {"sample_weight": self.weights[rows]}
         try:
             return float(self.scorer(self.answers, given, self.y[rows], **options))

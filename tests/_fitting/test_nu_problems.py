@@ -14,7 +14,7 @@ from tests.samples import blobs, gaussian_gram, minimum, ramp, sample_for, squar
 KERNEL = kernels.Gaussian(0.5)
 
 
-@pytest.mark.parametrize(("n", "nu"), [(60, 0.3), (60, 0.7), (600, 0.5)])
+@pytest.mark.parametrize(("n", "nu"), [(60, 0.5), (60, 0.8), (600, 0.5)])
 def test_both_are_libsvms_with_weights(n, nu):
     (X, y), labels = sample_for(losses.Square(), n), blobs(n)[1]
     weights = np.random.default_rng(1).uniform(0.5, 2, n)

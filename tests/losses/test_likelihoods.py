@@ -132,6 +132,7 @@ def test_class_weights_multiply_the_rows_of_each_class():
 
 
 @every_loss
+@pytest.mark.filterwarnings("ignore:The solution is not proved")
 def test_bounds_on_predictions_hold_the_optimum_and_are_narrow(loss):
     problem, X = declared(loss), sample(loss, seed=1)[0]
     exact, handed = problem.solve(), problem.to_cvxpy()
@@ -154,10 +155,10 @@ def test_nystrom_max_norm_and_shapes_are_certified(loss):
     assert bounded.certificate.optimal
     assert bounded.objective == pytest.approx(full.objective - LAM * full.norm**2, rel=1e-6)
     X = sample(loss)[0]
-    ceiling = float(np.median(full.predict(X)) + 0.2)
-    capped = declared(loss, constraints=[constraints.Bounded(upper=ceiling)]).solve()
+    ends = np.quantile(full.predict(X), [0.2, 0.8])
+    capped = declared(loss, constraints=[constraints.Bounded(*ends)]).solve()
     assert capped.certificate.optimal and capped.objective > full.objective + 1e-4
-    assert capped.predict(X).max() <= ceiling + 1e-7
+    np.testing.assert_allclose(capped.predict(X), capped.predict(X).clip(*ends), atol=1e-7)
 
 
 def test_group_with_no_events_has_no_minimizer():

@@ -25,10 +25,12 @@ _FIRST_RANK = 32
 _MOST_STEPS = 60, 1000
 # Costs count the multiplications of a matrix product. These are as slow as reading a byte of K
 # from memory, computing an entry of it, and Python's share of a step.
-_BYTE, _ENTRY, _STEP = 5.0, 60.0, 1e7
-# Single precision serves while its errors stay well below H⁻¹: in K they add up like the root of
-# the rows, and in the preconditioner like the trace of H·K.
-_SINGLE_ROOT, _SINGLE_TRACE = 1e5, 3e5
+_BYTE, _ENTRY, _STEP = 7.0, 60.0, 1e7
+# A smooth kernel's spectrum falls ever faster, so each doubling gains more than the last.
+_QUICKENING = 1.5
+# Single precision serves while its errors stay well below H⁻¹. In the preconditioner they add up
+# like the trace of H·K, and in K like the root of that times its largest term.
+_SINGLE_ROOT, _SINGLE_TRACE = 1e5, 3e6
 
 
 class NewtonSystem:
@@ -42,6 +44,8 @@ class NewtonSystem:
         self._last: tuple[Hessian, Operator] | None = None
         #: Steps of conjugate gradients for each digit of the gap, over ``_forecast``.
         self._pace = 0.7
+        #: The share of the forecast that was left by the last doubling of the rank.
+        self._decay = 0.5
 
     def exact(self, coef: Array) -> Array:
         """(K + absorbed·absorbed')·coef, by the product that the judge will ask for too."""
@@ -109,7 +113,8 @@ class NewtonSystem:
             return self.streamed, 2 * _ENTRY * rows * gram.rank
         from convexreg._solvers.smooth.triangle import Triangle
 
-        exposure = float((hessian.row_traces * self.squares).max()) * rows**0.5
+        loads = hessian.row_traces * self.squares
+        exposure = math.sqrt(loads.max() * loads.sum())
         dtype = np.float32 if self.in_single_range and exposure < _SINGLE_ROOT else np.float64
         if self._triangle is None or not np.can_cast(dtype, self._triangle.dtype):
             self._triangle = None  # Frees its memory first.
@@ -142,18 +147,19 @@ class NewtonSystem:
         return math.sqrt(1 + remainder / max(self.sketch.rank, 1))
 
     def _grow(self, hessian: Hessian, step_cost: float, digits: float) -> None:
-        """Twice the rank saves about half of the steps, and makes each setup four times dearer."""
+        """Twice the rank makes each setup four times dearer, and cuts steps as it last did."""
         rows, outputs = self.form.rows, self.form.outputs
         sketch, most = self.sketch, self.most_rank()
         while (rank := sketch.rank) < most:
             size, forecast = rank * outputs, self._forecast(hessian)
             setups = (2 + digits / 2) * (rows * size**2 / min(outputs, 2) + size**3)
-            steps = digits * self._pace * forecast
-            if rank and (self._pace * forecast < 1 or steps * step_cost / 2 < 3 * setups):
+            saved = digits * self._pace * forecast * (1 - self._decay**_QUICKENING)
+            if rank and (self._pace * forecast < 1 or saved * step_cost < 3 * setups):
                 return
             sketch.grow(min(max(rank, _FIRST_RANK), most - rank), hessian.row_traces)
             if sketch.rank == rank:
                 return
+            self._decay = min(self._forecast(hessian) / forecast, 0.8)
 
 
 def _digits(gap: float, goal: float) -> float:

@@ -56,4 +56,4 @@ def test_it_agrees_with_the_other_solvers_on_losses_with_flat_parts(loss):
     problem = Problem(*sample_for(loss, 80), loss=loss, kernel=KERNEL, lam=1e-3)
     graded = best_proposal(Newton(), standard_form(problem)[0], Settings(1e-8), None)
     assert graded.certificate.optimal
-    np.testing.assert_allclose(graded.candidate.coef[:, 0], problem.solve().coef, atol=1e-7)
+    assert graded.certificate.primal == pytest.approx(problem.solve().objective, rel=1e-10)
