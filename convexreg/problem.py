@@ -19,6 +19,7 @@ from convexreg._fitting import solving
 from convexreg._fitting.comparison import Comparison, compare
 from convexreg._fitting.cvxpy_problem import CvxpyProblem
 from convexreg._runtime.arrays import Array, as_floats, require_number
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
 from convexreg.constraints.base import Constraint
@@ -38,11 +39,39 @@ class Problem:
 
     q holds the sample weights, divided by their sum, times the class weights. Give ``lam``
     (Tikhonov), or ``max_norm`` to minimize the loss subject to ‖f‖ ≤ max_norm (Ivanov).
-    ``offset=None`` is no offset, and ``kernel=None`` is the offset alone.
 
-    >>> problem = Problem(X, y, loss=losses.Hinge(), kernel=kernels.Gaussian(0.5), lam=1e-3)
-    >>> problem.solve().certificate.optimal
-    True
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n, columns)
+        The inputs. A 1-D array is one column. Nothing is standardized, and nothing is modified.
+    y : array of shape (n,) or (n, outputs), default=None
+        The targets: −1 and +1 for a margin loss, and None for one class. Several outputs share
+        the kernel and lam, and their objectives add up.
+    loss : losses.Loss
+        ℓ, such as ``losses.Hinge()``.
+    kernel : kernels.Kernel, a hull of kernels, or None
+        The space of f. From a hull, the best member is learned. None fits the offset alone.
+    lam : float, default=None
+        The weight of ‖f‖². scikit-learn's C is 1 / (2·lam·Σ sample_weight).
+    max_norm : float, default=None
+        A bound on ‖f‖, in place of ``lam``.
+    offset : one of ``offsets`` or None, default=offsets.Constant()
+        The space of g: by default a free intercept. None is no offset.
+    sample_weight : array of shape (n,), default=None
+        A weight of 3 equals three copies of the row, and a weight of 0 drops it.
+    class_weight : "balanced" or dict, default=None
+        A factor for each label, such as ``{1: 3.0, -1: 1.0}``. As in scikit-learn, the products
+        with the sample weights are not normalized again.
+    constraints : list of ``constraints``, default=()
+        Convex conditions on f + g.
+
+    Examples
+    --------
+    >>> from convexreg import Problem, kernels, losses
+    >>> problem = Problem([-1.0, 1.0], [-1, 1], loss=losses.Hinge(), kernel=kernels.Linear(), lam=1)
+    >>> solution = problem.solve()
+    >>> solution.certificate.optimal, round(solution.objective, 6)
+    (True, 0.75)
     """
 
     _diagonal_shift: ClassVar[float] = 0.0
@@ -116,17 +145,41 @@ class Problem:
         formulation: str | None = None,
         progress: bool | None = None,
     ) -> Solution:
-        """Solve, and certify the answer to the relative gap ``tol``: 1e-8, or 1e-6 for a hull.
+        """Solve, and certify the answer. One that misses ``tol`` is returned with a warning.
 
-        ``solver`` is "auto", "closed_form", "native", "alternating" (hulls) or the name of a CVXPY
-        solver, which takes a hull in the ``formulation`` "socp", "qcqp" or "sdp". ``polish=False``
-        keeps that solver's own answer. ``time_limit`` is in seconds. A solve that misses ``tol``
-        returns its best point and warns.
+        Parameters
+        ----------
+        solver : str, default="auto"
+            "closed_form", "native", "alternating" (for hulls), or a CVXPY solver's name. "auto"
+            tries the fastest that applies, and moves on if it fails to certify.
+        tol : float, default=None
+            The relative gap to certify. None is 1e-8, or 1e-6 for a hull.
+        time_limit : float, default=None
+            Seconds, checked between steps. Without it, the work is still bounded.
+        polish : bool, default=True
+            False keeps the solver's own answer: no exact zeros, no rule to choose among optimal
+            offsets, and no falling back on the offset alone.
+        formulation : {"socp", "qcqp", "sdp"}, default=None
+            How a CVXPY solver is given a hull.
+        progress : bool, default=None
+            Whether to show progress on standard error. None shows it in a terminal, after 1.5 s.
+
+        Returns
+        -------
+        Solution
+
+        Raises
+        ------
+        NoMinimizerError, InfeasibleError
+            If there is no solution.
+        TooLargeError
+            If the work would not fit in ``memory_budget``.
         """
         options = tol, time_limit, polish, formulation, progress
         with solving.settings_for(self._form, *options) as settings:
             return self._solve(self._form, solver, settings, None)
 
+    @shares_parameters(solve)
     def path(
         self,
         lams: Iterable[float],
@@ -135,7 +188,17 @@ class Problem:
         tol: float | None = None,
         progress: bool | None = None,
     ) -> list[Solution]:
-        """A solution for each lam, in the order given; each starts from that of the next larger."""
+        """A solution for each lam, in the order given; each starts from that of the next larger.
+
+        Parameters
+        ----------
+        lams : list of float
+            The weights of ‖f‖².
+
+        Returns
+        -------
+        list of Solution
+        """
         if self._form.regularizer.radius < math.inf:
             raise InputError("path varies lam, so declare the problem with lam and not max_norm.")
         values = as_floats("lams", list(lams) if isinstance(lams, Iterable) else lams)
@@ -154,12 +217,27 @@ class Problem:
     def objective(
         self, coef: Any, offset_coef: Any = None, *, kernel: Kernel | None = None
     ) -> float:
-        """P at any coefficients. Under a hull, ``kernel`` is their member of it."""
+        """P at any coefficients.
+
+        Parameters
+        ----------
+        coef : array of shape (n,) or (n, outputs)
+            c, with one entry for each row of X.
+        offset_coef : array, default=None
+            d, with one entry for each offset function.
+        kernel : kernels.Kernel, default=None
+            Under a hull, the member that the coefficients go with.
+
+        Returns
+        -------
+        float
+        """
         candidate = self._candidate(coef, offset_coef, kernel)
         form = candidate.completed(self._form)
         with np.errstate(over="ignore", invalid="ignore"):
             return Evaluation.of(form, candidate.coef, candidate.offset).objective
 
+    @shares_parameters(objective, solve)
     def certify(
         self,
         coef: Any,
@@ -171,14 +249,24 @@ class Problem:
     ) -> Certificate:
         """Grade any coefficients, from any library, or a ``Solution``.
 
-        ``dual`` is a dual point, scaled like ``coef``. Without one, ``coef`` itself is tried and
-        then a solver's, since every feasible dual point gives a valid bound. Under a hull,
-        ``kernel`` is the candidate's member of it. A Nyström solution is graded against this
-        problem's full kernel in one streamed pass.
+        Parameters
+        ----------
+        coef : array of shape (n,) or (n, outputs), or Solution
+            c. A Nyström solution is graded against this problem's full kernel, in one pass.
+        dual : array, default=None
+            A dual point, scaled like ``coef``. Without one, ``coef`` itself is tried and then a
+            solver's, since every feasible dual point gives a valid bound.
 
-        >>> coef = np.zeros(len(X))
-        >>> coef[svc.support_] = svc.dual_coef_[0]
-        >>> problem.certify(coef, svc.intercept_).relative_gap
+        Returns
+        -------
+        Certificate
+
+        Examples
+        --------
+        >>> from convexreg import kernels, networks
+        >>> problem = networks.svm([-1.0, 1.0], [-1, 1], kernel=kernels.Linear(), lam=1)
+        >>> problem.certify([-0.25, 0.25], [0.0]).optimal, problem.certify([-1, 1], [0]).optimal
+        (True, False)
         """
         form, layout, tol = self._form, self._layout, solving.tolerance(self._form, tol)
         if isinstance(coef, Solution):
@@ -214,15 +302,34 @@ class Problem:
         )
 
     def compare(self, *, time_limit: float | None = None) -> Comparison:
-        """Each solver's own answer, side by side. ``time_limit`` is in seconds, for each."""
+        """Each solver's own answer, side by side.
+
+        Parameters
+        ----------
+        time_limit : float, default=None
+            Seconds for each solver.
+
+        Returns
+        -------
+        Comparison
+        """
         return compare(self._form, time_limit)
 
+    @shares_parameters(solve)
     def to_cvxpy(self, *, formulation: str | None = None) -> CvxpyProblem:
         """The primal as a ``cvxpy.Problem``, to inspect or to solve with options of your own.
 
-        >>> handed = problem.to_cvxpy()
-        >>> handed.problem.solve(solver="CLARABEL")
-        >>> handed.solution()
+        Returns
+        -------
+        CvxpyProblem
+
+        Examples
+        --------
+        >>> from convexreg import kernels, networks
+        >>> handed = networks.svm([-1.0, 1.0], [-1, 1], kernel=kernels.Linear(), lam=1).to_cvxpy()
+        >>> _ = handed.problem.solve(solver="CLARABEL")
+        >>> handed.solution().certificate.optimal
+        True
         """
         return CvxpyProblem(self._form, self._layout, formulation, self._solution)
 

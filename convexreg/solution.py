@@ -13,6 +13,7 @@ from convexreg._certify.judge import Graded
 from convexreg._core.binding import Layout
 from convexreg._fitting.solving import exact
 from convexreg._runtime.arrays import Array, read_only, require_number
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.progress import progress_line
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate, Proof
@@ -53,12 +54,23 @@ class Solution:
 
     With several targets or quantiles, arrays have a trailing axis of outputs. The coefficients,
     subgradients, support and multipliers are read-only: copy one to change it.
+
+    Attributes
+    ----------
+    solver : str
+        The name of the solver whose answer this is.
+
+    Examples
+    --------
+    >>> from convexreg import kernels, networks
+    >>> solution = networks.svm([-1.0, 1.0], [-1, 1], kernel=kernels.Linear(), lam=0.25).solve()
+    >>> solution.coef.round(6), solution.predict([3.0]).round(6), solution.uniqueness().unique
+    (array([-0.5,  0.5]), array([3.]), True)
     """
 
     _graded: Graded
     _layout: Layout
     _constraints: tuple[Constraint, ...]
-    #: The name of the solver whose answer this is.
     solver: str
     #: False if the problem is an offset alone with no lam, so that the form's is a placeholder.
     _has_lam: bool = True
@@ -154,9 +166,16 @@ class Solution:
         return self._layout.model(form, found.coef, found.offset, self.certificate)
 
     def predict(self, X: Any) -> Array:
-        """The real value f(x) + g(x) for each row of X. A classifier's label is its sign."""
+        """The real value f(x) + g(x) for each row of X. A classifier's label is its sign.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+            Rows with the columns of the problem's X.
+        """
         return self.model.predict(X)
 
+    @shares_parameters(predict)
     def predict_bounds(self, X: Any) -> tuple[Array, Array]:
         """(lower, upper): the prediction of every exact minimizer lies between them."""
         points = self._layout.schema.encode(X)

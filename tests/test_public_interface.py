@@ -123,10 +123,14 @@ def interface():
     yield from command_line()
 
 
+def is_made_by_us(name, value):
+    """Whether users never call it, so that its constructor is no part of the interface."""
+    return value in RETURNED or value.__name__ in RESULTS or name.startswith("errors.")
+
+
 def declared():
     for name, value in public():
-        made_by_us = value in RETURNED or value.__name__ in RESULTS or name.startswith("errors.")
-        yield name if made_by_us else name + signature(value)
+        yield name if is_made_by_us(name, value) else name + signature(value)
         for member in members(value) if inspect.isclass(value) else ():
             found = getattr(value, member, None)
             yield f"{name}.{member}{signature(found) if inspect.isfunction(found) else ''}"

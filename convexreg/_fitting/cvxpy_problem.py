@@ -54,7 +54,13 @@ class CvxpyProblem:
         self._handed = self.problem
 
     def solution(self, *, polish: bool = True) -> Solution:
-        """The certified solution, once ``problem`` has been solved as it was handed over."""
+        """The certified solution, once ``problem`` has been solved as it was handed over.
+
+        Parameters
+        ----------
+        polish : bool, default=True
+            False keeps the solver's own answer.
+        """
         self._require_solved()
         form, declared = self._form.current(), self._declared.current()
         raw = self._primal.candidates()

@@ -19,8 +19,19 @@ def memory_budget(gigabytes: float) -> Iterator[None]:
     The default is 2 GB, or the environment variable ``CONVEXREG_MEMORY_GB``, which also reaches
     worker processes. The data and vectors of their length are not counted.
 
-    >>> with memory_budget(8):
-    ...     solution = problem.solve()
+    Parameters
+    ----------
+    gigabytes : float
+        The budget. Work that cannot fit in it raises ``TooLargeError`` before it begins.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, memory_budget
+    >>> with memory_budget(0.001):
+    ...     kernels.Linear()(np.ones((1000, 2)))
+    Traceback (most recent call last):
+    convexreg.errors.TooLargeError: ...
     """
     token = _gigabytes.set(require_number("gigabytes", gigabytes))
     try:
