@@ -226,6 +226,8 @@ class Solution:
         try:
             from convexreg._certify.proof.prover import prove
         except ModuleNotFoundError as error:
+            if error.name != "flint":
+                raise
             message = 'A proof needs python-flint: pip install "convexreg[proof]".'
             raise ImportError(message) from error
         with progress_line(progress) as tell:

@@ -1,0 +1,7 @@
+"""The error for a problem that the proof has no formulas for."""
+
+from convexreg.errors import InputError
+
+
+def uncovered(what: str) -> InputError:
+    return InputError(f"prove() does not cover {what}. Use solution.certificate.")
