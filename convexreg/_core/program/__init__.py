@@ -1,0 +1,1 @@
+"""The standard form of a program: a CVXPY problem whose unknowns include functions."""

@@ -1,0 +1,144 @@
+"""The CVXPY atoms that stand for a function's values and norm until a program is solved.
+
+Each wraps a variable, which holds its ``.value``. CVXPY cannot compile them, so a plain
+``cvxpy.Problem`` raises where it would otherwise treat the values as free.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
+
+import cvxpy as cp
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.atom import Atom
+
+from convexreg._runtime.arrays import dense
+from convexreg.errors import InputError
+
+_MOST_SHOWN = 160
+
+
+class Placeholder(Atom):
+    """Something about ``function``, printed as ``text``."""
+
+    def __init__(self, variable: Any, function: Any, text: str, request: Any = None) -> None:
+        self.function, self.text, self.request = function, text, request
+        super().__init__(variable)
+
+    def get_data(self) -> list[Any]:
+        return [self.function, self.text, self.request]
+
+    def name(self) -> str:
+        return self.text
+
+    def shape_from_args(self) -> tuple[int, ...]:
+        return tuple(self.args[0].shape)
+
+    def is_atom_convex(self) -> bool:
+        return True
+
+    def is_incr(self, idx: int) -> bool:
+        return False
+
+    def is_decr(self, idx: int) -> bool:
+        return False
+
+    def numeric(self, values: list[Any]) -> Any:
+        return values[0]
+
+    def _grad(self, values: list[Any]) -> list[Any]:
+        return list(self.args[0].grad.values())
+
+    def _supports_diffengine(self) -> bool:
+        """False sends CVXPY to ``graph_implementation``, whose error gives the way out."""
+        return False
+
+    def graph_implementation(self, *arguments: Any) -> NoReturn:
+        raise InputError(
+            f"{self.text} belongs to an unknown function, which cvxpy.Problem cannot solve for. "
+            "Give the same objective and constraints to convexreg.Program."
+        )
+
+
+class Functional(Placeholder):
+    """Values, derivatives or integrals, as the ``request`` says. They are affine in f."""
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return False, False
+
+    def is_atom_concave(self) -> bool:
+        return True
+
+
+class Norm(Placeholder):
+    """‖f‖. It is convex and not affine, so CVXPY's rules admit it only where less is better."""
+
+    def sign_from_args(self) -> tuple[bool, bool]:
+        return True, False
+
+    def is_atom_concave(self) -> bool:
+        return False
+
+
+class NormSquared(Norm):
+    """‖f‖²."""
+
+
+def placeholders(trees: Iterable[Any]) -> list[Placeholder]:
+    """Those in some expressions, objectives or constraints, in the order they were made."""
+    found = {node.args[0].id: node for node in _nodes(trees) if isinstance(node, Placeholder)}
+    return [found[number] for number in sorted(found)]
+
+
+def rewritten(trees: Iterable[Any], replacement: Callable[[Any], Any]) -> list[Any]:
+    """The trees with each node that has a ``replacement`` other than None replaced.
+
+    Constraints keep their ids, under which solvers report the dual variables.
+    """
+    done: dict[int, Any] = {}
+
+    def visit(node: Any) -> Any:
+        if id(node) not in done:
+            if (new := replacement(node)) is None:
+                old = _children(node)
+                args = list(map(visit, old))
+                new = node if list(map(id, args)) == list(map(id, old)) else node.copy(args)
+            done[id(node)] = new
+        return done[id(node)]
+
+    return list(map(visit, trees))
+
+
+def terms(expression: Any) -> list[Any]:
+    """The terms of a sum."""
+    return list(expression.args) if isinstance(expression, AddExpression) else [expression]
+
+
+def brief(tree: Any) -> str:
+    """An expression or constraint on one short line, with shapes in place of arrays."""
+
+    def shortened(node: Any) -> Any:
+        if not isinstance(node, cp.Constant | Promote) or node.variables() or node.parameters():
+            return None
+        cells = dense(node.value).ravel()
+        even = cells.size and (cells == cells[0]).all()
+        text = f"{cells[0]:g}" if even else f"<{'×'.join(map(str, node.shape))}>"
+        return cp.Constant(node.value, name=text)
+
+    text = " ".join(str(rewritten([tree], shortened)[0]).split())
+    text = text.replace(", None, False)", ")").replace("+ -", "- ")
+    return text if len(text) <= _MOST_SHOWN else text[: _MOST_SHOWN - 3] + "..."
+
+
+def _nodes(trees: Iterable[Any]) -> Iterator[Any]:
+    seen, waiting = set(), list(trees)
+    while waiting:
+        if id(node := waiting.pop()) not in seen:
+            seen.add(id(node))
+            waiting += _children(node)
+            yield node
+
+
+def _children(node: Any) -> list[Any]:
+    """A problem inside an expression, as ``partial_optimize`` makes, is not entered."""
+    return [] if isinstance(node, cp.Problem) else list(node.args)

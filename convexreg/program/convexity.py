@@ -1,0 +1,56 @@
+"""Why a program is not convex: the term at fault, and the way out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cvxpy as cp
+
+from convexreg._core.program.atoms import Norm, brief, placeholders, rewritten, terms
+from convexreg.errors import InputError
+
+
+def require_convex(objective: Any, constraints: Sequence[Any]) -> None:
+    kind = type(objective)
+    if not objective.is_dcp():
+        term = next(term for term in terms(objective.expr) if not kind(term).is_dcp())
+        needed = "convex" if kind is cp.Minimize else "concave"
+        rule = f"is not {needed} by CVXPY's rules, as each term under {kind.__name__} must be"
+        raise _refusal(f"The objective's term {brief(term)}", term, rule, lambda t: kind(t).is_dcp())
+    for number, each in enumerate(constraints):
+        if not each.is_dcp():
+            rule = "is not convex <= concave or affine == affine, by CVXPY's rules"
+            raise _refusal(f"Constraint {number}, {brief(each)},", each, rule, lambda c: c.is_dcp())
+    if cp.Problem(objective, list(constraints)).is_mixed_integer():
+        raise InputError(
+            "Integer and boolean variables are not convex, so no dual bound certifies them. "
+            "Relax them to an interval, or solve a Program for each of their values."
+        )
+
+
+def _refusal(subject: str, tree: Any, rule: str, accepts: Callable[[Any], bool]) -> InputError:
+    unsigned = [p.name() for p in tree.parameters() if not (p.is_nonneg() or p.is_nonpos())]
+    hint = f" If {unsigned[0]} is never negative, declare it with nonneg=True." if unsigned else ""
+    norms = [atom for atom in placeholders([tree]) if isinstance(atom, Norm)]
+    numbers = {id(atom): cp.Variable(nonneg=True) for atom in norms}
+    if norms and accepts(rewritten([tree], lambda node: numbers.get(id(node)))[0]):
+        return InputError(
+            f"{subject} can reward a larger {norms[0].text}. The representer theorem needs a "
+            "smaller norm never to be worse: only then does a solution lie in the span of the "
+            f"points. Add the norm to a cost, or bound it from above.{hint}"
+        )
+    inner = _innermost_unknown(tree)
+    where = f" The trouble starts at {brief(inner)}." if inner is not None and inner is not tree else ""
+    return InputError(
+        f"{subject} {rule}.{where} The representer theorem's coefficients are subgradients, and "
+        "its certificate a dual bound, which only a convex program has. Build the term from "
+        f"CVXPY's convex atoms, such as cp.logistic, cp.log_sum_exp or cp.sum_squares.{hint}"
+    )
+
+
+def _innermost_unknown(tree: Any) -> Any:
+    """The first expression of unknown curvature whose arguments have a known one."""
+    for part in tree.args:
+        if isinstance(part, cp.Expression) and not part.is_dcp():
+            deeper = _innermost_unknown(part)
+            return part if deeper is None else deeper
+    return None

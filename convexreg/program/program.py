@@ -1,0 +1,177 @@
+"""A convex problem over unknown functions."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+
+from convexreg._core.program.atoms import Functional, brief, placeholders, terms
+from convexreg._core.program.form import ProgramForm, Unknown
+from convexreg._runtime.arrays import require_instance, require_number
+from convexreg._runtime.report import report
+from convexreg._solvers.conic.program import ProgramPrimal
+from convexreg.errors import InputError
+from convexreg.program import solving
+from convexreg.program.convexity import require_convex
+from convexreg.program.function import Function
+from convexreg.program.result import FittedFunction, ProgramResult
+
+_MOST_LINES = 12
+
+
+class Program:
+    """A convex problem over ``Function`` objects, CVXPY variables and Parameters.
+
+    It is written as a ``cvxpy.Problem`` is. By the representer theorem a solution lies in the span
+    of the values, derivatives and integrals that it uses, so the solve is exact over the whole
+    space of functions. That needs a smaller norm never to be worse, which CVXPY's rules check.
+
+    Parameters
+    ----------
+    objective : cvxpy.Minimize or cvxpy.Maximize
+        Convex to minimize, or concave to maximize.
+    constraints : iterable of cvxpy.Constraint, default=()
+        Convex constraints. They hold at their points, and nothing is enforced between them.
+
+    Raises
+    ------
+    InputError
+        If a term is not convex, or rewards a larger norm.
+
+    Examples
+    --------
+    The least curvature with given ends and a given area:
+
+    >>> import cvxpy as cp
+    >>> from convexreg import Function, Program, kernels, offsets
+    >>> f = Function(kernels.Spline(), offset=offsets.Polynomial(1))
+    >>> ends, area = f([0, 1]) == 0, f.integral(0, 1) == 1
+    >>> result = Program(cp.Minimize(f.norm_squared), [ends, area]).solve()
+    >>> result.certificate.optimal, round(result.objective, 4), result[f].predict([0.5]).round(4)
+    (True, 120.0, array([1.5625]))
+    """
+
+    def __init__(self, objective: Any, constraints: Iterable[Any] = ()) -> None:
+        require_instance("objective", objective, cp.Minimize | cp.Maximize, "cvxpy.Minimize(cost)")
+        given = () if constraints is None else constraints
+        listed = tuple(given) if isinstance(given, Iterable) else (given,)
+        for each in listed:
+            require_instance("Each constraint", each, cp.Constraint, "f(X) >= 0")
+        require_convex(objective, listed)
+        self._objective, self._constraints = objective, tuple({c.id: c for c in listed}.values())
+        self._atoms: dict[Function, list[Any]] = {}
+        for atom in sorted(placeholders([objective, *listed]), key=lambda a: a.function._number):
+            self._atoms.setdefault(atom.function, []).append(atom)
+        for function, atoms in self._atoms.items():
+            if not any(isinstance(atom, Functional) for atom in atoms):
+                raise InputError(
+                    f"The program uses the norm of {function.name} and none of its values, "
+                    f"derivatives or integrals. Use one, as in {function.name}(X), or drop the norm."
+                )
+
+    @property
+    def objective(self) -> Any:
+        """The ``cvxpy.Minimize`` or ``cvxpy.Maximize``; its ``expr`` is the expression."""
+        return self._objective
+
+    @property
+    def constraints(self) -> list[Any]:
+        """A new list of the constraints."""
+        return list(self._constraints)
+
+    @property
+    def functions(self) -> list[Function]:
+        """The functions that the program uses, in the order they were made."""
+        return list(self._atoms)
+
+    def solve(
+        self, solver: str = "auto", *, tol: float | None = None, time_limit: float | None = None
+    ) -> ProgramResult:
+        """Solve, and certify the functions that are returned.
+
+        Variables and expressions get their ``.value``, and constraints their ``.dual_value``. A
+        second solve reuses the Gram factors, and CVXPY's compiled problem too if the Parameters
+        follow its DPP rules.
+
+        Parameters
+        ----------
+        solver : str, default="auto"
+            Any solver that CVXPY has installed; "auto" is Clarabel.
+        tol : float, optional
+            The relative gap to certify: 1e-8, or 1e-6 if a function has a hull. A constraint
+            counts as met within min(tol, 1e-8) of the size of its terms.
+        time_limit : float, optional
+            Seconds for the solver. Factoring and compiling cannot be cut short, and the
+            certificate may take a quarter more.
+
+        Returns
+        -------
+        ProgramResult
+            With ``objective``, ``certificate``, ``solver`` and ``result[f]``. One that misses
+            ``tol`` is the best point found, and comes with a ``ConvergenceWarning``.
+
+        Raises
+        ------
+        InfeasibleError, NoMinimizerError
+            If the solver finds no feasible point, or no limit to the objective.
+        TooLargeError
+            If a Gram factor would pass the memory budget.
+        """
+        name = _solver_name(solver)
+        seconds = math.inf if time_limit is None else require_number("time_limit", time_limit)
+        hull = any(len(each.grams) > 1 for each in self._form.unknowns)
+        tol = (1e-6 if hull else 1e-8) if tol is None else require_number("tol", tol, at_most=0.5)
+        for parameter in self._form.declared.parameters():
+            if parameter.value is None:
+                raise InputError(f"The Parameter {parameter.name()} has no value. Set its .value.")
+        graded = solving.solve(self._primal, name, tol, seconds)
+
+        at, certificate = graded.measured.at, graded.certificate
+        at.assign()
+        for each in self._constraints:
+            if each.id in at.candidate.multipliers:
+                each.save_dual_value(at.candidate.multipliers[each.id])
+        found = self._form.unknowns, at.candidate.functions, at.candidate.subgradients
+        fitted = (
+            FittedFunction(*parts, math.sqrt(values.square), certificate)
+            for *parts, values in zip(*found, at.functions, strict=True)
+        )
+        return ProgramResult(dict(zip(self._atoms, fitted, strict=True)), certificate, name.lower())
+
+    def __repr__(self) -> str:
+        first, *rest = map(brief, terms(self._objective.expr))
+        groups = [
+            [(self._objective.NAME, first), *(("", f"+ {term}".replace("+ -", "- ")) for term in rest)],
+            [("subject to", brief(each)) for each in self._constraints],
+            [(each.name, f"{each.kernel!r}, offset {each.offset!r}") for each in self._atoms],
+        ]
+        fields = []
+        for lines in groups:
+            more = len(lines) - _MOST_LINES
+            fields += lines[:_MOST_LINES] + [("", f"and {more:,} more")] * (more > 0)
+        return report("Program", fields)
+
+    @cached_property
+    def _form(self) -> ProgramForm:
+        unknowns = []
+        for function, atoms in self._atoms.items():
+            space = function._space([a.request for a in atoms if isinstance(a, Functional)])
+            unknowns.append(Unknown.of(function.name, space, atoms))
+        expression, sign = self._objective.expr, 1 if isinstance(self._objective, cp.Minimize) else -1
+        cost = expression if sign > 0 else -expression
+        return ProgramForm(cost, self._constraints, tuple(unknowns), sign)
+
+    @cached_property
+    def _primal(self) -> ProgramPrimal:
+        return ProgramPrimal(self._form)
+
+
+def _solver_name(solver: Any) -> str:
+    if solver == "auto":
+        return "CLARABEL"
+    if not isinstance(solver, str) or solver.upper() not in cp.installed_solvers():
+        known = ", ".join(repr(name.lower()) for name in cp.installed_solvers())
+        raise InputError(f"There is no solver {solver!r} for a Program. Use 'auto', {known}.")
+    return solver.upper()
