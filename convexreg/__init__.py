@@ -15,14 +15,18 @@ if TYPE_CHECKING:
     from convexreg.certificate import Certificate as Certificate
     from convexreg.model import Model as Model
     from convexreg.problem import Problem as Problem
+    from convexreg.program import Function as Function
+    from convexreg.program import Program as Program
     from convexreg.solution import Solution as Solution
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Certificate": "certificate",
+    "Function": "program",
     "Model": "model",
     "Problem": "problem",
+    "Program": "program",
     "Solution": "solution",
     "load": "_io.models",
     "memory_budget": "_runtime.memory",
