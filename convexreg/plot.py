@@ -99,15 +99,15 @@ def path(
     return _finish(ax, xlabel="lam", ylabel="mean squared error", title=repr(path.filter))
 
 
-def fit(result: Solution | spectral.Fit | Model, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """A model of one or two columns over its training rows X, with the support vectors circled.
 
     In two columns, the solid line is the level 0, and for labels ±1 the dashed ones are the margin.
 
     >>> fit(problem.solve(), X, y).figure.savefig("fit.png")
     """
-    require_instance("result", result, Solution | spectral.Fit | Model, "problem.solve()")
-    model = result if isinstance(result, Model) else result.model
+    model = getattr(result, "model", result)
+    require_instance("result", model, Model, "problem.solve(), or program.solve()[f]")
     schema = contents(model).schema
     if schema.width > 2 or schema.levels or (schema.width == 2 and contents(model).several):
         raise InputError(

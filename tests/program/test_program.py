@@ -205,7 +205,7 @@ FIT = cp.sum_squares(F(X) - Y)
 @pytest.mark.parametrize(
     ("objective", "constraints", "message"),
     [
-        (cp.Minimize(FIT - F.norm_squared), [], "term -f.norm_squared can reward a larger"),
+        (cp.Minimize(FIT - F.norm_squared), [], r"term -\(f.norm_squared\) can reward"),
         (cp.Minimize(FIT + cp.square(F.norm - 1)), [], "larger f.norm. The representer theorem"),
         (cp.Maximize(F.norm - FIT), [], "term f.norm can reward"),
         (cp.Minimize(FIT), [F(X) <= 9, F.norm >= 1], "Constraint 1, 1 <= f.norm, can reward"),
