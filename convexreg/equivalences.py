@@ -23,7 +23,8 @@ from convexreg._runtime.cvxpy_call import run
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.report import report
 from convexreg._solvers.base import Settings
-from convexreg._solvers.conic.primal import factor_gram, value, variable
+from convexreg._core.variables import value, variable
+from convexreg._solvers.conic.primal import factor_gram
 from convexreg.errors import ConvexRegError, InputError
 from convexreg.kernels import Custom
 from convexreg.kernels.sites import Sites

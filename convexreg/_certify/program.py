@@ -91,6 +91,7 @@ class ProgramJudge:
         kernels = (gram.kernel for unknown in self.form.unknowns for gram in unknown.grams)
         if any(isinstance(part, Projected) for kernel in kernels for part in kernel.subkernels()):
             notes.append("for the Nyström problem, not for the full kernel")
+        notes += sorted({each.space.note for each in self.form.unknowns} - {""})
         representer, orthogonality = measured.at.residuals
         certificate = Certificate(
             optimal=relative <= tol and not measured.violated,
@@ -105,7 +106,7 @@ class ProgramJudge:
             constraint_residual=max((each.size for each in measured.breaches), default=0.0),
             rigorous=False,
             tol=tol,
-            note="; ".join(filter(None, [*notes, self.form.note])),
+            note="; ".join(notes),
         )
         return GradedProgram(measured, certificate)
 

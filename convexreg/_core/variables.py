@@ -50,15 +50,21 @@ class Values:
     link: Any
 
     @classmethod
-    def of(cls, frame: OffsetFrame, kernel_values: Any, suffix: str = "") -> "Values":
+    def of(cls, frame: OffsetFrame, kernel_values: Any) -> "Values":
         size, *outputs = kernel_values.shape
-        u, offsets = variable(size, *outputs, name=f"u{suffix}"), []
-        for basis, name in (frame.normals, "beta"), (frame.absorbed, "gamma"):
-            plain = frame.basis.shape[1] == basis.shape[1] == 1 and (basis == 1).all()
-            offsets.append(variable(basis.shape[1], *outputs, name="b" if plain else name, suffix=suffix))
-            if basis.size:
-                kernel_values = kernel_values + (offsets[-1] if plain else basis @ offsets[-1])
-        return cls(frame, u, offsets[0], offsets[1], u == kernel_values)
+        total, parts = kernel_values, []
+        # An intercept is 1 at each value and 0 at each derivative, and is its own variable.
+        intercept = frame.basis.shape[1] == 1 and np.isin(frame.basis, (0, 1)).all()
+        for mixing, name in (frame.free, "beta"), (frame.penalized, "gamma"):
+            if intercept and mixing.size:
+                b = variable(1, *outputs, name="b")
+                total = total + (b if frame.basis.all() else frame.basis @ b)
+                parts.append(b if mixing.item() == 1 else b / mixing.item())
+            else:
+                parts.append(variable(mixing.shape[1], *outputs, name=name))
+                total = total + (frame.basis @ mixing) @ parts[-1] if mixing.size else total
+        u = variable(size, *outputs, name="u")
+        return cls(frame, u, parts[0], parts[1], u == total)
 
     @property
     def linear_penalty(self) -> Any:
@@ -73,11 +79,11 @@ class Values:
         return self.frame.free @ value(self.beta) + self.frame.penalized @ value(self.gamma)
 
 
-def variable(*shape: int, name: str | None = None, suffix: str = "") -> Any:
+def variable(*shape: int, name: str | None = None) -> Any:
     """A CVXPY variable, or an empty array where CVXPY would refuse one."""
     import cvxpy as cp
 
-    return cp.Variable(shape, name and name + suffix) if all(shape) else np.zeros(shape)
+    return cp.Variable(shape, name) if all(shape) else np.zeros(shape)
 
 
 def value(solved: Any) -> Array:

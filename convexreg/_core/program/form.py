@@ -127,7 +127,6 @@ class ProgramForm:
     unknowns: tuple[Unknown, ...]
     #: −1 where the user maximizes −``cost``.
     sign: float = 1.0
-    note: str = ""
 
     @cached_property
     def declared(self) -> Any:

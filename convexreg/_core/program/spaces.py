@@ -31,6 +31,8 @@ class FunctionSpace:
     noise: float
     #: The multiple of K(x, x) that predictions add (SVDD).
     diagonal_shift: float = 0.0
+    #: What a certificate should say about this function.
+    note: str = ""
 
     @property
     def members(self) -> Sequence[Kernel]:
@@ -44,6 +46,9 @@ class FunctionSpace:
         return request.sites(self.schema)
 
     def model(self, terms: tuple[Term, ...], offset: Array, certificate: Certificate) -> Model:
+        if self.diagonal_shift:  # The shift takes K(x, x) from the first term.
+            first = next((each for each in terms if len(each.sites)), terms[0]).sites.points[:1]
+            terms = Term(self.members[0], Sites(first), np.zeros((first.shape[0], 1))), *terms
         function = Expansion(terms, self.offset.space, offset[:, None])
         return Model(self.schema, function, False, certificate, self.diagonal_shift)
 

@@ -4,16 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
 
 from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
-from convexreg._linalg.cholesky import pivoted_cholesky, pivoted_cholesky_of
+from convexreg._core.joint_gram import ENTRY_BYTES, JointGram
+from convexreg._core.variables import Coordinates, Values, value
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.memory import fits
-
-# What CVXPY and its solvers spend on each entry of the factor, in bytes.
-_ENTRY_BYTES = 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,36 +20,33 @@ class Skeleton:
     """
 
     form: Form
-    #: The model's values at all the sites, without the shift.
-    values: Any
-    beta: Any
-    gamma: Any
+    function: Values
     cost: Any
-    #: The equation of the values, whose dual variables are the kernel coefficients.
-    link: Any
     conditions: list[list[Any]]
 
     @classmethod
     def of(cls, form: Form, kernel_values: Any) -> "Skeleton":
         import cvxpy as cp
 
-        frame, rows = form.offset, form.rows
-        values = cp.Variable((form.size, form.outputs))
-        beta, gamma = (variable(m.shape[1], form.outputs) for m in (frame.normals, frame.absorbed))
-        losses = form.loss.expression(form.y, values[:rows] + form.shift)
+        function, rows = Values.of(form.offset, kernel_values), form.rows
+        fitted = function.u[:rows] if form.constraints else function.u
+        losses = form.loss.expression(form.y, fitted + form.shift if np.any(form.shift) else fitted)
         cost = cp.sum(cp.multiply(rows * form.weights, losses))
-        if frame.rhs.any():
-            cost += rows * form.lam * 2 * cp.sum(frame.rhs @ beta)
-        if gamma.size:
-            cost += rows * form.lam * cp.sum_squares(gamma)
-        link = values == kernel_values + frame.normals @ beta + frame.absorbed @ gamma
+        if form.offset.rhs.any():
+            cost += rows * form.lam * function.linear_penalty
+        if function.gamma.size:
+            cost += rows * form.lam * cp.sum_squares(function.gamma)
         pairs = zip(form.constraints, form.spans[1:], strict=True)
-        conditions = [rule.conditions(values[span]) for rule, span in pairs]
-        return cls(form, values, beta, gamma, cost, link, conditions)
+        return cls(form, function, cost, [rule.conditions(function.u[span]) for rule, span in pairs])
+
+    @property
+    def values(self) -> Any:
+        """The model's values at all the sites, without the shift."""
+        return self.function.u
 
     @property
     def constraints(self) -> list[Any]:
-        return [self.link, *(condition for each in self.conditions for condition in each)]
+        return [self.function.link, *(condition for each in self.conditions for condition in each)]
 
     def read(self, form: Form) -> Candidate:
         """The candidate of the solved problem, for ``form``, which may have a new lam or kernel.
@@ -61,7 +54,7 @@ class Skeleton:
         Kernel coefficients come from the dual variables: the primal ones do not determine them
         when K is singular.
         """
-        pulls = -np.reshape(self.link.dual_value, self.values.shape) / form.rows
+        pulls = -np.reshape(self.function.link.dual_value, self.values.shape) / form.rows
         multipliers = tuple(
             rule.multipliers(conditions, form.rows * pulls[span]) / form.rows
             for rule, conditions, span in zip(
@@ -69,7 +62,7 @@ class Skeleton:
             )
         )
         dual = pulls[: form.rows] / (-2 * form.lam)
-        offset = form.offset.free @ value(self.beta) + form.offset.penalized @ value(self.gamma)
+        offset = self.function.offset
         return Candidate.of(form, form.expand(dual, multipliers), offset, dual, multipliers)
 
 
@@ -80,11 +73,11 @@ class Primal:
         import cvxpy as cp
 
         self.form = form
-        self.factor, self.pivots = factor_gram(form)
-        self.theta = variable(len(self.pivots), form.outputs)
-        self.skeleton = Skeleton.of(form, sparse.csc_array(self.factor) @ self.theta)
+        self.coordinates = Coordinates.of(joint_gram(form), form.outputs)
+        self.skeleton = Skeleton.of(form, self.coordinates.values)
         self.values = self.skeleton.values
-        theta = self.theta if self.theta.size else cp.Variable((1, 1))
+        theta = self.coordinates.theta
+        theta = theta if theta.size else cp.Variable((1, 1), "theta")
         norm, square = cp.norm(theta, "fro"), cp.sum_squares(theta)
         self.term = form.regularizer.cvxpy_term(form.rows, norm=norm, square=square)
         conditions = self.skeleton.constraints + self.term.conditions
@@ -95,36 +88,15 @@ class Primal:
 
         The second has no cancellation among its coefficients when lam is tiny.
         """
-        form, theta = self.form.with_lam(self.term.lam()), value(self.theta)
-        first = self.skeleton.read(form)
-        coef = np.zeros(first.coef.shape)
-        coef[self.pivots] = linalg.solve_triangular(self.factor[self.pivots], theta, 1, True)
+        form = self.form.with_lam(self.term.lam())
+        first, coef = self.skeleton.read(form), self.coordinates.coef(value(self.coordinates.theta))
         return [each.within_radius(form) for each in (first, replace(first, coef=coef))]
+
+
+def joint_gram(form: Form) -> JointGram:
+    return JointGram(form.kernel, form.sites, form.observations.noise, ENTRY_BYTES * form.outputs)
 
 
 def factor_gram(form: Form) -> tuple[Array, Array]:
     """F over all the sites, and its pivots."""
-    entry_bytes = _ENTRY_BYTES * form.outputs
-    full = not form.constraints and 200 < form.rows <= min(form.gram.rank, 2000)
-    if full and fits(float(entry_bytes) * form.rows**2):
-        return pivoted_cholesky_of(form.gram.block(None, None), form.observations.noise)
-    kernel, starts = form.kernel, [span.start for span in form.spans]
-
-    def column(j: int) -> Array:
-        block = int(np.searchsorted(starts, j, side="right")) - 1
-        site = form.sites[block].take(np.array([j - starts[block]]))
-        return np.concatenate([site.gram(kernel, sites)[0] for sites in form.sites])
-
-    diagonal = np.concatenate([sites.diagonal(kernel) for sites in form.sites])
-    return pivoted_cholesky(column, diagonal, form.observations.noise, entry_bytes)
-
-
-def variable(rows: int, columns: int) -> Any:
-    """A CVXPY variable, or an empty array where CVXPY would refuse one."""
-    import cvxpy as cp
-
-    return cp.Variable((rows, columns)) if rows else np.zeros((0, columns))
-
-
-def value(solved: Any) -> Array:
-    return np.asarray(solved.value) if solved.size else solved
+    return joint_gram(form).factor

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from convexreg._core.joint_gram import JointGram
 from convexreg._core.program.form import Guess, ProgramCandidate, ProgramForm, Statement, Unknown
-from convexreg._core.variables import Coordinates
+from convexreg._core.variables import Coordinates, value
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.scaled_call import Reply
 
@@ -28,25 +28,23 @@ class ProgramPrimal:
 
     def candidates(self, reply: Reply) -> Iterator[ProgramCandidate]:
         """One answer with several sets of coefficients, those of the representer theorem first."""
+        for leaf in self.problem.variables():
+            leaf.save_value(reply.primal[leaf.id])
         subgradients = tuple(-np.ravel(reply.dual[each.links[-1].id]) for each in self.statements)
         variables = {leaf.id: reply.primal[leaf.id] for leaf in self.form.variables}
         each_function = zip(self.form.unknowns, self.parts, self.statements, subgradients, strict=True)
-        guesses = [_guesses(reply, *function) for function in each_function]
+        guesses = [_guesses(*function) for function in each_function]
         for functions in zip(*guesses, strict=True) if guesses else [()]:
             yield ProgramCandidate(functions, subgradients, variables, reply.dual)
 
 
 def _guesses(
-    reply: Reply, unknown: Unknown, parts: list[Coordinates], stated: Statement, subgradients: Array
+    unknown: Unknown, parts: list[Coordinates], stated: Statement, subgradients: Array
 ) -> Iterator[Guess]:
-    def solved(leaf: Any) -> Array:
-        return np.asarray(reply.primal.get(leaf.id, np.zeros(leaf.shape))) if leaf.size else leaf
-
-    thetas = [solved(part.theta) for part in parts]
+    thetas = [value(part.theta) for part in parts]
     lengths = np.array([np.linalg.norm(theta) for theta in thetas])
     weights = lengths / lengths.sum() if lengths.any() else np.full(len(parts), 1 / len(parts))
-    frame, v = unknown.frame, unknown.gathered(-subgradients)
-    offset = frame.free @ solved(stated.values.beta) + frame.penalized @ solved(stated.values.gamma)
+    v, offset = unknown.gathered(-subgradients), stated.values.offset
 
     # However the norm is used, f is a multiple of the expansion of v: 1/(2·lam) under lam·‖f‖².
     pulls = [v @ part.gram.factor[0] for part in parts]
