@@ -1,9 +1,7 @@
 """The theory's equivalent forms of a problem, as experiments to run on your own.
 
 Each function solves the problem as declared, solves the other form separately, and reports the
-difference. The problem needs a fixed kernel, ``lam``, and no constraints.
-
->>> print(equivalences.slack_form(networks.svm(X, y, kernel=kernels.Gaussian(), C=10)))
+difference. The problem needs a fixed kernel, a positive ``lam``, and no constraints.
 """
 
 import math
@@ -45,19 +43,33 @@ class Equivalence:
 
     The optimal objective and f are compared, since they are unique where the offset may not be.
 
-    >>> slack_form(networks.svm(X, y, kernel=kernels.Gaussian(), C=10)).holds
+    Attributes
+    ----------
+    statement : str
+        The result that is put to the test.
+    holds : bool
+        Whether ``difference`` and lam·distance² are both within a relative 1e-6 of P.
+    objective, other_objective : float
+        The least P of the problem as declared, and that of the other form, on the same scale.
+    distance : float
+        ‖f − f_other‖ in the kernel's norm.
+    quantities : mapping
+        What the statement speaks of, by name, such as "C".
+
+    Examples
+    --------
+    >>> from convexreg import equivalences, kernels, networks
+    >>> X, y = [0.0, 1.0, 2.0, 3.0], [-1, 1, -1, -1]
+    >>> problem = networks.svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
+    >>> equivalences.slack_form(problem).difference < 1e-8
     True
     """
 
     statement: str
-    #: Whether ``difference`` and lam·``distance``² are both within a relative 1e-6 of P.
     holds: bool
-    #: The least P of the problem as declared, and that of the other form, on the same scale.
     objective: float
     other_objective: float
-    #: ‖f − f_other‖ in the kernel's norm.
     distance: float
-    #: What the statement speaks of, by name, such as "C".
     quantities: Mapping[str, Any]
 
     @property
@@ -81,7 +93,26 @@ def seminorm_form(problem: Problem) -> Equivalence:
     """Theorem 17: a free offset is the penalty lam·‖Qs‖² on the whole function s = f + g.
 
     ‖Qs‖ is the least ‖f‖ for which s − f is an offset. The other form has no offset variable,
-    and its Qs is the optimal f. ``quantities`` has "‖f‖" and "‖Qs‖".
+    and its Qs is the optimal f. It goes through dense matrices, which suits a few hundred rows.
+
+    Parameters
+    ----------
+    problem : Problem
+        With a fixed kernel, a positive ``lam``, no constraints, and an offset with no penalty.
+
+    Returns
+    -------
+    Equivalence
+        ``quantities`` has "‖f‖" and "‖Qs‖".
+
+    Examples
+    --------
+    >>> from convexreg import equivalences, kernels, networks
+    >>> X, y = [0.0, 1.0, 2.0, 3.0], [-1, 1, -1, -1]
+    >>> problem = networks.svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
+    >>> found = equivalences.seminorm_form(problem)
+    >>> found.holds, round(found.quantities["‖Qs‖"], 3)
+    (True, 2.005)
     """
     import cvxpy as cp
 
@@ -107,8 +138,26 @@ def seminorm_form(problem: Problem) -> Equivalence:
 def enlarged_kernel(problem: Problem) -> Equivalence:
     """Theorem 17: adding h(x)·h(x′) to the kernel, for functions h of a free offset, is idle.
 
-    The sum over an orthonormal basis of the offset is added. ``quantities`` has "|Σ c·h|", the
-    largest coordinate of the other solution along those functions, which is 0.
+    The sum over an orthonormal basis of the offset is added.
+
+    Parameters
+    ----------
+    problem : Problem
+        With a fixed kernel, a positive ``lam``, no constraints, and an offset with no penalty.
+
+    Returns
+    -------
+    Equivalence
+        ``quantities`` has "|Σ c·h|", the other solution's largest coordinate along h, which is 0.
+
+    Examples
+    --------
+    >>> from convexreg import equivalences, kernels, networks
+    >>> X, y = [0.0, 1.0, 2.0, 3.0], [-1, 1, -1, -1]
+    >>> problem = networks.svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
+    >>> found = equivalences.enlarged_kernel(problem)
+    >>> found.holds, round(found.quantities["|Σ c·h|"], 6)
+    (True, 0.0)
     """
     form = _with_free_offset(problem)
     declared, other = _solved(form), _solved(_enlarged(form, form.offset.free))
@@ -125,8 +174,26 @@ def enlarged_kernel(problem: Problem) -> Equivalence:
 def absorbed_offset(problem: Problem) -> Equivalence:
     """Theorem 18: the penalty lam·b² on the intercept is the kernel K + 1 with no offset.
 
-    In general, lam·d'Rd with R positive definite is K + ψ(x)'R⁻¹ψ(x′). ``quantities`` has the
-    declared "offset", and the "offset from c", which is b = Σc or d = R⁻¹Ψ'c.
+    In general, lam·d'Rd with R positive definite is K + ψ(x)'R⁻¹ψ(x′).
+
+    Parameters
+    ----------
+    problem : Problem
+        With a fixed kernel, a positive ``lam``, no constraints, and a squared offset penalty.
+
+    Returns
+    -------
+    Equivalence
+        ``quantities`` has the declared "offset", and the "offset from c": b = Σc, or d = R⁻¹Ψ'c.
+
+    Examples
+    --------
+    >>> from convexreg import equivalences, kernels, networks
+    >>> X, y = [0.0, 1.0, 2.0, 3.0], [-1, 1, -1, -1]
+    >>> problem = networks.modified_svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
+    >>> found = equivalences.absorbed_offset(problem)
+    >>> found.holds, round(found.quantities["offset from c"], 3)
+    (True, -0.5)
     """
     form = _plain_form(problem)
     frame = form.offset
@@ -160,7 +227,27 @@ def slack_form(problem: Problem) -> Equivalence:
     """The textbook form: minimize ½‖f‖² + C·Σ s_i·ξ_i, with slack variables ξ in place of the loss.
 
     For the hinge loss the conditions are y_i·u_i ≥ 1 − ξ_i and ξ_i ≥ 0. With weights s_i that sum
-    to S, C = 1 / (2·lam·S), and the minimum is P / (2·lam). ``quantities`` has "C" and "minimum".
+    to S, C = 1 / (2·lam·S), and the minimum is P / (2·lam). It goes through dense matrices,
+    which suits a few hundred rows.
+
+    Parameters
+    ----------
+    problem : Problem
+        With a fixed kernel, a positive ``lam``, no constraints, and any offset.
+
+    Returns
+    -------
+    Equivalence
+        ``quantities`` has "C" and the other form's "minimum".
+
+    Examples
+    --------
+    >>> from convexreg import equivalences, kernels, networks
+    >>> X, y = [0.0, 1.0, 2.0, 3.0], [-1, 1, -1, -1]
+    >>> problem = networks.svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
+    >>> found = equivalences.slack_form(problem)
+    >>> found.holds, round(found.quantities["C"], 6)
+    (True, 10.0)
     """
     import cvxpy as cp
 

@@ -41,6 +41,12 @@ class Measured:
         return zero if abs(self.cost) <= zero else self.at.cost_floor(_ROUNDING)
 
     @property
+    def units(self) -> Units:
+        """Those in which the cost and the functions' values are of the size that solvers like."""
+        values = [float(np.abs(each.values).max()) for each in self.at.functions]
+        return Units.of_objective(abs(self.cost), max(values, default=None))
+
+    @property
     def violated(self) -> list[Breach]:
         return [each for each in self.breaches if not each.size <= each.allowed]
 
@@ -111,10 +117,10 @@ class ProgramJudge:
         return GradedProgram(measured, certificate)
 
     def _bounds(self, near: Measured) -> Iterator[float]:
-        size, at = abs(near.cost), near.at
+        at = near.at
         for problem in relaxations(self.form, at.candidate.subgradients, at.undetermined):
             least = 0.0 if problem.objective.expr.is_nonneg() else -math.inf
-            for units in [Units.of_objective(size)] * (0 < size < math.inf) + [Units()]:
+            for units in near.units, Units():
                 reply = call(problem, "CLARABEL", _FINER * self.tol, units, self._seconds())
                 yield max(reply.lower_bound, least)
                 if reply.status == "optimal":

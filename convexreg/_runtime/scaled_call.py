@@ -18,6 +18,8 @@ from convexreg._runtime.cvxpy_call import _OPTIONS
 _COSTS, _CONSTANTS = ("c", "q"), ("b", "h", "G", "lower_bounds", "upper_bounds")
 # Below this many entries in the constraints, Clarabel's simple factorization is its faster one.
 _FEW_ENTRIES = 100_000
+# Tolerances are relative only for an objective above 1, so it is put this far above.
+_HEADROOM = 64.0
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,8 @@ class Units:
 
     @classmethod
     def of_objective(cls, size: float, variables: float | None = None) -> "Units":
-        """Units that make such an objective well above 1, where tolerances turn relative."""
-        return cls(size / 64 if size < math.inf else None, variables)
+        """The units for an objective of about this size."""
+        return cls(size / _HEADROOM if size < math.inf else None, variables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +58,8 @@ def call(
     if time_limit and seconds < math.inf:
         options[time_limit] = max(seconds, 1e-3)
     with np.errstate(all="ignore"):
-        data, chain, inverse = problem.get_problem_data(solver, ignore_dpp=not problem.is_dpp(), solver_opts=options)
+        afresh = bool(problem.parameters()) and not problem.is_dpp()
+        data, chain, inverse = problem.get_problem_data(solver, ignore_dpp=afresh, solver_opts=options)
         data, cost, size = _in_units(data, units) if solver in _OPTIONS else (data, 1.0, 1.0)
         if solver == "CLARABEL":
             options["iterative_refinement_enable"] = not quick or _has_curved_cones(data)
@@ -83,12 +86,10 @@ def call(
 def _in_units(data: dict[str, Any], units: Units) -> tuple[dict[str, Any], float, float]:
     """The data in those units, and the units as powers of two, which scale without rounding."""
     costs, constants = ([k for k in keys if _is_vector(data.get(k))] for keys in (_COSTS, _CONSTANTS))
-    entries = np.abs(np.concatenate([data[key] for key in constants]))
-    entries = entries[(entries > 0) & (entries < math.inf)]
-    size = _power_of_two(units.variables or (np.median(entries) if entries.size else 1.0))
-    curvature = 0.0 if data.get("P") is None else np.abs(data["P"].data).max(initial=0.0)
-    slope = max(np.abs(data[key]).max(initial=0.0) for key in costs)
-    cost = _power_of_two(units.objective or slope * size or curvature * size**2 or 1.0)
+    size = _power_of_two(units.variables or _typical(*(data[key] for key in constants)) or 1.0)
+    curvature = 0.0 if data.get("P") is None else _typical(data["P"].data)
+    term = _typical(*(data[key] for key in costs)) * size or curvature * size**2 or 1.0
+    cost = _power_of_two(units.objective or term / _HEADROOM)
     factors = dict.fromkeys(costs, size / cost) | dict.fromkeys(constants, 1 / size)
     factors |= {"P": size**2 / cost} if curvature else {}
     return data | {key: data[key] * factor for key, factor in factors.items()}, cost, size
@@ -106,6 +107,13 @@ def _dual_bound(data: dict[str, Any], answer: Any) -> float:
     reach = np.abs(x) + residual / np.where(P.diagonal() > 0, P.diagonal(), np.inf)
     dual = -(x @ (P @ x)) / 2 - data["b"] @ z - residual @ reach
     return min(float(dual), float(answer.obj_val)) if np.isfinite(dual) else -math.inf
+
+
+def _typical(*arrays: Array) -> float:
+    """The median size of the entries that are finite and not 0, or 0 if there is none."""
+    sizes = np.abs(np.concatenate(arrays))
+    sizes = sizes[(sizes > 0) & (sizes < math.inf)]
+    return float(np.median(sizes)) if sizes.size else 0.0
 
 
 def _has_curved_cones(data: dict[str, Any]) -> bool:

@@ -133,12 +133,12 @@ class Program:
         for each in self._constraints:
             if each.id in at.candidate.multipliers:
                 each.save_dual_value(at.candidate.multipliers[each.id])
-        found = self._form.unknowns, at.candidate.functions, at.candidate.subgradients
-        fitted = (
-            FittedFunction(*parts, math.sqrt(values.square), certificate)
-            for *parts, values in zip(*found, at.functions, strict=True)
-        )
-        return ProgramResult(dict(zip(self._atoms, fitted, strict=True)), certificate, name.lower())
+        found = zip(self._form.unknowns, at.candidate.functions, at.candidate.subgradients, strict=True)
+        fitted = {
+            function: FittedFunction(function, *parts, math.sqrt(values.square), certificate)
+            for function, parts, values in zip(self._atoms, found, at.functions, strict=True)
+        }
+        return ProgramResult(fitted, certificate, name.lower())
 
     def __repr__(self) -> str:
         first, *rest = map(brief, terms(self._objective.expr))

@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from convexreg._core.program.form import Guess, Unknown
+from convexreg._data.schema import Column
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.arrays import Array, read_only
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.kernels import Kernel
-from convexreg.model import Model
+from convexreg.model import Model, contents
 from convexreg.program.function import Function
 
 
@@ -29,6 +31,7 @@ class FittedFunction:
         That of the whole program.
     """
 
+    _function: Function
     _unknown: Unknown
     _guess: Guess
     _subgradients: Array
@@ -80,6 +83,30 @@ class FittedFunction:
         ndarray of shape (rows,)
         """
         return self.model.predict(X)
+
+    @shares_parameters(Function.derivative)
+    def derivative(self, X: Any, column: Column, *, order: int = 1) -> Array:
+        """What ``Function.derivative`` is, at this function and at any rows.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
+        return self._value_of(self._function.derivative(X, column, order=order))
+
+    @shares_parameters(Function.integral)
+    def integral(self, low: Any, high: Any) -> Array:
+        """What ``Function.integral`` is, at this function and over any boxes.
+
+        Returns
+        -------
+        float, or ndarray of shape (boxes,)
+        """
+        return self._value_of(self._function.integral(low, high))
+
+    def _value_of(self, functional: Any) -> Array:
+        sites = self._unknown.space.sites(functional.request)
+        return contents(self.model).function.at(sites).reshape(functional.shape)[()]
 
     def __repr__(self) -> str:
         fields = [("kernel", self.kernel), ("norm", self.norm), ("sites", f"{len(self.coef):,}")]

@@ -66,13 +66,8 @@ def solve(primal: ProgramPrimal, solver: str, tol: float, seconds: float) -> Gra
 def _attempts(answers: list[GradedProgram]) -> Iterator[tuple[float, Units]]:
     """How much finer to solve, and in whose units: the data's, the first answer's, the user's."""
     yield 1.0, Units()
-    if answers:
-        first = answers[0].measured
-        values = [np.abs(each.values).max() for each in first.at.functions]
-        yield 1e-3, Units.of_objective(abs(first.cost), max(values, default=None))
-    else:
-        yield 1e-1, Units()
-    yield 1e-2, Units(1.0, 1.0)
+    yield (1e-2, answers[0].measured.units) if answers else (1e-1, Units())
+    yield 1e-3, Units(1.0, 1.0)
 
 
 def _no_answer(solver: str, statuses: list[str], expired: bool) -> ConvexRegError:

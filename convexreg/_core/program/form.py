@@ -11,7 +11,7 @@ import numpy as np
 
 from convexreg._core.joint_gram import JointGram
 from convexreg._core.offset_frame import OffsetFrame
-from convexreg._core.program.atoms import Functional, Norm, NormSquared, Placeholder, rewritten
+from convexreg._core.program.atoms import Functional, Norm, NormSquared, Placeholder, domains, rewritten
 from convexreg._core.program.requests import merged
 from convexreg._core.program.spaces import FunctionSpace
 from convexreg._core.variables import Values
@@ -141,9 +141,8 @@ class ProgramForm:
 
     @cached_property
     def conditions(self) -> list[Any]:
-        """The constraints, and the domains that CVXPY imposes unasked."""
-        sides = [self.cost, *(side for each in self.constraints for side in each.args)]
-        return [*self.constraints, *(condition for side in sides for condition in side.domain)]
+        """The constraints, and the domains of the atoms and variables."""
+        return [*self.constraints, *domains([self.cost, *self.constraints])]
 
     def problem(self, statements: Sequence[Statement], *more: Any) -> Any:
         """The ``cvxpy.Problem`` with the unknowns so stated, and ``more`` constraints."""
