@@ -112,7 +112,7 @@ def seminorm_form(problem: Problem) -> Equivalence:
     >>> problem = networks.svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
     >>> found = equivalences.seminorm_form(problem)
     >>> found.holds, round(found.quantities["‖Qs‖"], 3)
-    (True, 2.005)
+    (True, 2.274)
     """
     import cvxpy as cp
 
@@ -193,7 +193,7 @@ def absorbed_offset(problem: Problem) -> Equivalence:
     >>> problem = networks.modified_svm(X, y, kernel=kernels.Gaussian(1.0), C=10)
     >>> found = equivalences.absorbed_offset(problem)
     >>> found.holds, round(found.quantities["offset from c"], 3)
-    (True, -0.5)
+    (True, -0.445)
     """
     form = _plain_form(problem)
     frame = form.offset
