@@ -28,27 +28,34 @@ def run(problem: Any, solver: str, accuracy: float, seconds: float = math.inf) -
     """Solve a CVXPY problem. Returns None if it now has values, else why it has none."""
     import cvxpy as cp
 
-    tolerances, finest, time_limit, rest = _OPTIONS.get(solver, ((), 0.0, None, {}))
-    options = dict.fromkeys(tolerances, max(accuracy, finest)) | rest
+    options = solver_options(solver, accuracy, seconds)
     if solver == "CLARABEL" and accuracy >= 1e-6:
         options["iterative_refinement_enable"] = False
-    if time_limit and seconds < math.inf:
-        options[time_limit] = max(seconds, 1e-3)
     try:
         # These are the steps of ``problem.solve``, less its warning that the answer may be
         # inaccurate, which is for the certificate to say. A filter would silence every thread.
         with np.errstate(all="ignore"):
             data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
-            answer = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
-            if solver in _INTERRUPTED and _INTERRUPTED[solver](answer):
-                raise KeyboardInterrupt
-            solution = chain.invert(answer, inverse)
+            solution = chain.invert(raw_answer(problem, chain, data, options), inverse)
             if solution.status in cp.settings.ERROR:
                 return "numerical failure"
             problem.unpack(solution)
     except (cp.SolverError, ValueError, ArithmeticError):
         return "numerical failure"
     return None if problem.status in cp.settings.SOLUTION_PRESENT else str(problem.status)
+
+
+def solver_options(solver: str, accuracy: float, seconds: float) -> dict[str, Any]:
+    tolerances, finest, time_limit, rest = _OPTIONS.get(solver, ((), 0.0, None, {}))
+    options = dict.fromkeys(tolerances, max(accuracy, finest)) | rest
+    return options | ({time_limit: max(seconds, 1e-3)} if time_limit and seconds < math.inf else {})
+
+
+def raw_answer(problem: Any, chain: Any, data: dict[str, Any], options: dict[str, Any]) -> Any:
+    answer = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+    if (solver := chain.solver.name()) in _INTERRUPTED and _INTERRUPTED[solver](answer):
+        raise KeyboardInterrupt
+    return answer
 
 
 def require_values(stated: Any, what: str) -> None:

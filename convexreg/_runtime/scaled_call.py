@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.cvxpy_call import _OPTIONS
+from convexreg._runtime.cvxpy_call import raw_answer, solver_options
 
 # The names under which CVXPY hands these solvers their linear costs, and their constants.
+_SCALED = ("CLARABEL", "ECOS", "HIGHS", "OSQP", "SCS")
 _COSTS, _CONSTANTS = ("c", "q"), ("b", "h", "G", "lower_bounds", "upper_bounds")
 # Below this many entries in the constraints, Clarabel's simple factorization is its faster one.
 _FEW_ENTRIES = 100_000
@@ -53,19 +54,16 @@ def call(
     """``quick`` spares the refinement of each step, which a quadratic program rarely needs."""
     import cvxpy as cp
 
-    tolerances, finest, time_limit, rest = _OPTIONS.get(solver, ((), 0.0, None, {}))
-    options = dict.fromkeys(tolerances, max(accuracy, finest)) | rest
-    if time_limit and seconds < math.inf:
-        options[time_limit] = max(seconds, 1e-3)
+    options = solver_options(solver, accuracy, seconds)
     with np.errstate(all="ignore"):
         afresh = bool(problem.parameters()) and not problem.is_dpp()
         data, chain, inverse = problem.get_problem_data(solver, ignore_dpp=afresh, solver_opts=options)
-        data, cost, size = _in_units(data, units) if solver in _OPTIONS else (data, 1.0, 1.0)
+        data, cost, size = _in_units(data, units) if solver in _SCALED else (data, 1.0, 1.0)
         if solver == "CLARABEL":
             options["iterative_refinement_enable"] = not quick or _has_curved_cones(data)
             options["direct_solve_method"] = "qdldl" if data["A"].nnz < _FEW_ENTRIES else "auto"
         try:
-            answer = chain.solve_via_data(problem, data, warm_start=False, solver_opts=options)
+            answer = raw_answer(problem, chain, data, options)
         except (cp.SolverError, ValueError, ArithmeticError):
             return Reply("numerical failure", {}, {})
         *steps, (last, record) = zip(chain.reductions, inverse, strict=True)

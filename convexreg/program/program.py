@@ -10,6 +10,7 @@ import cvxpy as cp
 from convexreg._core.program.atoms import Functional, brief, placeholders, terms
 from convexreg._core.program.form import ProgramForm, Unknown
 from convexreg._runtime.arrays import require_instance, require_number
+from convexreg._runtime.cvxpy_call import require_values
 from convexreg._runtime.report import report
 from convexreg._solvers.conic.program import ProgramPrimal
 from convexreg.errors import InputError
@@ -123,9 +124,7 @@ class Program:
         seconds = math.inf if time_limit is None else require_number("time_limit", time_limit)
         hull = any(len(each.grams) > 1 for each in self._form.unknowns)
         tol = (1e-6 if hull else 1e-8) if tol is None else require_number("tol", tol, at_most=0.5)
-        for parameter in self._form.declared.parameters():
-            if parameter.value is None:
-                raise InputError(f"The Parameter {parameter.name()} has no value. Set its .value.")
+        require_values(self._form.declared, "The program")
         graded = solving.solve(self._primal, name, tol, seconds)
 
         at, certificate = graded.measured.at, graded.certificate

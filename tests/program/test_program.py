@@ -133,7 +133,7 @@ def test_maximize_mirrors_minimize():
 def test_new_parameter_values_reuse_the_factor_and_the_compiled_problem(monkeypatch):
     f, lam, y = Function(GAUSSIAN), cp.Parameter(nonneg=True, name="lam"), cp.Parameter(24, value=Y)
     program = ridge(f, X, y, lam)
-    with pytest.raises(InputError, match="lam has no value"):
+    with pytest.raises(InputError, match="lam, with no value"):
         program.solve()
     lam.value = 1.0
     first = program.solve()
