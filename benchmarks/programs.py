@@ -77,5 +77,13 @@ def run(data):
     compare(nu_svm, 20, 2)  # Imports.
     cases = [(nu_svm, 5), (laplacian_svm, 5), (worst_tenth, 5), (nu_svm, 1)]
     rows = [compare(model, size, columns) for model, columns in cases for size in (200, 1000)]
-    header = ["model", "X", "Program, s", "gap", "÷ Cholesky", "÷ eigenvectors", "objectives differ by"]
+    header = [
+        "model",
+        "X",
+        "Program, s",
+        "gap",
+        "÷ Cholesky",
+        "÷ eigenvectors",
+        "objectives differ by",
+    ]
     yield Table("programs", header, rows)

@@ -15,13 +15,13 @@ from scipy import linalg
 from convexreg._certify.judge import Graded
 from convexreg._core.form import Form
 from convexreg._core.offset_frame import OffsetFrame
+from convexreg._core.variables import value, variable
 from convexreg._fitting import solving
 from convexreg._runtime.arrays import EPS, Array, Matrix, require_instance
 from convexreg._runtime.cvxpy_call import run
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.report import report
 from convexreg._solvers.base import Settings
-from convexreg._core.variables import value, variable
 from convexreg._solvers.conic.primal import factor_gram
 from convexreg.errors import ConvexRegError, InputError
 from convexreg.kernels import Custom

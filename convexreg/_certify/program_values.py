@@ -152,7 +152,9 @@ class ProgramValues:
         for _ in range(_MOVES):
             for unknown, at in zip(self.form.unknowns, self.functions, strict=True):
                 move = share * rng.uniform(-1, 1, len(at.sizes) + 1)
-                unknown.assign(at.values + move[1:] * at.sizes, at.square * (1 + move[0]), at.linear)
+                unknown.assign(
+                    at.values + move[1:] * at.sizes, at.square * (1 + move[0]), at.linear
+                )
             for leaf in self.form.variables:
                 value = self.candidate.variables[leaf.id]
                 size = max(float(abs(value).max()), least)

@@ -57,7 +57,9 @@ def call(
     options = solver_options(solver, accuracy, seconds)
     with np.errstate(all="ignore"):
         afresh = bool(problem.parameters()) and not problem.is_dpp()
-        data, chain, inverse = problem.get_problem_data(solver, ignore_dpp=afresh, solver_opts=options)
+        data, chain, inverse = problem.get_problem_data(
+            solver, ignore_dpp=afresh, solver_opts=options
+        )
         data, cost, size = _in_units(data, units) if solver in _SCALED else (data, 1.0, 1.0)
         if solver == "CLARABEL":
             options["iterative_refinement_enable"] = not quick or _has_curved_cones(data)
@@ -83,7 +85,9 @@ def call(
 
 def _in_units(data: dict[str, Any], units: Units) -> tuple[dict[str, Any], float, float]:
     """The data in those units, and the units as powers of two, which scale without rounding."""
-    costs, constants = ([k for k in keys if _is_vector(data.get(k))] for keys in (_COSTS, _CONSTANTS))
+    costs, constants = (
+        [k for k in keys if _is_vector(data.get(k))] for keys in (_COSTS, _CONSTANTS)
+    )
     size = _power_of_two(units.variables or _typical(*(data[key] for key in constants)) or 1.0)
     curvature = 0.0 if data.get("P") is None else _typical(data["P"].data)
     term = _typical(*(data[key] for key in costs)) * size or curvature * size**2 or 1.0

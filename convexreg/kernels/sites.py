@@ -59,7 +59,7 @@ class Sites:
 class Boxes(Sites):
     """The integral over each box points ± half_widths."""
 
-    partial: Partial = INTEGRAL
+    partial: Partial = field(default=INTEGRAL, init=False)
     half_widths: Array = field(kw_only=True)
 
     def take(self, index: Array | slice) -> "Boxes":

@@ -15,7 +15,9 @@ def require_convex(objective: Any, constraints: Sequence[Any]) -> None:
         term = next(term for term in terms(objective.expr) if not kind(term).is_dcp())
         needed = "convex" if kind is cp.Minimize else "concave"
         rule = f"is not {needed} by CVXPY's rules, as each term under {kind.__name__} must be"
-        raise _refusal(f"The objective's term {brief(term)}", term, rule, lambda t: kind(t).is_dcp())
+        raise _refusal(
+            f"The objective's term {brief(term)}", term, rule, lambda t: kind(t).is_dcp()
+        )
     for number, each in enumerate(constraints):
         if not each.is_dcp():
             rule = "is not convex <= concave or affine == affine, by CVXPY's rules"
@@ -39,7 +41,9 @@ def _refusal(subject: str, tree: Any, rule: str, accepts: Callable[[Any], bool])
             f"points. Add the norm to a cost, or bound it from above.{hint}"
         )
     inner = _innermost_unknown(tree)
-    where = f" The trouble starts at {brief(inner)}." if inner is not None and inner is not tree else ""
+    where = (
+        f" The trouble starts at {brief(inner)}." if inner is not None and inner is not tree else ""
+    )
     return InputError(
         f"{subject} {rule}.{where} The representer theorem's coefficients are subgradients, and "
         "its certificate a dual bound, which only a convex program has. Build the term from "

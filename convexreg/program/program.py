@@ -132,7 +132,9 @@ class Program:
         for each in self._constraints:
             if each.id in at.candidate.multipliers:
                 each.save_dual_value(at.candidate.multipliers[each.id])
-        found = zip(self._form.unknowns, at.candidate.functions, at.candidate.subgradients, strict=True)
+        found = zip(
+            self._form.unknowns, at.candidate.functions, at.candidate.subgradients, strict=True
+        )
         fitted = {
             function: FittedFunction(function, *parts, math.sqrt(values.square), certificate)
             for function, parts, values in zip(self._atoms, found, at.functions, strict=True)
@@ -142,7 +144,10 @@ class Program:
     def __repr__(self) -> str:
         first, *rest = map(brief, terms(self._objective.expr))
         groups = [
-            [(self._objective.NAME, first), *(("", f"+ {term}".replace("+ -", "- ")) for term in rest)],
+            [
+                (self._objective.NAME, first),
+                *(("", f"+ {term}".replace("+ -", "- ")) for term in rest),
+            ],
             [("subject to", brief(each)) for each in self._constraints],
             [(each.name, f"{each.kernel!r}, offset {each.offset!r}") for each in self._atoms],
         ]
@@ -158,7 +163,10 @@ class Program:
         for function, atoms in self._atoms.items():
             space = function._space([a.request for a in atoms if isinstance(a, Functional)])
             unknowns.append(Unknown.of(function.name, space, atoms))
-        expression, sign = self._objective.expr, 1 if isinstance(self._objective, cp.Minimize) else -1
+        expression, sign = (
+            self._objective.expr,
+            1 if isinstance(self._objective, cp.Minimize) else -1,
+        )
         cost = expression if sign > 0 else -expression
         return ProgramForm(cost, self._constraints, tuple(unknowns), sign)
 

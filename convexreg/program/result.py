@@ -7,8 +7,8 @@ from typing import Any
 
 from convexreg._core.program.form import Guess, Unknown
 from convexreg._data.schema import Column
-from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.arrays import Array, read_only
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
@@ -111,7 +111,9 @@ class FittedFunction:
     def __repr__(self) -> str:
         fields = [("kernel", self.kernel), ("norm", self.norm), ("sites", f"{len(self.coef):,}")]
         offset = " ".join(f"{each:.6g}" for each in self.offset_coef[:12])
-        return report(f"Function {self._unknown.name}", fields + [("offset", offset)] * bool(offset))
+        return report(
+            f"Function {self._unknown.name}", fields + [("offset", offset)] * bool(offset)
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

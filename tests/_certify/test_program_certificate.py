@@ -103,7 +103,9 @@ def test_solver_that_solves_another_problem_is_caught(monkeypatch):
     def altered(self, form):
         build(self, form)
         extra = 1e-3 * cp.sum_squares(self.parts[0][0].theta)
-        self.problem = cp.Problem(self.problem.objective + cp.Minimize(extra), self.problem.constraints)
+        self.problem = cp.Problem(
+            self.problem.objective + cp.Minimize(extra), self.problem.constraints
+        )
 
     monkeypatch.setattr(ProgramPrimal, "__init__", altered)
     with pytest.warns(ConvergenceWarning):

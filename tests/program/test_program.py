@@ -1,7 +1,5 @@
 """What a user writes, and what comes back."""
 
-
-
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -11,7 +9,18 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.svm import NuSVC
 
-from convexreg import Function, Problem, Program, kernels, load, losses, memory_budget, offsets, plot, save
+from convexreg import (
+    Function,
+    Problem,
+    Program,
+    kernels,
+    load,
+    losses,
+    memory_budget,
+    offsets,
+    plot,
+    save,
+)
 from convexreg._core import joint_gram
 from convexreg.errors import InfeasibleError, InputError, NoMinimizerError, TooLargeError
 
@@ -58,7 +67,10 @@ def test_every_kernel_and_offset_means_what_it_does_in_a_problem(kernel, offset)
 def test_hull_learns_the_weights_of_a_problem():
     hull = kernels.Hull([kernels.Linear(), GAUSSIAN.on(0), kernels.Gaussian(0.2).on(1)])
     f = Function(hull)
-    result, solution = ridge(f).solve(), Problem(X, Y, loss=losses.Square(), kernel=hull, lam=0.01).solve()
+    result, solution = (
+        ridge(f).solve(),
+        Problem(X, Y, loss=losses.Square(), kernel=hull, lam=0.01).solve(),
+    )
     agree(result, f, solution, atol=2e-3)
     np.testing.assert_allclose(result[f].kernel.weights, solution.kernel.weights, atol=2e-3)
 
@@ -69,7 +81,9 @@ def test_sparse_rows_and_a_precomputed_matrix_give_the_same_function():
     agree(ridge(f, sparse.csr_array(np.vstack([X, X])), np.tile(Y, 2)).solve(), f, solution)
     program = ridge(g, GAUSSIAN(X))
     result = Program(program.objective, [g(GAUSSIAN(X)[:3]) <= 100]).solve()
-    np.testing.assert_allclose(result[g].predict(GAUSSIAN(NEW, X)), solution.predict(NEW), atol=1e-6)
+    np.testing.assert_allclose(
+        result[g].predict(GAUSSIAN(NEW, X)), solution.predict(NEW), atol=1e-6
+    )
     with pytest.raises(InputError, match="Lookup"):
         Program(program.objective, [g(GAUSSIAN(NEW[:3], X)) <= 100]).solve()
 
@@ -104,7 +118,9 @@ def test_nu_svm_has_libsvms_coefficients_and_its_variable_a_value():
     svc, coef = NuSVC(nu=0.4, gamma=0.5, tol=1e-10).fit(X, LABELS), np.zeros(24)
     coef[svc.support_] = svc.dual_coef_[0]
     np.testing.assert_allclose(fitted.coef / rho.value, coef, atol=1e-4)
-    np.testing.assert_allclose(fitted.predict(NEW) / rho.value, svc.decision_function(NEW), atol=1e-5)
+    np.testing.assert_allclose(
+        fitted.predict(NEW) / rho.value, svc.decision_function(NEW), atol=1e-5
+    )
 
 
 def test_coefficients_and_subgradients_follow_the_order_of_writing():
@@ -171,11 +187,17 @@ def test_matrix_variables_and_cones_of_the_users():
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.integers(-12, 12), st.integers(-7, 7), st.integers(0, 100))
 def test_units_of_the_objective_and_of_the_data_change_nothing(objective_power, data_power, seed):
-    factor, unit, y = 10.0**objective_power, 10.0**data_power, np.random.default_rng(seed).normal(size=24)
+    factor, unit, y = (
+        10.0**objective_power,
+        10.0**data_power,
+        np.random.default_rng(seed).normal(size=24),
+    )
     f = Function(GAUSSIAN)
     cost = cp.mean(cp.abs(f(X) - unit * y)) + 0.01 / unit * f.norm_squared
     certificate = Program(cp.Minimize(factor * cost)).solve().certificate
-    least = Problem(X, y, loss=losses.Absolute(), kernel=GAUSSIAN, lam=0.01).solve(tol=1e-11).objective
+    least = (
+        Problem(X, y, loss=losses.Absolute(), kernel=GAUSSIAN, lam=0.01).solve(tol=1e-11).objective
+    )
     assert certificate.optimal
     assert certificate.dual / (factor * unit) <= least * (1 + 1e-12)
     assert certificate.primal / (factor * unit) == pytest.approx(least, rel=1e-8)
@@ -195,7 +217,9 @@ def test_function_saves_loads_plots_and_prints(tmp_path):
     assert plot.fit(result[f], X, Y, ax=Figure().subplots()).collections
     assert "+ 0.01 * risk.norm_squared" in repr(program) and "risk(X) - <24>" in repr(program)
     assert "certified optimal" in repr(result) and "sites   28" in repr(result[f])
-    assert program.functions == [f] and [c.id for c in program.constraints] == [c.id for c in conditions]
+    assert program.functions == [f] and [c.id for c in program.constraints] == [
+        c.id for c in conditions
+    ]
 
 
 F = Function(GAUSSIAN)
@@ -271,7 +295,9 @@ def test_bad_input_is_named(attempt, message):
         attempt()
 
 
-@pytest.mark.parametrize("cost", [FIT, F.norm, F.norm_squared, F.integral(0, 1), F.derivative(0, 0)])
+@pytest.mark.parametrize(
+    "cost", [FIT, F.norm, F.norm_squared, F.integral(0, 1), F.derivative(0, 0)]
+)
 def test_plain_cvxpy_problem_raises(cost):
     with pytest.raises(InputError, match=r"convexreg\.Program"):
         cp.Problem(cp.Minimize(cost)).solve()

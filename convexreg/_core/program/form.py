@@ -11,7 +11,14 @@ import numpy as np
 
 from convexreg._core.joint_gram import JointGram
 from convexreg._core.offset_frame import OffsetFrame
-from convexreg._core.program.atoms import Functional, Norm, NormSquared, Placeholder, domains, rewritten
+from convexreg._core.program.atoms import (
+    Functional,
+    Norm,
+    NormSquared,
+    Placeholder,
+    domains,
+    rewritten,
+)
 from convexreg._core.program.requests import merged
 from convexreg._core.program.spaces import FunctionSpace
 from convexreg._core.variables import Values
@@ -151,7 +158,7 @@ class ProgramForm:
 
         def replacement(node: Any) -> Any:
             squared = isinstance(node, _POWER) and node.p.value == 2 and not node.p.parameters()
-            return (squares.get(id(node.args[0])) if squared else stand_ins.get(id(node)))
+            return squares.get(id(node.args[0])) if squared else stand_ins.get(id(node))
 
         cost, *constraints = rewritten([self.cost, *self.constraints], replacement)
         links = [link for each in statements for link in each.links]

@@ -126,7 +126,9 @@ def merged(written: Sequence[Sites]) -> tuple[tuple[Sites, ...], Array]:
         for place, sites in enumerate(written):
             if sites.partial == kind:
                 known = len(numbers)
-                index[place] = np.array([numbers.setdefault((kind, k), len(numbers)) for k in _keys(sites)])
+                index[place] = np.array(
+                    [numbers.setdefault((kind, k), len(numbers)) for k in _keys(sites)]
+                )
                 found, first = np.unique(index[place], return_index=True)
                 parts.append(sites.take(first[found >= known]))
         groups.append(_joined(parts))
@@ -164,7 +166,10 @@ def _all_levels(schema: Schema, schemas: list[Schema]) -> tuple[tuple[int, tuple
         for position, levels in each.levels:
             found.setdefault(each.label(position), set()).update(levels)
     return tuple(
-        (position, tuple(sorted(found[schema.label(position)], key=lambda v: (type(v).__name__, v))))
+        (
+            position,
+            tuple(sorted(found[schema.label(position)], key=lambda v: (type(v).__name__, v))),
+        )
         for position, _ in schema.levels
     )
 

@@ -37,7 +37,9 @@ class Skeleton:
         if function.gamma.size:
             cost += rows * form.lam * cp.sum_squares(function.gamma)
         pairs = zip(form.constraints, form.spans[1:], strict=True)
-        return cls(form, function, cost, [rule.conditions(function.u[span]) for rule, span in pairs])
+        return cls(
+            form, function, cost, [rule.conditions(function.u[span]) for rule, span in pairs]
+        )
 
     @property
     def values(self) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -32,7 +31,9 @@ class ProgramPrimal:
             leaf.save_value(reply.primal[leaf.id])
         subgradients = tuple(-np.ravel(reply.dual[each.links[-1].id]) for each in self.statements)
         variables = {leaf.id: reply.primal[leaf.id] for leaf in self.form.variables}
-        each_function = zip(self.form.unknowns, self.parts, self.statements, subgradients, strict=True)
+        each_function = zip(
+            self.form.unknowns, self.parts, self.statements, subgradients, strict=True
+        )
         guesses = [_guesses(*function) for function in each_function]
         for functions in zip(*guesses, strict=True) if guesses else [()]:
             yield ProgramCandidate(functions, subgradients, variables, reply.dual)

@@ -75,7 +75,8 @@ def test_every_class_is_registered_or_deliberately_refused():
 
 def test_no_attribute_is_lost():
     for kind in kinds.registered(estimators=False):
-        own = getattr(kind.cls, "_fields", None) or [f.name for f in dataclasses.fields(kind.cls)]
+        own = getattr(kind.cls, "_fields", None)
+        own = own or [f.name for f in dataclasses.fields(kind.cls) if f.init]
         assert set(own) == set(map(kind.attribute, kind.fields)), kind.name
     for _, model in specimens().values():
         model = getattr(model, "estimator", model)
