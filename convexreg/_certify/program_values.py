@@ -85,7 +85,7 @@ class ProgramValues:
 
     @cached_property
     def residuals(self) -> tuple[float, float]:
-        """How far an f is from the line of its subgradients' expansion; their pull on free offsets."""
+        """The distance of an f from the line of its subgradients; their pull on free offsets."""
         distance = pull = 0.0
         candidate = self.candidate
         for unknown, guess, written in zip(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 from convexreg.kernels.base import BLOCK_ENTRIES, VALUE, Kernel, Partial
 from convexreg.kernels.integrals import Factor, Factors, at_points
 
@@ -33,6 +33,11 @@ class Sites:
     @property
     def factors(self) -> Factors:
         return at_points(self.points, *self.partial)
+
+    def factor(self, column: int) -> Factor:
+        """One of the ``factors``, which reads no other column."""
+        order = self.partial.order * (column == self.partial.column)
+        return Factor(dense(self.points[:, [column]])[:, 0], None, order)
 
     @property
     def volumes(self) -> Array:
@@ -67,9 +72,12 @@ class Boxes(Sites):
 
     @property
     def factors(self) -> Factors:
+        return list(map(self.factor, range(self.points.shape[1])))
+
+    def factor(self, column: int) -> Factor:
         # A flat box has no mean, and its volume of 0 cancels whatever stands in for one.
-        halves = np.where(self.half_widths > 0, self.half_widths, 1.0)
-        return list(map(Factor, self.points.T, halves.T))
+        half = self.half_widths[:, column]
+        return Factor(self.points[:, column], np.where(half > 0, half, 1.0))
 
     @property
     def volumes(self) -> Array:

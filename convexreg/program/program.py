@@ -69,7 +69,7 @@ class Program:
             if not any(isinstance(atom, Functional) for atom in atoms):
                 raise InputError(
                     f"The program uses the norm of {function.name} and none of its values, "
-                    f"derivatives or integrals. Use one, as in {function.name}(X), or drop the norm."
+                    f"derivatives or integrals. Use one, as in {function.name}(X), or drop it."
                 )
 
     @property

@@ -70,7 +70,8 @@ class OverBoxes:
             )
         if (wrong := low > high).any():
             raise InputError(
-                f"low must not exceed high, got {low[wrong][0]:g} and {high[wrong][0]:g}. Swap them."
+                f"low must not exceed high, got {low[wrong][0]:g} and {high[wrong][0]:g}. "
+                "Swap them."
             )
         return cls(low, high, names)
 
@@ -117,7 +118,7 @@ def sample_of(requests: Sequence[Request]) -> Sample:
 
 
 def merged(written: Sequence[Sites]) -> tuple[tuple[Sites, ...], Array]:
-    """The distinct sites, a group for each kind with values first, and each written one's number."""
+    """The distinct sites, grouped by kind with values first, and each written one's number."""
     kinds = sorted({each.partial: None for each in written}, key=lambda kind: kind != VALUE)
     numbers: dict[Any, int] = {}
     groups, index = [], [np.empty(0, np.intp)] * len(written)

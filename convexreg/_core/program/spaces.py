@@ -1,4 +1,4 @@
-"""The space in which an unknown function lies, once it is bound to the points that it is read at."""
+"""The space in which an unknown function lies, bound to the points that it is read at."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

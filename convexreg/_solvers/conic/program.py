@@ -1,4 +1,4 @@
-"""A program on the factors of its Gram matrices, and the candidates that a solver's answer gives."""
+"""A program on the factors of its Gram matrices, and the candidates in a solver's answer."""
 
 from collections.abc import Iterator
 from dataclasses import replace
