@@ -60,7 +60,7 @@ class GivenSpace(FunctionSpace):
         assert isinstance(self.kernel, Lookup)
         known = {row.tobytes(): number for number, row in enumerate(self.kernel.K)}
         plain = isinstance(request, AtPoints) and not request.order
-        rows = dense(request.sites(self.schema).points) if plain else []
+        rows = dense(request.sites(self.schema).points) if plain else np.empty(0)
         numbers = [known.get(row.tobytes(), -1) for row in rows]
         if min(numbers, default=-1) < 0:
             raise InputError(
