@@ -13,7 +13,8 @@ from convexreg._data.schema import Schema
 from convexreg._runtime.arrays import Array, Matrix, as_floats, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, Partial
-from convexreg.kernels.sites import Sites
+from convexreg.kernels.integrals import Factor
+from convexreg.kernels.sites import INTEGRAL, Sites
 
 
 class Space(ABC):
@@ -66,16 +67,17 @@ class Monomials(Space):
 
     def at(self, sites: Sites) -> Array:
         column, order = sites.partial
-        if order and column not in self.columns:
+        if order > 0 and column not in self.columns:
             return np.zeros((len(sites), self.size))
-        values = np.ones((len(sites), self.size))
+        values = np.tile(sites.volumes[:, None], self.size)
         for j, position in enumerate(self.columns):
-            scaled = (dense(sites.points[:, [position]]) - self.centre[j]) / self.scale[j]
-            taken = order if position == column else 0
-            used = np.flatnonzero(self.exponents[:, j] + taken)
-            powers = self.exponents[used, j]
-            factor = special.perm(powers, taken) / self.scale[j] ** taken
-            values[:, used] *= factor * scaled ** np.maximum(powers - taken, 0)
+            (points, half, taken), scale = sites.factor(position), self.scale[j]
+            half = None if half is None else half / scale
+            factor = Factor((points - self.centre[j]) / scale, half, taken)
+            for power in np.unique(self.exponents[:, j]).tolist():
+                if power or taken:
+                    own = factor.of_power(power)[:, None] / scale**taken
+                    values[:, self.exponents[:, j] == power] *= own
         return values
 
     def columns_read(self, width: int) -> set[int]:
@@ -115,6 +117,7 @@ class Indicators(Space):
         return len(self.levels)
 
     def at(self, sites: Sites) -> Array:
+        _refuse_integral(sites, "offsets.Groups")
         if sites.partial.order:
             if sites.partial.column == self.column:
                 raise InputError("A column of groups has no slope. Put the shape on another one.")
@@ -156,10 +159,11 @@ class Functions(Space):
         return len(self.scale)
 
     def at(self, sites: Sites) -> Array:
+        _refuse_integral(sites, "offsets.Basis")
         if sites.partial.order:
             raise InputError(
-                "offsets.Basis has no known derivatives, which this shape needs. Use "
-                "offsets.Polynomial, or compare values with constraints.At."
+                "offsets.Basis has no known derivatives. Use offsets.Polynomial, or compare "
+                "values, with constraints.At or in a Program."
             )
         if not len(sites):
             return np.zeros((0, self.size))
@@ -242,6 +246,14 @@ class BoundOffset:
     @classmethod
     def free(cls, space: Space) -> "BoundOffset":
         return cls(space, np.zeros((0, space.size)), np.zeros(space.size))
+
+
+def _refuse_integral(sites: Sites, name: str) -> None:
+    if sites.partial == INTEGRAL:
+        raise InputError(
+            f"{name} has no known integrals. Use offsets.Polynomial, or write a quadrature rule "
+            "as weights @ f(nodes)."
+        )
 
 
 def block_diagonal(matrices: list[Array]) -> Array:

@@ -57,10 +57,11 @@ class Function:
     def __init__(
         self, kernel: Kernel | Hull | None, *, offset: Offset | None = _CONSTANT, name: str = "f"
     ) -> None:
-        if isinstance(kernel, KernelSet) and not _is_finite(kernel):
+        if isinstance(kernel, KernelSet) and not (isinstance(kernel, Hull) and kernel.is_finite):
             raise InputError(
-                f"A Function takes a fixed kernel or a Hull of finitely many, got {kernel!r}. Use "
-                "a grid of them, as in GaussianHull(low, high).grid(20), or solution.kernel."
+                f"A Function takes a fixed kernel or a Hull that lists finitely many, since each "
+                f"needs its own variables; got {kernel!r}. List them, as "
+                "GaussianHull(low, high).grid(20) does, or use solution.kernel."
             )
         examples = "kernels.Gaussian(), kernels.Hull([k1, k2]) or None"
         require_instance("kernel", kernel, Kernel | Hull | None, examples)
@@ -176,7 +177,3 @@ class Function:
     def _space(self, requests: Sequence[Request]) -> FunctionSpace:
         kernel = Zero() if self.kernel is None else self.kernel
         return bind_space(kernel, Sum() if self.offset is None else self.offset, requests)
-
-
-def _is_finite(hull: KernelSet) -> bool:
-    return isinstance(hull, Hull) and all(isinstance(each, Kernel) for each in hull.kernels)

@@ -21,6 +21,9 @@ _MOST_SHOWN = 160
 class Placeholder(Atom):
     """Something about ``function``, printed as ``text``."""
 
+    # In ``series - f(X)``, pandas then leaves the subtraction to CVXPY.
+    __pandas_priority__ = 5000
+
     def __init__(self, variable: Any, function: Any, text: str, request: Any = None) -> None:
         self.function, self.text, self.request = function, text, request
         super().__init__(variable)
