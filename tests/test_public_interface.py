@@ -26,11 +26,13 @@ from convexreg.cli.app import app
 from convexreg.constraints.base import Constraint
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets.declarations import Offset
+from convexreg.program.result import FittedFunction, ProgramResult
 from convexreg.solution import Ball, Guarantee
 
 HERE = Path(__file__).parent
 # Users receive these, and neither name nor construct them.
 RETURNED = [Ball, Comparison, CvxpyProblem, Existence, Guarantee, Row, Uniqueness]
+RETURNED += [FittedFunction, ProgramResult]
 RETURNED += [Proof, TableModel, TwoStage]
 RESULTS = {"Bound", "Certificate", "Equivalence", "FilterConstants", "Fit", "Model", "Path"}
 RESULTS |= {"Rate", "Solution"}

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from convexreg._core.binding import _bind_kernel, _noise, _require_null_space
+from convexreg._core.binding import _bind_kernel, _require_null_space
 from convexreg._core.offset_frame import OffsetFrame
 from convexreg._core.program.requests import AtPoints, Request, sample_of
+from convexreg._core.user_kernels import gram_noise
 from convexreg._data.schema import Sample, Schema
-from convexreg._runtime.arrays import Array, dense
+from convexreg._runtime.arrays import EPS, Array, dense
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.kernels import Hull, Kernel, Lookup, Precomputed
@@ -88,8 +89,9 @@ def bind_space(kernel: Kernel | Hull, offset: Offset, requests: Sequence[Request
             "With kernels.Precomputed(), X has no features for an offset other than a constant. "
             "Use kernels.Lookup(K).on(column), with row numbers in that column."
         )
-    space = kind(schema, _bind_kernel(kernel, sample, list(offset.label_columns())), bound, 0.0)
+    space = kind(schema, _bind_kernel(kernel, sample, list(offset.label_columns())), bound, EPS)
     frame = OffsetFrame.of(bound, bound.space.at(Sites(sample.X)), sample.weights)
     for member in space.members:
         _require_null_space(member, sample, frame)
-    return replace(space, noise=max(_noise(member, sample) for member in space.members))
+    untested = [member for member in space.members if not member.known_semidefinite()]
+    return replace(space, noise=gram_noise(untested, sample.X, ())) if untested else space
