@@ -14,13 +14,18 @@ from numba.extending import lower_builtin, type_callable
 _ARITHMETIC: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 
 
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any], **arithmetic: Any) -> Any:
     """A part of compiled loops, which allocates nothing and which Python does not call.
 
     Without reference counts and a wrapper it compiles, and runs, faster.
     """
     bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**bare, **_ARITHMETIC)(function)
+    return numba.njit(**bare, **_ARITHMETIC | arithmetic)(function)
+
+
+def inner_in_order(function: Callable[..., Any]) -> Any:
+    """``inner``, for code that relies on the order of its additions."""
+    return inner(function, fastmath={"contract"})
 
 
 def compiled(function: Callable[..., Any]) -> Any:

@@ -58,7 +58,7 @@ def solve_stack(
     terms[3], terms[4] = pieces.softness / scale, pieces.target - stack.shift
     terms[5, :, 0] = stack.norms
     terms = terms.reshape(6, -1)
-    state, records = np.array([w, -terms[4]]), np.zeros((len(gram.bounds) - 1, 5))
+    state, records = np.array([w, -terms[4]]), np.zeros((len(gram.bounds) - 1, 6))
     gram.want(w, _ALL_ROWS)
     spans, loops = gram.spans(), _loops()
 

@@ -15,13 +15,14 @@ import numpy as np
 from convexreg._core.stacked_loops import add_rows, locate
 from convexreg._runtime.addresses import call_at
 from convexreg._runtime.arrays import EPS, Array
-from convexreg._runtime.compilation import compiled, inner
+from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 from convexreg._runtime.fortran import LOWER, PLAIN, TRANSPOSED, potrf, trsv
 from convexreg._solvers.dual.loops import INDEX_MASK
 
 #: The columns of a problem's record: its status, its counts of pair steps and of rounds that
-#: needed no new rows, the work that it may spend on Newton steps, and its intercept.
-STATUS, STEPS, ROUNDS, CREDIT, INTERCEPT = range(5)
+#: needed no new rows, the work that it may spend on Newton steps, its largest target, and its
+#: intercept.
+STATUS, STEPS, ROUNDS, CREDIT, TARGET, INTERCEPT = range(6)
 NEW, RUNNING, SOLVED, STUCK = range(4)
 # Work is counted in visits to one variable by a pair step. This much takes a few hundredths of a
 # second, after which the caller looks at the clock and at Ctrl-C.
@@ -29,6 +30,7 @@ _PAUSE = 5e7
 _MOST_ROUNDS = 150
 # A variable this close to a bound, as a share of its size, is there but for rounding.
 _AT_BOUND = 64 * EPS
+_INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
 @inner
@@ -41,8 +43,35 @@ def _gather(
         first += 1
     for i in range(len(chosen)):
         row, left, right = out[i], starts[0, chosen[i]], starts[1, chosen[i]] - split
-        for j in range(len(chosen)):
-            row[j] = factor * cache[np.uint64((left if j < first else right) + chosen[j])]
+        for j in range(i + 1):  # Reading the cache is what takes the time.
+            at = np.uint64((left if j < first else right) + chosen[j])
+            row[j] = out[j, i] = factor * cache[at]
+
+
+@inner
+def _ordered(bits: int) -> int:
+    """Turns a float's bits into an integer in the same order, and back."""
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
+@inner
+def _slopes(w: Array, gradient: Array, box: Any, starts: Array, out: Array) -> tuple[float, float]:
+    """Write the slopes just above and below each variable.
+
+    Gives the least and the greatest among the variables whose rows are not cached.
+    """
+    prefer_wide_vectors()
+    lower, upper, width = box
+    low, high = _INFINITY, ~_INFINITY  # Only for integers does min vectorize.
+    for k in range(len(w)):
+        rise = gradient[k] + (width[k] if w[k] >= 0 else -width[k])
+        fall = gradient[k] + (width[k] if w[k] > 0 else -width[k])
+        out[0, k] = rise = rise if w[k] < upper[k] else np.inf
+        out[1, k] = fall = fall if w[k] > lower[k] else -np.inf
+        absent = (starts[0, k] | starts[1, k]) < 0
+        low = min(low, _ordered(np.float64(rise if absent else np.inf).view(np.int64)))
+        high = max(high, _ordered(np.float64(fall if absent else -np.inf).view(np.int64)))
+    return np.int64(_ordered(low)).view(np.float64), np.int64(_ordered(high)).view(np.float64)
 
 
 @inner
@@ -78,32 +107,33 @@ def advance(
         size, w, gradient = last - first, state[0][first:last], state[1][first:last]
         lower, upper = terms[0][first:last], terms[1][first:last]
         width, ridge, norms = terms[2][first:last], terms[3][first:last], terms[5][first:last]
-        starts, scratch = np.empty((3, size), np.int64), np.empty((3, size))
+        starts, scratch = np.empty((4, size), np.int64), np.empty((3, size))
         chosen, above, below, change = starts[2], scratch[0], scratch[1], scratch[2]
-        split, count, largest = locate(arrays, problem, starts), 0, 0.0
+        split, count, held = locate(arrays, problem, starts), 0, 0
         for k in range(size):
-            largest = max(largest, abs(terms[4, first + k]))
-            if record[STATUS] == NEW and w[k]:
+            starts[3, held] = k
+            held += (starts[0, k] | starts[1, k]) >= 0
+        own = starts[3, :held]
+        for k in range(size if record[STATUS] == NEW else 0):
+            record[TARGET] = max(record[TARGET], abs(terms[4, first + k]))
+            if w[k]:
                 chosen[count], change[count], count = k, w[k], count + 1
                 gradient[k] += ridge[k] * w[k]
         record[STATUS] = RUNNING
         while True:
             add_rows(cache, starts, split, chosen[:count], change, gradient)
-            # The extreme slopes, among all the variables and among those whose rows are cached.
-            low, high, own_low, own_high = np.inf, -np.inf, np.inf, -np.inf
-            held, free, mass, reach = 0, 0, 0.0, 0.0
-            for k in range(size):
-                rise = gradient[k] + (width[k] if w[k] >= 0 else -width[k])
-                fall = gradient[k] + (width[k] if w[k] > 0 else -width[k])
-                above[k] = rise if w[k] < upper[k] else np.inf
-                below[k] = fall if w[k] > lower[k] else -np.inf
-                low, high = min(low, above[k]), max(high, below[k])
-                if (starts[0, k] | starts[1, k]) >= 0:
-                    own_low, own_high = min(own_low, above[k]), max(own_high, below[k])
-                    held, mass = held + 1, mass + abs(w[k]) * norms[k]
-                    if above[k] == below[k]:
-                        free, reach = free + 1, max(reach, norms[k])
-            noise = 4 * EPS * (reach * mass + largest)
+            # The extreme slopes: of the variables with no cached row, the others, and the free.
+            far_low, far_high = _slopes(w, gradient, (lower, upper, width), starts, scratch)
+            own_low, own_high, free_low, free_high = np.inf, -np.inf, np.inf, -np.inf
+            free, mass, reach = 0, 0.0, 0.0
+            for k in own:
+                own_low, own_high = min(own_low, above[k]), max(own_high, below[k])
+                mass += abs(w[k]) * norms[k]
+                if above[k] == below[k]:
+                    free_low, free_high = min(free_low, above[k]), max(free_high, above[k])
+                    free, reach = free + 1, max(reach, norms[k])
+            low, high = min(own_low, far_low), max(own_high, far_high)
+            noise = 4 * EPS * (reach * mass + record[TARGET])
             record[INTERCEPT] = -(
                 low if high == -np.inf else high if low == np.inf else (low + high) / 2
             )
@@ -114,43 +144,45 @@ def advance(
                 break
 
             spread, count = own_high - own_low, 0
-            if not spread > (high - low) / 4:
+            middle = (own_low + own_high) / 2 if spread > -np.inf else (low + high) / 2
+            middle = min(max((free_low + free_high) / 2 if free else middle, low), high)
+            far = max(middle - far_low, far_high - middle)
+            if spread <= noise / 2 or far > 1.5 * spread:
                 # The very worst offenders are neighbours, so others are drawn too, by how badly
                 # they offend.
-                middle = (own_low + own_high) / 2 if spread > -np.inf else (low + high) / 2
-                middle = min(max(middle, low), high)
                 for side in range(2):
-                    weight, offenders, worst, drawn = 0.0, 0, -1, 0.5
+                    weight, offenders, drawn = 0.0, 0, 0.5
                     for k in range(size):
                         excess = below[k] - middle if side else middle - above[k]
-                        change[k] = 0.0
-                        if excess >= 0 and (starts[0, k] | starts[1, k]) < 0:
-                            change[k] = (excess / (high - low)) ** 2 + EPS
-                            weight, offenders = weight + change[k], offenders + 1
-                            worst = k if worst < 0 or change[k] > change[worst] else worst
-                    quota = 12 + held // 4
-                    for k in range(size):
-                        if change[k]:
-                            drawn += change[k] / weight * quota
-                            if drawn >= 1 or k == worst or offenders <= quota:
-                                _want(arrays, problem, split, k, wanted)
-                                drawn %= 1.0
+                        chosen[offenders], change[offenders] = k, excess
+                        offenders += (excess >= 0) & ((starts[0, k] | starts[1, k]) < 0)
+                    worst, quota = 0, 20 + held // 5
+                    for i in range(offenders):
+                        change[i] = (change[i] / (high - low)) ** 2 + EPS
+                        weight += change[i]
+                        worst = i if change[i] > change[worst] else worst
+                    for i in range(offenders):
+                        drawn += change[i] * (quota / weight)
+                        if drawn >= 1 or i == worst or offenders <= quota:
+                            _want(arrays, problem, split, chosen[i], wanted)
+                            drawn -= int(drawn)
                 break
 
-            # A variable that its slope holds at a bound, against every partner, can rest.
-            complete, top = spread == high - low, 0.0
-            for k in range(size):
-                if (starts[0, k] | starts[1, k]) >= 0 and (
-                    above[k] <= own_high or below[k] >= own_low
-                ):
-                    chosen[count], count = k, count + 1
-                    top = max(top, norms[k] ** 2 + ridge[k])
-            record[ROUNDS] += 1 if complete else 0.25
+            # A variable that its slope holds firmly at a bound can rest.
+            top, margin = 0.0, spread / 10
+            ceiling, floor = min(own_high, middle + margin), max(own_low, middle - margin)
+            for k in own:
+                chosen[count] = k
+                count += (above[k] <= ceiling) | (below[k] >= floor)
+                top = max(top, norms[k] ** 2 + ridge[k])
+            record[ROUNDS] += 1 if far < spread / 2 else 0.25
             newton_cost = free**2 * (6 + free / 6)
-            by_newton = complete and free > 1 and record[CREDIT] > newton_cost / 2
+            # Newton steps pay once the free variables are known, and are the ones that offend.
+            by_newton = far < spread / 2 < 2 * (free_high - free_low)
+            by_newton &= record[CREDIT] > newton_cost / 2
             if by_newton:
                 count = 0
-                for k in range(size):
+                for k in own:
                     if above[k] == below[k]:
                         chosen[count], count = k, count + 1
             # Scaling by powers of two keeps float32 in range, and the bounds exact.
@@ -177,7 +209,7 @@ def advance(
                 _gather(cache, starts, split, some, 1 / curvature, block)
                 for i in range(count):
                     block[i, i] += ridge[chosen[i]] / curvature
-                goal = max(spread * (1e-3 if complete else 1 / 16), noise / 2) / slope
+                goal = max(spread / 2000, far / 4, noise / 2) / slope
                 most = 32 * count + 256
                 steps = call_at(
                     loops[0], (block, part[0], part[1], part[2], part[3], part[4], goal, most)
@@ -207,14 +239,8 @@ def newton_steps(matrices: Array, part: Array, missing: float, most: int, remove
     """
     hessian, factor, size = matrices[0], matrices[1], part.shape[1]
     vectors, order = np.empty((5, size)), np.empty(size, np.int64)
-    residual, step, response, shifts, ends = (
-        vectors[0],
-        vectors[1],
-        vectors[2],
-        vectors[3],
-        vectors[4],
-    )
-    w, common = part[1], np.inf
+    residual, step, response, shifts = vectors[0], vectors[1], vectors[2], vectors[3]
+    w, ends, common = part[1], vectors[4], np.inf
     for i in range(size):
         order[i], residual[i] = i, part[0, i] + (part[4, i] if w[i] > 0 else -part[4, i])
         if part[4, i]:  # It stays on its side of the kink.
@@ -226,11 +252,8 @@ def newton_steps(matrices: Array, part: Array, missing: float, most: int, remove
     common, share = common if common < np.inf else 1.0, EPS * (8 + size / 4)
     while True:
         for i in range(size):
-            shifts[i], source, target = (
-                share * (hessian[i, i] + common),
-                hessian[i, i:],
-                factor[i, i:],
-            )
+            shifts[i] = share * (hessian[i, i] + common)
+            source, target = hessian[i, i:], factor[i, i:]
             for j in range(len(source)):
                 target[j] = source[j] + common
             target[0] += shifts[i]
@@ -259,9 +282,8 @@ def newton_steps(matrices: Array, part: Array, missing: float, most: int, remove
         for i in range(count):
             k = order[i]
             new = ends[i] if i == blocked else w[k] + length * step[i]
-            residual[i] = (1 - length) * (residual[i] + along / square) - length * shifts[k] * step[
-                i
-            ]
+            bias = length * shifts[k] * step[i]
+            residual[i] = (1 - length) * (residual[i] + along / square) - bias
             missing, w[k] = missing - (new - w[k]), new
         if blocked >= 0:
             call_at(remove, (factor, count, blocked))

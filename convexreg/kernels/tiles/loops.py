@@ -39,12 +39,13 @@ def _tile(
             terms, z, x = stop - start - (kind == MENDED), columns[start], rows[0][start:]
             gemm(PLAIN, PLAIN, width, count, terms, 1, z, width, x, length, 0, tile, width)
         for i in range(count):
-            row, own = tile[i * width : (i + 1) * width], rows[i][start:stop]
             if kind == DIFFERENCES:
+                row, own = tile[i * width : (i + 1) * width], rows[i][start:stop]
                 call_at(loop, (row, own, columns[start:stop], constants))
-            elif kind == MENDED and own[-1]:
+            elif kind == MENDED and rows[i, stop - 1]:
+                row, limit = tile[i * width : (i + 1) * width], rows[i][stop - 1 : stop]
                 point, numbers = left[1][left[2][top + i]], right[2][panel * width :]
-                call_at(loop, (row, own[-1:], point, right[1], numbers, constants))
+                call_at(loop, (row, limit, point, right[1], numbers, constants))
 
 
 @inner

@@ -7,39 +7,49 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
+from convexreg._runtime.compilation import compiled, inner_in_order, prefer_wide_vectors
 from convexreg.kernels.tiles.recipe import PIECE_BITS, PIECE_TERMS
 
-_LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
-# Taylor coefficients of 2^r on |r| ≤ 1/2, highest degree first, for each precision.
-_DOUBLE = tuple(_LN_2**k / math.factorial(k) for k in range(12, -1, -1))
-_SINGLE = tuple(np.float32(coefficient) for coefficient in _DOUBLE[-7:])
+_LOG2_E = math.log2(math.e)
 _PIECE_SHIFT, _SINGLE_TERMS = 52 - PIECE_BITS, 5
 
 
-@inner
+def _power_of_two(degree: int, real: Any) -> tuple[Any, ...]:
+    """A polynomial for 2^r on |r| ≤ 1/2, highest degree first, that is exact at 0."""
+    slope = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    economized = slope.convert([-0.5, 0.5], Chebyshev).truncate(degree).convert(kind=Polynomial)
+    return tuple(map(real, [*economized.coef[::-1], 1.0]))
+
+
+_DOUBLE, _SINGLE = _power_of_two(11, float), _power_of_two(5, np.float32)
+# Adding one of these rounds to a whole number, and leaves its biased exponent in the last bits.
+_ROUND_DOUBLE, _ROUND_SINGLE = 1.5 * 2**52 + 1023, np.float32(1.5 * 2**23 + 127)
+
+
+@inner_in_order
 def _decay(s: Any) -> Any:
     """exp(−s) as 2^k·2^r: unlike a call to exp, this vectorizes.
 
     Results are floored far below rounding error, clear of slow subnormal numbers.
     """
     power: Any
-    series: Any
     if isinstance(s, np.float32):
         power, series = (s if s < 40 else np.float32(40)) * np.float32(-_LOG2_E), _SINGLE
-        whole = np.rint(power)
-        scale = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+        rounded = power + _ROUND_SINGLE
+        r = power - (rounded - _ROUND_SINGLE)
+        scale = np.int32(np.float32(rounded).view(np.int32) << 23).view(np.float32)
     else:
         power, series = (s if s < 300 else 300.0) * -_LOG2_E, _DOUBLE
-        whole = np.rint(power)
-        scale = np.int64(np.int64(np.int32(whole) + 1023) << 52).view(np.float64)
-    # The even and odd terms are two chains that run side by side.
-    r, even, odd = power - whole, series[0], series[1]
-    for k in range(2, len(series) - 1, 2):
-        even, odd = even * (r * r) + series[k], odd * (r * r) + series[k + 1]
-    return (even * (r * r) + series[-1] + odd * r) * scale
+        rounded = power + _ROUND_DOUBLE
+        r = power - (rounded - _ROUND_DOUBLE)
+        scale = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    total = series[0]
+    for k in range(1, len(series)):
+        total = total * r + series[k]
+    return total * scale
 
 
 @compiled
