@@ -160,7 +160,6 @@ class StackGrades:
     """The verdict on each problem of a stack."""
 
     optimal: Array
-    subgradients: Array
     #: The certificate with the largest relative gap among some problems, if there are any.
     worst: Callable[[Array], Certificate | None]
 
@@ -173,7 +172,7 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
     """
     form: Any = stack
     at = Evaluation.of(form, dual, intercepts, stack)
-    subgradients, slack, _, gaps = _shared_gap(form, at, dual, intercepts, dual, stack)
+    _, slack, _, gaps = _shared_gap(form, at, dual, intercepts, dual, stack)
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual, at.norm, 0.0, tol))
     gaps, primals = gaps + norm_gap, np.asarray(at.objective)
     relative = gaps / np.maximum(np.abs(primals), np.abs(primals - gaps))
@@ -200,14 +199,14 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
             note=stack.regularizer.note,
         )
 
-    return StackGrades(optimal, subgradients, worst)
+    return StackGrades(optimal, worst)
 
 
 def _shared_gap(
     form: Form, at: Evaluation, dual: Array, offset: Array, dual_coef: Array, sums: Sums = _ONE
 ) -> tuple[Array, Array, Array, Any]:
     """The subgradients, ``_loss_slack``, and the part of the gap from the loss and the offset."""
-    subgradients = np.clip(-dual / form.dual_scale, *form.loss.slopes(form.y)) + 0.0
+    subgradients = (-dual / form.dual_scale).clip(*form.loss.slopes(form.y)) + 0.0
     slack, padded = _loss_slack(form, at, subgradients)
     gap = sums.over_rows(form.weights * padded) + _offset_gap(form, offset, dual_coef, sums)
     return subgradients, slack, padded, gap
@@ -229,6 +228,8 @@ def _distance(form: Form, difference: Array, objective: float) -> float:
 
 def _offset_gap(form: Form, offset: Array, dual_coef: Array, sums: Sums) -> Any:
     frame = form.offset
+    if not frame.has_penalty:
+        return 2 * form.lam * abs(sums.over_offset((frame.basis.T @ dual_coef) * offset))
     gamma = frame.bound.root @ offset
     # The equalities hold to rounding only, and what is left of them counts against the model.
     missing = frame.basis.T @ dual_coef - frame.bound.linear[:, None] / 2

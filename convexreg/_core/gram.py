@@ -10,7 +10,7 @@ from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
 from convexreg._runtime.memory import fits, require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
-from convexreg.kernels.geometry import is_nearly_dense
+from convexreg.kernels.geometry import column_means, is_nearly_dense
 from convexreg.kernels.sites import Sites
 
 # Up to this many rows, the compiled loops do not repay the import of numba.
@@ -35,8 +35,9 @@ class Gram:
     @staticmethod
     def of(kernel: Kernel, X: Matrix) -> "Gram":
         """The fastest operator for this kernel."""
-        tiled = is_nearly_dense(X) and kernel.recipe(X.shape[1]) is not None
-        return (TiledGram if tiled else Gram)(kernel, X)
+        if is_nearly_dense(X) and (tiled := TiledGram(kernel, X))._recipe:
+            return tiled
+        return Gram(kernel, X)
 
     def on_rows(self, rows: Array) -> "Gram":
         return type(self)(self.kernel, self.X[rows])
@@ -195,19 +196,21 @@ class TiledGram(Gram):
         return Tiles(lifted, np.arange(self.size) if rows is None else rows, panels)
 
     @cached_property
+    def _recipe(self) -> Any:
+        return self.kernel.recipe(self.X.shape[1])
+
+    @cached_property
     def _plan(self) -> Any:
         from convexreg.kernels.tiles.matrix import Plan
 
-        recipe = self.kernel.recipe(self.X.shape[1])
-        assert recipe is not None
-        return Plan(recipe)
+        return Plan(self._recipe)
 
     def _lift(self, dtype: Any) -> Any:
         if dtype not in self._lifted:
             if dtype == np.float64 or _SINGLE_RANGE[0] < self.norms.max() < _SINGLE_RANGE[1]:
                 points = next((each.points for each in self._lifted.values()), None)
                 points = dense(self.X) if points is None else points
-                self._lifted[dtype] = self._plan.lift(points, points.mean(axis=0), dtype)
+                self._lifted[dtype] = self._plan.lift(points, column_means(points), dtype)
             else:
                 self._lifted[dtype] = self._lift(np.float64)
         return self._lifted[dtype]

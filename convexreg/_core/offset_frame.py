@@ -62,7 +62,8 @@ class OffsetFrame:
     @cached_property
     def is_intercept(self) -> bool:
         """Whether the offset is one constant, with no quadratic penalty."""
-        return self.basis.shape[1] == self.normals.shape[1] == 1 and not np.ptp(self.normals)
+        single = self.basis.shape[1] == self.normals.shape[1] == 1
+        return single and not np.count_nonzero(self.normals != self.normals[0, 0])
 
     @cached_property
     def residue(self) -> Residue | None:
@@ -92,5 +93,11 @@ class OffsetFrame:
         """β of some coefficients d."""
         return np.linalg.lstsq(self.free, offset - self.penalized @ (self.bound.root @ offset))[0]
 
+    @cached_property
+    def has_penalty(self) -> bool:
+        return bool(len(self.bound.root) or np.count_nonzero(self.bound.linear))
+
     def penalty(self, offset: Array) -> float:
+        if not self.has_penalty:
+            return 0.0
         return float(((self.bound.root @ offset) ** 2).sum() + (self.bound.linear @ offset).sum())

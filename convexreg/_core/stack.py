@@ -1,8 +1,6 @@
 """Problems on parts of one form's rows, laid end to end so that they are treated at once."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -38,16 +36,17 @@ class Stack:
         """``form`` has no penalty on its intercept, and ``y`` has a label for each variable."""
         self.gram, self.y, self.rows = gram, y, len(y)
         self.loss, self.regularizer, self.lam = form.loss, form.regularizer, form.lam
-        self.weights, self.norms = form.weights.take(gram.rows, axis=0), form.norms[gram.rows]
+        self.weights = form.weights.take(gram.rows, axis=0)
+        self.norms = form.gram.norms[gram.rows]
         self.dual_scale = self.weights / (2 * self.lam)
         self.shift = form.shift if np.isscalar(form.shift) else np.take(form.shift, gram.rows, 0)
         self.noise = form.observations.noise
-        self._basis = _Indicators(gram.bounds)
+        self._basis = _Indicators(gram.bounds[:-1], gram.lengths)
+        self.offset = self._intercepts()
         freeze(y, self.weights, self.norms, self.dual_scale)
 
-    @cached_property
-    def offset(self) -> OffsetFrame:
-        count = len(self.gram.bounds) - 1
+    def _intercepts(self) -> OffsetFrame:
+        count = len(self.gram.lengths)
         bound = BoundOffset(None, np.zeros((0, count)), np.zeros(count))  # type: ignore[arg-type]
         none, basis = np.zeros((count, 0)), self._basis
         return OffsetFrame(bound, basis, none, none, none, basis, np.zeros((self.rows, 0)), none)  # type: ignore[arg-type]
@@ -57,10 +56,10 @@ class Stack:
 
     def rounding_scale(self, coef: Array) -> Array:
         norms = self.norms[:, None]
-        return norms * (self._basis @ (self._basis.T @ (norms * np.abs(coef))))
+        return norms * self.over_rows(norms * np.abs(coef)).repeat(self.gram.lengths)[:, None]
 
     def over_rows(self, values: Array) -> Array:
-        return (self._basis.T @ values)[:, 0]
+        return np.add.reduceat(values[:, 0], self._basis.starts)
 
     def over_offset(self, values: Array) -> Array:
         return values[:, 0]
@@ -70,24 +69,24 @@ class Stack:
         lowest, highest = self.loss.slopes(self.y)
         inside = (-self.dual_scale * highest <= dual) & (dual <= -self.dual_scale * lowest)
         balanced = np.abs(self.over_rows(dual)) <= 8 * EPS * self.over_rows(np.abs(dual))
-        return balanced & np.logical_and.reduceat(inside[:, 0], self.gram.bounds[:-1])
+        return balanced & np.logical_and.reduceat(inside[:, 0], self._basis.starts)
 
 
-@dataclass(frozen=True, eq=False)
-class _Indicators:
+class _Indicators(NamedTuple):
     """The matrix with a column for each segment, which is 1 on its rows; or the transpose."""
 
-    bounds: Array
+    starts: Array
+    lengths: Array
     transposed: bool = False
 
-    @cached_property
+    @property
     def T(self) -> "_Indicators":
-        return _Indicators(self.bounds, not self.transposed)
+        return _Indicators(self.starts, self.lengths, not self.transposed)
 
     def __abs__(self) -> "_Indicators":
         return self
 
     def __matmul__(self, values: Array) -> Array:
         if self.transposed:
-            return np.add.reduceat(values[:, 0], self.bounds[:-1])[:, None]
-        return values[:, 0].repeat(self.bounds[1:] - self.bounds[:-1])[:, None]
+            return np.add.reduceat(values[:, 0], self.starts)[:, None]
+        return values[:, 0].repeat(self.lengths)[:, None]

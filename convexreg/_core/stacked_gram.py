@@ -1,7 +1,8 @@
 """The Gram matrices of several problems on parts of the same rows, over one cache."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -24,33 +25,44 @@ class StackedGram:
 
     def __init__(self, gram: Gram, groups: Sequence[Array], pairs: Array, room: Array) -> None:
         """``pairs`` numbers each problem's groups, with −1 for none. ``room`` is the cache."""
-        sizes = np.array([*map(len, groups), 0])
-        self._rows, self._sizes = np.concatenate(groups), sizes
-        self._columns = [gram.columns(members) for members in groups]
+        sizes = [*map(len, groups), 0]
+        self._groups, self._rows = groups, np.concatenate(groups)
+        self._starts = np.array([0, *accumulate(sizes)])
         self._gram, self._room, self._used = gram, room, 0
+        self._columns: dict[int, Callable[[Array, Array], Any]] = {}
         self._places = np.full((len(sizes), len(self._rows)), -1)
         self._places[-1] = 0
+        listed = pairs.tolist()
+        #: The number of variables of each problem.
+        self.lengths = np.array([sizes[first] + sizes[second] for first, second in listed])
         #: Where each problem's variables begin, and where the last one's end.
-        self.bounds = np.concatenate([[0], sizes[pairs].sum(axis=1).cumsum()])
+        self.bounds = np.array([0, *accumulate(self.lengths.tolist())])
         #: The row of the data that each variable stands for.
-        self.rows = np.concatenate([groups[g] for g in pairs.ravel().tolist() if g >= 0])
+        self.rows = np.concatenate([groups[g] for pair in listed for g in pair if g >= 0])
         #: A solver marks here, by group and row, the entries for ``fetch`` to compute.
         self.wanted = np.zeros(self._places.shape, bool)
-        parts = room, self._places, np.concatenate([[0], sizes.cumsum()]), pairs % len(sizes)
-        self.arrays = tuple(map(read_only, (*parts, self.bounds)))
+        parts = room, self._places, self._starts, pairs % len(sizes), self.bounds
+        self.arrays = tuple(map(read_only, parts))
+        tasks = min(len(listed), 16, 1 + len(self.rows) ** 2 // len(listed) // _TASK)
+        #: Ranges of the problems, each a task for one thread.
+        self.spans = list(pairwise(len(listed) * task // tasks for task in range(tasks + 1)))
 
     def want(self, coef: Array, small: int) -> None:
         """Ask for the rows that ``coef`` needs, and for all those of problems up to this size."""
-        pairs, bounds = self.arrays[3:]
-        if len(pairs) == 1:
-            self.wanted[pairs[0], :] = (coef != 0) | (len(coef) <= small)
+        pairs, size, groups = self.arrays[3], len(self._rows), len(self._groups)
+        all_meet = 2 * len(pairs) >= groups * (groups - 1)
+        if all_meet and size**2 <= len(self._room) and self.lengths.max() <= small:
+            self._gram.columns(self._rows)(self._rows, self._room[: size**2].reshape(size, size))
+            self._places[:-1] = np.arange(0, size**2, size) + self._starts[:groups, None]
+        elif len(pairs) == 1:
+            self.wanted[pairs[0], :] = coef != 0
         else:
             assert not coef.any()
-            first, second = pairs[bounds[1:] - bounds[:-1] <= small].T
-            meets = np.zeros((len(self._sizes),) * 2, bool)
+            first, second = pairs[self.lengths <= small].T
+            meets = np.zeros((groups + 1,) * 2, bool)
             meets[first, second] = meets[second, first] = True
             meets[first, first] = meets[second, second] = True
-            self.wanted[:] = meets.repeat(self._sizes, axis=1)
+            self.wanted[:] = meets.repeat(np.diff(self._starts), axis=1)
         self.wanted[-1] = False
 
     def share_product(self, coef: Array) -> None:
@@ -62,8 +74,11 @@ class StackedGram:
     def fetch(self) -> bool:
         """Compute the entries that are ``wanted``; False if the cache has no room for them."""
         jobs, before = [], self._used
-        for group in np.flatnonzero(self.wanted.any(axis=1)).tolist():
-            rows, size = self.wanted[group].nonzero()[0], self._sizes[group]
+        groups = self.wanted.any(axis=1).nonzero()[0].tolist()
+        for group in groups:
+            if group not in self._columns:
+                self._columns[group] = self._gram.columns(self._groups[group])
+            rows, size = self.wanted[group].nonzero()[0], len(self._groups[group])
             start, stop = self._used, self._used + len(rows) * size
             if stop > len(self._room):
                 break
@@ -77,16 +92,10 @@ class StackedGram:
 
         shares = min(len(jobs), 1 + (self._used - before) // _TASK)
         parallel_map(compute, range(shares))
-        return not self.wanted.any()
-
-    def spans(self) -> list[tuple[int, int]]:
-        """Ranges of the problems, each a task for one thread."""
-        count = len(self.bounds) - 1
-        tasks = min(count, 16, 1 + int(self.bounds[-1]) ** 2 // count // _TASK)
-        return list(pairwise(count * task // tasks for task in range(tasks + 1)))
+        return len(jobs) == len(groups)
 
     def __matmul__(self, coef: Array) -> Array:
         """K @ coef for a column ``coef``. It has NaN if the cache lacks a row that is needed."""
         flat, out = np.array(coef[:, 0]), np.zeros(len(coef))
-        parallel_map(lambda span: multiply(self.arrays, *span, flat, out), self.spans())
+        parallel_map(lambda span: multiply(self.arrays, *span, flat, out), self.spans)
         return out[:, None]

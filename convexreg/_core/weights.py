@@ -17,22 +17,23 @@ def sample_weights(sample_weight: Any, rows: int) -> Array:
         counts = np.full(rows, counts)
     if counts.shape != (rows,):
         raise InputError(f"sample_weight must have shape ({rows},), got {counts.shape}.")
-    if counts.min() < 0:
+    if (least := counts.min()) < 0:
         raise InputError(
-            f"sample_weight[{counts.argmin()}] is {counts.min():g}, but weights must not be "
+            f"sample_weight[{counts.argmin()}] is {least:g}, but weights must not be "
             "negative. Use 0 to drop a row."
         )
-    if not counts.any():
+    if not (least or counts.any()):
         raise InputError("Every sample_weight is zero. At least one row needs a positive weight.")
     return counts
 
 
 def class_weights(class_weight: Any, classes: list[Any], totals: Array) -> Array:
     """A factor for each class. ``totals`` holds the sum of each one's sample weights."""
+    if class_weight is None:
+        return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
-    given = {} if class_weight is None else class_weight
-    if not isinstance(given, Mapping):
+    if not isinstance(given := class_weight, Mapping):
         raise InputError(f'class_weight must be "balanced" or like {{label: 2.0}}, got {given!r}.')
     # A fold may lack a class, so an unknown label is a slip only if a class goes unnamed.
     if set(given) - set(classes) and set(classes) - set(given):

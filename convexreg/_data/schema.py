@@ -24,6 +24,8 @@ from convexreg.errors import InputError
 
 Column: TypeAlias = int | str
 
+# Up to this many entries, cutting a matrix into blocks costs more than the work on it.
+_ONE_BLOCK = 2**18
 _NEEDS_NYSTROM = (
     "Dask input needs kernel=kernels.Nystrom(kernel, rank), a built-in loss and no constraints, "
     "so that its rows can stay on the workers. For any other problem, give X.compute()."
@@ -202,6 +204,9 @@ class Sample:
 
     def moments(self) -> tuple[float, float]:
         """The weighted mean and variance of all the entries together."""
+        if type(self.X) is np.ndarray and self.X.size <= _ONE_BLOCK:
+            share = self.weights / (self.weights.sum() * self.X.shape[1])
+            return (mean := _weighted_sum(self.X, share)), _weighted_squares(self.X, share, mean)
         X = Partitioned.of(self.X)
         shares = X.split(self.weights / self.weights.sum() / X.width)
         mean = float(X.windows.sum(_weighted_sum, each=shares))
@@ -261,11 +266,11 @@ def mapped_rows(X: Any) -> Partitioned:
     return matrix
 
 
-def _weighted_sum(window: Window, shares: Array) -> float:
+def _weighted_sum(window: Window | Array, shares: Array) -> float:
     return float((shares @ window[:]).sum())
 
 
-def _weighted_squares(window: Window, shares: Array, mean: float) -> float:
+def _weighted_squares(window: Window | Array, shares: Array, mean: float) -> float:
     X = window[:]
     if sparse.issparse(X):
         zeros = X.shape[1] - np.diff(X.indptr)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -15,8 +16,6 @@ from convexreg.certificate import Certificate
 
 # Variables in one stack: so few that the judge's vectors stay in the processor's cache.
 _MOST_VARIABLES = 2**17
-# A subgradient this far inside its interval pins the intercept beyond doubt.
-_INSIDE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,28 +40,16 @@ def solve_stacks(form: Form, labels: Array, code: Array, settings: Settings) -> 
         return
     from convexreg._core.stacked_gram import StackedGram
 
-    members, pairs = _groups(labels, code)
-    sizes = np.array([*map(len, members), 0])
-    entries = min(int((sizes[pairs].sum(axis=1) ** 2).sum()), form.rows**2, cache_entries())
-    room = np.empty(entries)  # Pages that are never written cost no memory.
-    for columns in _stacks(sizes, pairs, entries):
+    room = np.empty(min(form.rows**2, cache_entries()))  # Unwritten pages cost no memory.
+    for columns, members, pairs in _stacks(*_groups(labels, code), len(room)):
         if settings.expired:
             return
-        used = np.flatnonzero(np.bincount(pairs[columns].ravel() + 1)[1:])
-        renumbered = np.where(pairs[columns] < 0, -1, np.searchsorted(used, pairs[columns]))
-        gram = StackedGram(form.gram, [members[group] for group in used], renumbered, room)
-        owners = columns.repeat(np.diff(gram.bounds))
+        gram = StackedGram(form.gram, members, pairs, room)
+        owners = columns.repeat(gram.lengths)
         stack = Stack(form, gram, code[labels[gram.rows], owners, None].astype(float))
         w, intercepts, steps, solved = solve_stack(stack, gram, np.zeros(stack.rows), settings)
         grades = grade_stack(stack, w[:, None], intercepts[:, None], settings.tol)
-        # The solver takes the middle of the optimal intercepts. A variable that is barely off its
-        # bound would hide their range.
-        shares = np.abs(grades.subgradients)
-        inside = (shares > _INSIDE) & (np.abs(shares - 1) > _INSIDE)
-        barely = (shares > 0) & (np.abs(shares - 1) > 1e-15) & ~inside
-        clear = (stack.over_rows(inside * 1.0) > 0) | (stack.over_rows(barely * 1.0) == 0)
-        settled = solved & grades.optimal & clear
-        offsets = intercepts / form.offset.basis[0, 0]
+        settled, offsets = solved & grades.optimal, intercepts / form.offset.basis[0, 0]
         yield StackFit(
             gram.rows, owners, w, columns, offsets, steps, settled, grades.worst(settled)
         )
@@ -73,11 +60,27 @@ def _groups(labels: Array, code: Array) -> tuple[list[Array], Array]:
     if code.all():
         return [np.arange(len(labels))], np.array([[0, -1]] * code.shape[1])
     order = np.argsort(labels, kind="stable")
-    members = np.split(order, np.bincount(labels, minlength=len(code)).cumsum()[:-1])
-    return members, np.nonzero(code.T)[1].reshape(-1, 2)
+    ends = pairwise(accumulate(np.bincount(labels, minlength=len(code)).tolist(), initial=0))
+    pairs = np.flatnonzero(code.T != 0).reshape(-1, 2) % len(code)
+    return [order[start:stop] for start, stop in ends], pairs
 
 
-def _stacks(sizes: Array, pairs: Array, entries: int) -> Iterator[Array]:
+def _stacks(
+    members: list[Array], pairs: Array, entries: int
+) -> Iterator[tuple[Array, list[Array], Array]]:
+    """Each stack's problems, the groups that they use, and their pairs among those."""
+    sizes = [*map(len, members), 0]
+    rows, variables = sum(sizes), 2 * len(pairs) * sum(sizes) / len(members)
+    if rows <= MOST_ROWS and rows**2 <= entries and variables <= _MOST_VARIABLES:
+        yield np.arange(len(pairs)), members, pairs
+        return
+    for columns in _split(np.array(sizes), pairs, entries):
+        used = np.flatnonzero(np.bincount(pairs[columns].ravel() + 1)[1:])
+        renumbered = np.where(pairs[columns] < 0, -1, np.searchsorted(used, pairs[columns]))
+        yield columns, [members[group] for group in used], renumbered
+
+
+def _split(sizes: Array, pairs: Array, entries: int) -> Iterator[Array]:
     """The problems of each stack. Those that share classes stay together, and so share rows."""
     first, second = sizes[pairs].T
     lengths, small = first + second, np.flatnonzero(first + second <= MOST_ROWS)

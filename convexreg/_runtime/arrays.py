@@ -36,7 +36,7 @@ def dense(matrix: Matrix) -> Array:
 def read_only(array: Array) -> Array:
     """A view that refuses writes."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -45,7 +45,7 @@ def freeze(*arrays: Matrix) -> None:
     for array in arrays:
         entries = array.data if hasattr(array, "nnz") else array
         if isinstance(entries, np.ndarray):
-            entries.flags.writeable = False
+            entries.setflags(write=False)
 
 
 def as_floats(name: str, values: Any, *, finite: bool = True) -> Array:
@@ -90,7 +90,7 @@ def require_unmasked(name: str, values: Any) -> None:
 
 
 def require_finite(name: str, array: Array) -> None:
-    if array.size == 0 or -LARGEST < array.min() <= array.max() < LARGEST:
+    if array.size == 0 or (array.min() > -LARGEST and array.max() < LARGEST):
         return
     where = np.unravel_index(np.argmin(np.abs(array) < LARGEST), array.shape)
     raise not_finite(name + str([int(index) for index in where]), array[where])
@@ -107,7 +107,7 @@ def require_number(
     name: str, value: Any, *, zero: bool = False, at_most: float = math.inf
 ) -> float:
     """Accept a finite number above 0, or 0 as well if ``zero``."""
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    real = isinstance(value, float | numbers.Real) and not isinstance(value, bool)
     if real and math.isfinite(value) and (value > 0 or (zero and value == 0)) and value <= at_most:
         return float(value)
     kind = "a finite number ≥ 0" if zero else "a finite, positive number"

@@ -3,9 +3,8 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -36,45 +35,35 @@ def _allowed_threads() -> int:
     return max(int(stated), 1) if stated.isdecimal() else os.cpu_count() or 1
 
 
-class _BlasLimit:
-    """BLAS's thread count is global, and only the thread that lowers it can raise it again.
-
-    So one thread at a time holds the limit, and those that overlap with it change nothing.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        #: The number of threads that BLAS was allowed, while some thread holds the limit.
-        self.allowed: int | None = None
-
-    def enter(self, stack: ExitStack) -> int:
-        with self.lock:
-            if self.allowed is not None:
-                return self.allowed
-            if (allowed := _allowed_threads()) > 1:
-                stack.callback(self._leave, held := ExitStack())
-                self.allowed = allowed
-                held.enter_context(_blas().limit(limits=1))
-            return allowed
-
-    def _leave(self, held: ExitStack) -> None:
-        with self.lock:
-            self.allowed = None
-            held.close()
-
-
-_limit = _BlasLimit()
-_this_thread = threading.local()
-
-
-@contextmanager
-def serial_blas() -> Iterator[int]:
+class serial_blas:
     """Hold BLAS to one thread, and give the number of threads that it was allowed.
 
-    Idle BLAS threads spin for a while after each call, and would take cores from ours.
+    Idle BLAS threads spin for a while after each call, and would take cores from ours. BLAS's
+    thread count is global, and only the thread that lowers it can raise it again. So one thread
+    at a time holds the limit, and those that overlap with it change nothing.
     """
-    with ExitStack() as stack:
-        yield _limit.enter(stack)
+
+    _lock = threading.Lock()
+    #: The number of threads that BLAS was allowed, while some thread holds the limit.
+    _allowed: int | None = None
+    _limit: Any = None
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if serial_blas._allowed is not None:
+                return serial_blas._allowed
+            if (allowed := _allowed_threads()) > 1:
+                self._limit, serial_blas._allowed = _blas().limit(limits=1), allowed
+            return allowed
+
+    def __exit__(self, *error: object) -> None:
+        if self._limit is not None:
+            with self._lock:
+                serial_blas._allowed = None
+                self._limit.__exit__(None, None, None)
+
+
+_this_thread = threading.local()
 
 
 @cache

@@ -13,7 +13,7 @@ _DENSE_WIDTH, _DENSE_PER_ENTRY = 512, 32
 
 def is_nearly_dense(X: Matrix) -> bool:
     """Whether X is dense, or is best treated so and has room for the copies that takes."""
-    if not sparse.issparse(X):
+    if isinstance(X, np.ndarray) or not sparse.issparse(X):
         return isinstance(X, np.ndarray)
     rows, width = X.shape
     return width * rows <= _DENSE_WIDTH * rows + _DENSE_PER_ENTRY * X.nnz and fits(
@@ -28,12 +28,17 @@ def scale_columns(X: Matrix, factors: Array) -> Matrix:
     return X * factors
 
 
+def column_means(X: Array) -> Array:
+    """Several times faster than ``X.mean(axis=0)`` where the rows are short."""
+    return np.ones(len(X)) @ X / len(X)
+
+
 def inner_products(X: Matrix, Z: Matrix) -> Array:
     return dense(X @ Z.T)
 
 
 def squared_norms(X: Matrix) -> Array:
-    return X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X)
+    return np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else X.multiply(X).sum(axis=1)
 
 
 def distances(X: Matrix, Z: Matrix, metric: str, weights: Array | None = None) -> Array:

@@ -10,6 +10,9 @@ from convexreg._runtime.arrays import Array, as_floats, require_number
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss, Pieces
 
+# Up to this many values, numpy's calls cost more than its arithmetic.
+_FEW_VALUES = 4096
+
 
 class PiecewiseQuadratic(Loss):
     """A loss given by its ``Pieces``."""
@@ -44,6 +47,12 @@ class PiecewiseQuadratic(Loss):
         slope = pieces.slope(error := u - pieces.target)
         curved = (pieces.lower < slope) & (slope < pieces.upper) & (np.abs(error) >= pieces.width)
         return curved / pieces.softness if pieces.softness else np.zeros(curved.shape)
+
+    def gap_within(self, y: Array, u: Array, a: Array, error: Array) -> tuple[Array, Array]:
+        if u.size > _FEW_VALUES:
+            return super().gap_within(y, u, a, error)
+        gap, above, below = self.fenchel_young_gap(y, np.array([u, u + error, u - error]), a)
+        return gap, np.maximum(above, below)
 
     def largest_curvature(self, y: Array) -> float:
         softness = self.dual_pieces(y).softness

@@ -90,6 +90,8 @@ class Monomials(Space):
         return degree if degree == 1 or len(self.columns) == 1 else math.inf
 
     def to_declared(self) -> Array:
+        if not self.columns:
+            return np.ones((1, 1))
         return self._substitution(1 / self.scale, -self.centre / self.scale)
 
     def from_declared(self) -> Array:

@@ -49,18 +49,19 @@ def solve_stack(
     """Solve a ``Stack`` or ``Form`` from a w in its box, each of whose problems sums to ``total``.
 
     Gives w, and for each problem its intercept, its count of pair steps and whether it is solved.
+    The intercept of one that is solved is the middle of those that are optimal.
     """
     from convexreg._solvers.dual.cached_loops import INTERCEPT, SOLVED, STATUS, STEPS, advance
 
     pieces, scale = stack.loss.dual_pieces(stack.y), stack.dual_scale
-    terms: Array = np.empty((6, len(w), 1))
-    terms[0], terms[1], terms[2] = -scale * pieces.upper, -scale * pieces.lower, pieces.width
-    terms[3], terms[4] = pieces.softness / scale, pieces.target - stack.shift
-    terms[5, :, 0] = stack.norms
-    terms = terms.reshape(6, -1)
-    state, records = np.array([w, -terms[4]]), np.zeros((len(gram.bounds) - 1, 6))
+    terms: Array = np.empty((8, len(w), 1))
+    terms[0], terms[1], terms[2] = scale * -pieces.upper, scale * -pieces.lower, pieces.width
+    terms[3], terms[4] = pieces.softness and pieces.softness / scale, pieces.target - stack.shift
+    terms = terms.reshape(8, -1)
+    terms[5], terms[6], terms[7] = stack.norms, w, -terms[4]
+    state, records = terms[6:], np.zeros((len(gram.lengths), 6))
     gram.want(w, _ALL_ROWS)
-    spans, loops = gram.spans(), _loops()
+    spans, loops = gram.spans, _loops()
 
     def run(span: tuple[int, int]) -> None:
         advance(gram.arrays, gram.wanted, span, terms, total, state, records, loops)

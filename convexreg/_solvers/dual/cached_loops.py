@@ -30,6 +30,8 @@ _PAUSE = 5e7
 _MOST_ROUNDS = 150
 # A variable this close to a bound, as a share of its size, is there but for rounding.
 _AT_BOUND = 64 * EPS
+# A variable this far inside its interval, as a share of the largest, pins the intercept.
+_INSIDE = 1e-6
 _INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
@@ -72,6 +74,16 @@ def _slopes(w: Array, gradient: Array, box: Any, starts: Array, out: Array) -> t
         low = min(low, _ordered(np.float64(rise if absent else np.inf).view(np.int64)))
         high = max(high, _ordered(np.float64(fall if absent else -np.inf).view(np.int64)))
     return np.int64(_ordered(low)).view(np.float64), np.int64(_ordered(high)).view(np.float64)
+
+
+@inner
+def _is_clear(w: Array, lower: Array, upper: Array, width: Array, own: Array) -> bool:
+    """False if all the free variables are barely so, which would hide the intercept's range."""
+    inside, largest = 0.0, 0.0
+    for k in own:
+        room = min(w[k] - lower[k], upper[k] - w[k], abs(w[k]) if width[k] else np.inf)
+        inside, largest = max(inside, room), max(largest, abs(w[k]))
+    return not 0 < inside < _INSIDE * largest
 
 
 @inner
@@ -138,7 +150,8 @@ def advance(
                 low if high == -np.inf else high if low == np.inf else (low + high) / 2
             )
             if high - low <= noise or not record[ROUNDS] < _MOST_ROUNDS or held > INDEX_MASK:
-                record[STATUS] = SOLVED if high - low <= noise else STUCK
+                solved = high - low <= noise and _is_clear(w, lower, upper, width, own)
+                record[STATUS] = SOLVED if solved else STUCK
                 break
             if work > _PAUSE:
                 break

@@ -34,7 +34,7 @@ class Plan:
                 order, own = step.mirror()
                 self.length, depth = start + len(order), depth + 1
                 self.measures.append((step, slice(start, self.length)))
-                orders.append(start + order)
+                orders.append(start + order if start else order)
                 factors.append(own)
             depth, self._deepest = depth - (step.kind == JOIN), max(depth, self._deepest)
             constants.append(step.constants())
@@ -70,7 +70,7 @@ class Lifted:
 
     @cached_property
     def steps(self) -> tuple[Array, Array, int]:
-        return self.plan.arrays(self.rows.dtype.name)
+        return self.plan.arrays(self.rows.dtype.type.__name__)
 
     def panels(self, numbers: Array) -> "Panels":
         """Some rows as the columns of equal panels, the last being filled up with repeats."""
@@ -140,6 +140,9 @@ class Tiles:
         plan, program, right = self.left.plan, self.left.steps, self.right.arrays
         count, cost, panels = len(self), self.right.size * plan.cost, len(right[0])
         if not (count and cost):
+            return
+        if count * cost <= _SMALLEST_TASK:
+            fill(program, self._side(slice(None)), right, (0, panels), matrix, coef, sums)
             return
 
         def task(parts: tuple[slice, slice]) -> None:

@@ -104,7 +104,7 @@ class SquaredDistance(Measure):
         norms = squared_norms(scaled)
         out[:, :-3], out[:, -3], out[:, -2] = scaled, norms, 1.0
         out[:, -1] = self._limits(norms, out.dtype)
-        return _in_range(norms)
+        return out.dtype == X.dtype or _in_range(norms)
 
     def constants(self) -> Array:
         columns = np.arange(len(self.weights)) if self.columns is None else self.columns
@@ -112,7 +112,9 @@ class SquaredDistance(Measure):
 
     def _limits(self, norms: Array, dtype: np.dtype) -> Array:
         """The squares below which each row's are recomputed, allowing for their own errors."""
-        limits, doubt = self.careful_below(norms), 8 * len(self.weights) * np.finfo(dtype).eps
+        if not np.count_nonzero(limits := self.careful_below(norms)):
+            return limits
+        doubt = 8 * len(self.weights) * np.finfo(dtype).eps
         return np.where(limits, limits + doubt * norms, 0.0)
 
     def _mend(self, squares: Array, X: Matrix, Z: Matrix, rows: Array, columns: Array) -> None:

@@ -34,7 +34,7 @@ class Profile(Step, ABC):
     def careful_below(self, norms: Array) -> Array:
         """For each ‖x‖², the ‖x − z‖² below which a product is too inaccurate; 0 if none."""
         least_norms, squares = _sensitivity(self)
-        return squares[np.searchsorted(least_norms, norms)]
+        return squares[least_norms.searchsorted(norms)]
 
 
 @lru_cache(maxsize=32)
