@@ -26,7 +26,6 @@ from convexreg._solvers.conic.primal import factor_gram
 from convexreg.errors import ConvexRegError, InputError
 from convexreg.kernels import Custom
 from convexreg.kernels.sites import Sites
-from convexreg.losses.piecewise import PiecewiseQuadratic
 from convexreg.offsets.spaces import BoundOffset, Span
 from convexreg.problem import Problem, standard_form
 
@@ -281,7 +280,7 @@ def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
     """Each row's cost in slack variables, and their conditions: linear ones where they can be."""
     import cvxpy as cp
 
-    if not isinstance(form.loss, PiecewiseQuadratic):
+    if not form.loss.piecewise_quadratic:
         slack = cp.Variable(u.shape)
         return slack, [form.loss.expression(form.y, u) <= slack]
     pieces, (lowest, highest) = form.loss.dual_pieces(form.y), form.loss.slopes(form.y)

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from convexreg._core.dependence import named
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS
-from convexreg.kernels.nystrom import Projected
 from convexreg.kernels.strands import is_searched
 
 
 def assumptions(form: Form) -> Iterator[str]:
     """Everything in the bound that was sampled, searched or assumed. With none, it is rigorous."""
-    if any(isinstance(part, Projected) for part in form.kernel.subkernels()):
+    if form.kernel.uses_centres():
         yield (
             "exact for the Nyström problem, not for the full kernel; the rounding error of its "
             "features is estimated"

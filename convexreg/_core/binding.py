@@ -26,7 +26,6 @@ from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, OnColumns, Zero
 from convexreg.kernels.given import Lookup, Precomputed
 from convexreg.kernels.hull import KernelSet
-from convexreg.kernels.nystrom import Nystrom, Projected
 from convexreg.kernels.sites import Sites, Term
 from convexreg.losses import Loss
 from convexreg.losses.contract import require_sound_dual
@@ -104,7 +103,7 @@ def bind(
     for constraint in constraints:
         require_instance("Each constraint", constraint, Constraint, "constraints.Increasing(0)")
 
-    streams = isinstance(kernel, Nystrom | Projected) and loss.has_native_solver and not constraints
+    streams = kernel.has_centres and loss.has_native_solver and not constraints
     X, y, sample_weight = in_step(X, y, sample_weight)
     schema, matrix = Schema.read(X, in_place=streams)
     rows = int(matrix.shape[0])
@@ -136,7 +135,7 @@ def bind(
             "With kernels.Precomputed(), X has no features for constraints, or for an offset other "
             "than a constant. Use kernels.Lookup(K).on(column), with row numbers in that column."
         )
-    gram = (ProjectedGram if isinstance(member, Projected) else Gram.of)(member, sample.X)
+    gram = (ProjectedGram if member.has_centres else Gram.of)(member, sample.X)
     if not gram.norms.max() < LARGEST**0.5:
         raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
     basis = bound.space.with_targets(bound.space.at(gram.sites), targets)

@@ -33,11 +33,10 @@ class ProjectedGram(Gram):
 
 def on_centres(form: Form, candidate: Candidate) -> Candidate:
     """The candidate with the coefficients that predictions use, if its centres are rows."""
-    kernel = form.kernel
-    if not isinstance(kernel, Projected) or form.constraints:
+    if not form.kernel.has_centres or form.constraints:
         return candidate
-    already = np.isin(np.flatnonzero(candidate.coef.any(axis=1)), kernel.rows).all()
-    if already or (kernel.centre_rows(form.gram.X) < 0).any():
+    rows = form.kernel.centre_rows(form.gram.X)
+    if (rows < 0).any() or np.isin(np.flatnonzero(candidate.coef.any(axis=1)), rows).all():
         return candidate
     return replace(candidate, coef=_centres_coef(form, candidate))
 
@@ -47,9 +46,9 @@ def under_full_kernel(solved: Form, theirs: Candidate, form: Form) -> Candidate 
 
     None if the two kernels are not of those kinds. Grading it takes one pass over the Gram matrix.
     """
-    kernel = solved.kernel
-    if not isinstance(kernel, Projected) or isinstance(form.kernel, Projected):
+    if not solved.kernel.has_centres or form.kernel.has_centres:
         return None
+    kernel = cast(Projected, solved.kernel)
     alike = solved.y.shape == form.y.shape and len(theirs.offset) == len(form.offset.free)
     if form.kernel != kernel.kernel or form.constraints or solved.constraints or not alike:
         raise InputError(

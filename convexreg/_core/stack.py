@@ -8,7 +8,6 @@ from convexreg._core.form import Form
 from convexreg._core.offset_frame import OffsetFrame
 from convexreg._runtime.arrays import EPS, Array, freeze
 from convexreg.kernels.base import Zero
-from convexreg.kernels.nystrom import Projected
 from convexreg.offsets.spaces import BoundOffset
 
 if TYPE_CHECKING:
@@ -22,7 +21,8 @@ def can_stack(form: Form) -> bool:
         and form.regularizer.strongly_convex
         and not form.constraints
         and form.offset.is_intercept
-        and not any(isinstance(part, Projected | Zero) for part in form.kernel.subkernels())
+        and not form.kernel.uses_centres()
+        and Zero() not in form.kernel.subkernels()
     )
 
 

@@ -45,6 +45,8 @@ class Solver(ABC):
     name: str
     #: Whether it takes a bound on the norm itself. If not, it is run along a search for lam.
     takes_max_norm = False
+    #: Whether it goes through CVXPY, which is the last resort and too slow for an inner loop.
+    uses_cvxpy = False
 
     @abstractmethod
     def why_not(self, form: Form) -> str | None:

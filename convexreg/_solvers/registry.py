@@ -57,5 +57,5 @@ def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[
     streaming = [solver for solver in streaming if not solver.why_not(form)]
     if streaming and low_rank.is_tall(form):
         return streaming if low_rank.is_huge(form) else streaming + others
-    ours = [solver for solver in others if not isinstance(solver, Conic)]
-    return ours + streaming + [solver for solver in others if isinstance(solver, Conic)]
+    ours = [solver for solver in others if not solver.uses_cvxpy]
+    return ours + streaming + [solver for solver in others if solver.uses_cvxpy]

@@ -4,7 +4,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,8 @@ class Kernel(ABC):
 
     # Makes numpy leave ``np.float64(2) * kernel`` to us.
     __array_ufunc__ = None
+    #: Whether it is Nyström's: restricted to the span of its sections at some centres.
+    has_centres: ClassVar[bool] = False
 
     @abstractmethod
     def gram(self, X: Matrix, Z: Matrix) -> Array:
@@ -138,7 +140,7 @@ class Kernel(ABC):
         return math.inf
 
     def feature_map(self, X: Matrix) -> Array:
-        """A dense Φ(X) with K(X, Z) = Φ(X) Φ(Z)', for a kernel of finite ``_rank``."""
+        """A dense Φ(X) with K(X, Z) = Φ(X) Φ(Z)', for a kernel of finite ``feature_count``."""
         raise NotImplementedError
 
     def feature_weights(self, X: Matrix, coef: Array) -> Array:
@@ -159,6 +161,14 @@ class Kernel(ABC):
     def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
         """If the sections that ``coef`` uses are sums of other terms, the size of those terms."""
         return 0.0
+
+    def uses_centres(self) -> bool:
+        """Whether it is Nyström's, or is built from one that is."""
+        return any(part.has_centres for part in self.subkernels())
+
+    def centre_rows(self, X: Matrix) -> Array:
+        """The numbers of its centres among the rows of X; −1 if they are not there, or are none."""
+        return np.array([-1])
 
     def columns_read(self, width: int) -> set[int]:
         """The columns that the kernel reads."""

@@ -25,6 +25,8 @@ class KernelSet(ABC):
     A new hull lists its ``strands``; if it has several, it also says how to ``assemble`` a member.
     """
 
+    has_centres = False
+
     @abstractmethod
     def on(self, columns: object) -> "KernelSet":
         """This hull on some columns only, given by position or by name."""

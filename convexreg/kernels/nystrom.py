@@ -32,6 +32,7 @@ class Nystrom(Kernel):
     rank: int
     _: KW_ONLY
     seed: int = 0
+    has_centres = True
 
     def __post_init__(self) -> None:
         require_instance("kernel", self.kernel, Kernel, "kernels.Gaussian()")
@@ -70,6 +71,7 @@ class Projected(Kernel):
     #: The centres' numbers among the rows of the sample, or −1 if they come from elsewhere.
     rows: Array
     factor: Array
+    has_centres = True
 
     @classmethod
     def draw(cls, kernel: Kernel, X: Matrix, rank: int, seed: int) -> "Projected":
@@ -107,7 +109,6 @@ class Projected(Kernel):
         return replace(self, rows=self.centre_rows(sample.X))
 
     def centre_rows(self, X: Matrix) -> Array:
-        """``rows`` if the centres are those rows of X too, and else −1 for each."""
         if X.shape[1] != self.centres.shape[1]:
             raise InputError(
                 f"X has {X.shape[1]} columns, but the centres have {self.centres.shape[1]}. "

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from scipy import linalg
 
 from convexreg import kernels, offsets, spectral
 from convexreg.errors import ConvergenceWarning, InputError
-from convexreg.spectral import CutOff, Landweber, NuMethod, Tikhonov
+from convexreg.spectral import CutOff, Landweber, NuMethod, Tikhonov, spectrum
 from convexreg.spectral.paths import RULES
 
 GAUSSIAN = kernels.Gaussian(2.0)
@@ -139,3 +140,16 @@ def test_degenerate_data_gives_the_constant(rule, X, kernel):
 def test_bad_rules(rule, options):
     with pytest.raises(InputError):
         spectral.path(*data()[:2], kernel=GAUSSIAN, filter=Tikhonov()).select(rule, **options)
+
+
+def test_a_matrix_too_large_for_divide_and_conquer_gives_the_same_path(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+
+    def fitted():
+        found = spectral.path(rows, rows[:, 0] ** 2, kernel=GAUSSIAN, filter=CutOff(), lams=LAMS)
+        return found.select("gcv").predict(rows)
+
+    divided, drivers, eigh = fitted(), [], linalg.eigh
+    monkeypatch.setattr(spectrum, "_MOST_DIVIDED", 39)
+    monkeypatch.setattr(linalg, "eigh", lambda a, **k: drivers.append(k["driver"]) or eigh(a, **k))
+    assert fitted() == pytest.approx(divided) and drivers == ["evr"]

@@ -26,7 +26,7 @@ def is_conic(name: str) -> bool:
 
 
 class Conic(Solver):
-    takes_max_norm = True
+    takes_max_norm = uses_cvxpy = True
 
     def __init__(self, name: str) -> None:
         self.name = name.lower()

@@ -8,7 +8,6 @@ from convexreg._certify.judge import Graded
 from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver
-from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.curvature import whitened
 from convexreg._solvers.hull.search import Point, Search
 
@@ -26,7 +25,7 @@ class HullNewton(Solver):
     name = "native"
 
     def __init__(self, fixed: list[Solver]) -> None:
-        self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
+        self.fixed = [solver for solver in fixed if not solver.uses_cvxpy]
 
     def why_not(self, form: Form) -> str | None:
         if not form.loss.has_native_solver:

@@ -16,7 +16,6 @@ from convexreg._linalg.low_rank import has_few_features
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.base import Settings, Solver
-from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.hull.search import Search
 from convexreg._solvers.hull.slope import FULL_ORDER
 from convexreg._solvers.hull.space import hull_of
@@ -60,7 +59,7 @@ class TraceNorm(Solver):
     name = "native"
 
     def __init__(self, fixed: list[Solver]) -> None:
-        self.fixed = [solver for solver in fixed if not isinstance(solver, Conic)]
+        self.fixed = [solver for solver in fixed if not solver.uses_cvxpy]
 
     def why_not(self, form: Form) -> str | None:
         shared, smooth = SharedFeatures.of(form), form.loss.largest_curvature(form.y) < np.inf

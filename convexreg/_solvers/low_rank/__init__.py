@@ -18,7 +18,6 @@ from convexreg._solvers.low_rank.design import Design
 from convexreg._solvers.low_rank.newton import Search
 from convexreg._solvers.low_rank.squares import least_squares
 from convexreg._solvers.smooth.iterate import Iterate
-from convexreg.kernels.nystrom import Projected
 
 # Up to this many entries in the design matrix, going on to rounding error costs next to nothing.
 _CHEAP = 10**5
@@ -26,12 +25,12 @@ _CHEAP = 10**5
 
 def has_features(form: Form) -> bool:
     """Whether the kernel has few enough explicit features for these solvers to be worth a try."""
-    return isinstance(form.kernel, Projected) or has_few_features(form.gram.rank, form.rows)
+    return form.kernel.has_centres or has_few_features(form.gram.rank, form.rows)
 
 
 def is_tall(form: Form) -> bool:
     """Whether they should be tried before the solvers of the dual."""
-    return isinstance(form.kernel, Projected) or form.rows >= max(1000, 8 * form.gram.rank)
+    return form.kernel.has_centres or form.rows >= max(1000, 8 * form.gram.rank)
 
 
 def is_huge(form: Form) -> bool:
@@ -65,8 +64,8 @@ class LowRank(Solver):
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         design, frame, kernel = Design(form), form.offset, form.kernel
-        centres = kernel.centre_rows(form.gram.X) if isinstance(kernel, Projected) else None
-        on_centres = centres is not None and bool((centres >= 0).all())
+        centres = kernel.centre_rows(form.gram.X)
+        on_centres = bool((centres >= 0).all())
         # A model built from the dual point feels the gradient to first order, and needs more.
         rough = on_centres and form.rows * design.size > _CHEAP
         accuracy = settings.tol * (0.5 if rough else 1e-7)

@@ -174,11 +174,11 @@ class Design:
         self.linear = np.concatenate([np.zeros(self.penalized), 2 * form.lam * frame.rhs])
         self.largest_norm = float(form.gram.norms.max())
         require_memory(48.0 * self.size**2, f"A solve of rank {self.size:,}", "Lower the rank")
-        self.features = Features(kernel, self.rank)
+        self.features, self.factor = Features(kernel, self.rank), None
         if isinstance(kernel, Projected) and self.rank:
             whitener = linalg.solve_triangular(kernel.factor, np.eye(self.rank), 1, True).T
             self.features = Features(kernel.kernel, self.rank, kernel.centres, whitener)
-        self.factor = kernel.factor if isinstance(kernel, Projected) and self.rank else None
+            self.factor = kernel.factor
         self.holds = self.can_hold(form.rows)
         windows = self.X.windows
         self.blocks = windows.map(
