@@ -15,7 +15,7 @@ from convexreg._core.nystrom import ProjectedGram
 from convexreg._core.observations import Observations
 from convexreg._core.offset_frame import OffsetFrame
 from convexreg._core.regularizers import Learned, Tikhonov
-from convexreg._core.user_kernels import Fingerprint, gram_noise
+from convexreg._core.user_functions import Fingerprint, gram_noise
 from convexreg._core.weights import class_weights, sample_weights
 from convexreg._data.schema import Column, Sample, Schema, in_step
 from convexreg._runtime.arrays import LARGEST, Array, as_floats, dense, require_instance
@@ -154,7 +154,10 @@ def bind(
     members = hull.untested_kernels() if hull else [member]
     if untested := [each for each in members if not each.known_semidefinite()]:
         form = form.observing(noise=gram_noise(untested, sample.X, form.constraints))
-    fingerprints = tuple(Fingerprint.of(each, sample.X) for each in untested)
+    users = [k for k in members if not all(part.known_semidefinite() for part in k.subkernels())]
+    fingerprints = tuple(Fingerprint.of_kernel(each, sample.X) for each in users)
+    if bound.space.columns_read(sample.schema.width):
+        fingerprints += (Fingerprint.of_offset(bound.space, sample.X),)
     spans = tuple(starmap(slice, pairwise(accumulate(map(len, groups), initial=0))))
     as_given = Declared(counts, copy(class_weight), offset)
     layout = Layout(schema, sample, kept, rows, several, precomputed, as_given, spans, fingerprints)

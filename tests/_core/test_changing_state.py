@@ -64,9 +64,19 @@ def test_a_parameter_with_no_value_is_named():
         ridge(constraints=[constraints.At([1.0], lambda v: [v <= level])])
 
 
-def test_a_kernel_that_changed_is_refused():
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda gram: {"kernel": kernels.Custom(gram)},
+        lambda gram: {"kernel": kernels.Hull([kernels.Linear(), kernels.Custom(gram)])},
+        lambda gram: {"kernel": kernels.Nystrom(kernels.Custom(gram), 5)},
+        lambda gram: {"offset": offsets.Constant() + offsets.Basis(lambda X: gram(X, np.ones(1)))},
+        lambda gram: {"offset": offsets.Kernel(kernels.Custom(gram), rank=2)},
+    ],
+)
+def test_a_function_that_changed_is_refused(declare):
     width = [1.0]
-    problem = ridge(kernel=kernels.Custom(lambda X, Z: np.exp(-width[0] * (X - Z.T) ** 2)))
+    problem = ridge(**declare(lambda X, Z: np.exp(-width[0] * (X - Z.T) ** 2)))
     assert problem.solve().certificate.optimal
     width[0] = 1.01
     with pytest.raises(InputError, match="other values than when"):

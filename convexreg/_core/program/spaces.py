@@ -8,7 +8,7 @@ import numpy as np
 from convexreg._core.binding import _bind_kernel, _require_null_space
 from convexreg._core.offset_frame import OffsetFrame
 from convexreg._core.program.requests import AtPoints, Request, sample_of
-from convexreg._core.user_kernels import gram_noise
+from convexreg._core.user_functions import gram_noise
 from convexreg._data.schema import Sample, Schema
 from convexreg._runtime.arrays import EPS, Array, dense
 from convexreg.certificate import Certificate

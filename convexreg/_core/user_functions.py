@@ -1,7 +1,8 @@
-"""What must be tested of a kernel that is not built in: that it is one, and stays the same."""
+"""Tests of the user's own functions: that a kernel is one, and that each stays the same."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from convexreg._runtime.memory import require_memory
 from convexreg.constraints.base import Rule
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
+from convexreg.kernels.sites import Sites
+from convexreg.offsets.spaces import Space
 
 # A larger matrix is tested on a random part, and its certificates are not rigorous.
 _MOST_ROWS_TESTED = 4000
@@ -37,21 +40,30 @@ def gram_noise(kernels: Sequence[Kernel], X: Matrix, rules: Sequence[Rule]) -> f
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """A few of a kernel's values. A function may read state that changes after they are cached."""
+    """A few of a function's values. It may read state that changes after they are cached."""
 
-    kernel: Kernel
-    points: Matrix
+    name: str
+    evaluate: Callable[[], Array]
     values: Array
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Matrix) -> "Fingerprint":
-        points = X[np.unique(np.linspace(0, X.shape[0] - 1, _FINGERPRINT_ROWS).astype(int))]
-        return cls(kernel, points, kernel.gram(points, points))
+    def of_kernel(cls, kernel: Kernel, X: Matrix) -> "Fingerprint":
+        evaluate = partial(kernel.gram, points := _few_rows(X), points)
+        return cls(repr(kernel), evaluate, evaluate())
+
+    @classmethod
+    def of_offset(cls, space: Space, X: Matrix) -> "Fingerprint":
+        evaluate = partial(space.at, Sites(_few_rows(X)))
+        return cls("The offset", evaluate, evaluate())
 
     def require_unchanged(self) -> None:
-        change = np.abs(self.kernel.gram(self.points, self.points) - self.values).max()
-        if not change <= 16 * EPS * np.abs(self.values).max():
+        now, rounding = self.evaluate(), 1e-12 * np.abs(self.values).max(axis=0)
+        if now.shape != self.values.shape or not (np.abs(now - self.values) <= rounding).all():
             raise InputError(
-                f"{self.kernel!r} gives other values than when the problem was declared, by up to "
-                f"{change:.1e}. Declare a new Problem after changing a kernel."
+                f"{self.name} gives other values than when the problem was declared. Declare a "
+                "new Problem after changing what its function reads."
             )
+
+
+def _few_rows(X: Matrix) -> Matrix:
+    return X[np.unique(np.linspace(0, X.shape[0] - 1, _FINGERPRINT_ROWS).astype(int))]
