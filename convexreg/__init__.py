@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from convexreg._fitting.tuning import tune as tune
     from convexreg._fitting.two_stage import two_stage as two_stage
     from convexreg._io.models import load as load
     from convexreg._io.models import save as save
@@ -31,6 +32,7 @@ _HOMES = {
     "load": "_io.models",
     "memory_budget": "_runtime.memory",
     "save": "_io.models",
+    "tune": "_fitting.tuning",
     "two_stage": "_fitting.two_stage",
 }
 _MODULES = (

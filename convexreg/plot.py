@@ -1,5 +1,6 @@
-"""Pictures (the ``plot`` extra). Each draws on ``ax``, or a new Axes, and returns it."""
+"""Pictures (the ``plot`` extra). Each draws on ``ax``, or a new figure, and returns the Axes."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,22 +8,47 @@ import numpy as np
 
 from convexreg import spectral
 from convexreg._runtime.arrays import as_floats, dense, require_instance, require_number
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
 from convexreg.kernels.mixture import Mixture, as_gaussian
 from convexreg.model import Model, contents
 from convexreg.solution import Solution, judgement
 
-__all__ = ["certificate", "filters", "fit", "path", "weights"]
+__all__ = ["certificate", "effects", "filters", "fit", "path", "weights"]
 
 _CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "kfold": "{folds}-fold", "holdout": "hold-out"}
+_AX = """
+Parameters
+----------
+ax : matplotlib.axes.Axes, optional
+    Where to draw. By default, on a new figure.
+"""
 
 
+@shares_parameters(_AX)
 def filters(
     filters: spectral.Filter | Iterable[spectral.Filter], *, lam: float = 0.01, ax: Any = None
 ) -> Any:
     """z·g(z) for each filter: the share that it keeps of the component with eigenvalue z.
 
-    >>> filters([spectral.Tikhonov(), spectral.CutOff()], lam=0.01)
+    Parameters
+    ----------
+    filters : spectral.Filter or a list of them
+        A curve for each.
+    lam : float, default=0.01
+        The filters' parameter, which a dotted line marks.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from convexreg import plot, spectral
+    >>> ax = plot.filters([spectral.Tikhonov(), spectral.CutOff()], ax=Figure().subplots())
+    >>> ax.get_legend_handles_labels()[1]
+    ['Tikhonov()', 'CutOff()', 'lam = 0.01']
     """
     listed = list(filters) if isinstance(filters, Iterable) else [filters]
     for each in listed:
@@ -36,6 +62,7 @@ def filters(
     return _finish(ax, xscale="log", xlabel="eigenvalue z", ylabel="z·g(z)")
 
 
+@shares_parameters(_AX)
 def path(
     path: spectral.Path,
     *,
@@ -53,8 +80,6 @@ def path(
         The fits.
     rules : list of str, or mapping, default=("loo", "gcv")
         Rules of ``Path.select``. A mapping gives each its options.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. By default, on a new figure.
 
     Returns
     -------
@@ -99,12 +124,33 @@ def path(
     return _finish(ax, xlabel="lam", ylabel="mean squared error", title=repr(path.filter))
 
 
+@shares_parameters(_AX)
 def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """A model of one or two columns over its training rows X, with the support vectors circled.
 
     In two columns, the solid line is the level 0, and for labels ±1 the dashed ones are the margin.
 
-    >>> fit(problem.solve(), X, y).figure.savefig("fit.png")
+    Parameters
+    ----------
+    result : Solution, spectral.Fit, Model, or a function of a solved Program
+        Only a solution knows its support vectors.
+    X : array or data frame
+        The training rows.
+    y : array, optional
+        Their targets or labels.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from convexreg import kernels, networks, plot
+    >>> X, y = [[0, 0], [1, 1], [3, 3]], [-1, 1, 1]
+    >>> solution = networks.svm(X, y, kernel=kernels.Linear(), C=10).solve()
+    >>> plot.fit(solution, X, y, ax=Figure().subplots()).get_legend_handles_labels()[1]
+    ['2 support vectors']
     """
     model = getattr(result, "model", result)
     require_instance("result", model, Model, "problem.solve(), or program.solve()[f]")
@@ -137,10 +183,26 @@ def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     return _finish(ax)
 
 
+@shares_parameters(_AX)
 def certificate(solution: Solution, *, ax: Any = None) -> Any:
     """Each row's subgradient against the interval that the loss allows at its fitted value.
 
-    >>> certificate(problem.solve()).figure.savefig("certificate.png")
+    Parameters
+    ----------
+    solution : Solution
+        At an optimum, every dot lies in its interval. Any other is a red cross.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from convexreg import kernels, networks, plot
+    >>> solution = networks.svm([[0], [1]], [-1, 1], kernel=kernels.Linear(), C=1).solve()
+    >>> plot.certificate(solution, ax=Figure().subplots()).get_legend_handles_labels()[1]
+    ['allowed', 'subgradient']
     """
     require_instance("solution", solution, Solution, "problem.solve()")
     graded, ax = judgement(solution), _axes(ax)
@@ -165,10 +227,27 @@ def certificate(solution: Solution, *, ax: Any = None) -> Any:
     return _finish(ax, xlabel=labels[0], ylabel=labels[1], title=title)
 
 
+@shares_parameters(_AX)
 def weights(solution: Solution, *, ax: Any = None) -> Any:
     """A hull's learned weights: over gamma for Gaussians of the same columns, else as bars.
 
-    >>> weights(networks.svm(X, y, kernel=kernels.GaussianHull(), C=1).solve())
+    Parameters
+    ----------
+    solution : Solution
+        One whose kernel was learned from a hull.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from convexreg import kernels, networks, plot
+    >>> hull = kernels.Hull([kernels.Linear(), kernels.Gaussian(1.0)])
+    >>> solution = networks.rls([[0], [1], [2]], [0, 1, 3], kernel=hull, lam=0.1).solve()
+    >>> len(plot.weights(solution, ax=Figure().subplots()).patches)
+    2
     """
     require_instance("solution", solution, Solution, "problem.solve()")
     kernel = solution.kernel
@@ -182,6 +261,58 @@ def weights(solution: Solution, *, ax: Any = None) -> Any:
         return _finish(ax, xlabel="weight")
     ax.stem([gamma for _, gamma in gaussians], kernel.weights, basefmt=" ")
     return _finish(ax, xscale="log", xlabel="gamma", ylabel="weight", ylim=(0, None))
+
+
+def effects(estimator: Any, columns: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
+    """A table estimator's ``effects``: a panel for each column, with its band, in its own units.
+
+    A term of two numeric columns is drawn as a map. The curves share a vertical scale, so that a
+    weak effect looks weak.
+
+    Parameters
+    ----------
+    estimator : TableRegressor or TableClassifier
+        A fitted one.
+    columns : list, optional
+        Names or positions, and pairs of them for maps. By default, every column in use.
+    level : float, default=0.95
+        The bands' level.
+    ax : matplotlib.axes.Axes or a sequence of them, optional
+        One for each panel. By default, a new figure.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from matplotlib.figure import Figure
+    >>> from convexreg import plot
+    >>> from convexreg.estimators import TableRegressor
+    >>> X = pd.DataFrame({"age": np.arange(20.0, 60.0), "town": ["Ayr", "Ely"] * 20})
+    >>> model = TableRegressor(terms="additive").fit(X, np.sin(X.age) + X.age)
+    >>> [ax.get_xlabel() for ax in plot.effects(model, ax=Figure().subplots(1, 2))]
+    ['age', 'town']
+    """
+    from convexreg.estimators._table.estimators import TableEstimator
+    from convexreg.estimators._table.panels import panels
+
+    require_instance("estimator", estimator, TableEstimator, "TableRegressor().fit(X, y)")
+    found = panels(estimator, columns, level)
+    axes = _grid(len(found)) if ax is None else np.ravel(np.array(ax, dtype=object))
+    if len(axes) < len(found):
+        raise InputError(f"There are {len(found)} panels and {len(axes)} Axes. Give one for each.")
+    axes = axes[: len(found)]
+    for panel, each in zip(found, axes, strict=True):
+        panel.draw(each)
+    curves = [each for panel, each in zip(found, axes, strict=True) if panel.is_curve]
+    limits = [each.get_ylim() for each in curves]
+    for each in curves:
+        each.set_ylim(np.min(limits), np.max(limits))
+    for each in curves[:1]:
+        _finish(each)
+    return axes
 
 
 def _surface(ax: Any, model: Model, grid: Any, points: Any, targets: Any) -> None:
@@ -202,13 +333,22 @@ def _surface(ax: Any, model: Model, grid: Any, points: Any, targets: Any) -> Non
 
 
 def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
+    return _figure().subplots() if ax is None else ax
+
+
+def _grid(count: int) -> Any:
+    across = min(count, max(3, math.ceil(count**0.5)))
+    down = math.ceil(count / across)
+    figure = _figure(figsize=(3.6 * across, 2.8 * down))
+    return np.array([figure.add_subplot(down, across, k + 1) for k in range(count)], dtype=object)
+
+
+def _figure(**settings: Any) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError:
         raise ImportError('Plots need matplotlib: pip install "convexreg[plot]".') from None
-    return pyplot.subplots(layout="constrained")[1]
+    return pyplot.figure(layout="constrained", **settings)
 
 
 def _finish(ax: Any, **settings: Any) -> Any:

@@ -12,6 +12,7 @@ from convexreg._analysis.uniqueness import Uniqueness, offset_ranges, uniqueness
 from convexreg._certify.judge import Graded
 from convexreg._core.binding import Layout
 from convexreg._fitting.solving import exact
+from convexreg._fitting.uncertainty import Uncertainty
 from convexreg._runtime.arrays import Array, read_only, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.progress import progress_line
@@ -178,9 +179,7 @@ class Solution:
     @shares_parameters(predict)
     def predict_bounds(self, X: Any) -> tuple[Array, Array]:
         """(lower, upper): the prediction of every exact minimizer lies between them."""
-        points = self._layout.schema.encode(X)
-        if self._layout.precomputed:
-            Precomputed().diagonal(points)
+        points = self._uncertainty.points(X)
         values = self.predict(X)
         below, above = map(self._layout.shown, prediction_errors(self._graded, points))
         return values + below, values + above
@@ -232,6 +231,117 @@ class Solution:
             raise ImportError(message) from error
         with progress_line(progress) as tell:
             return prove(self._graded, self._layout, tol, tell)
+
+    def predict_terms(self, X: Any) -> Array:
+        """A column for each term of a sum or component of a hull, and a last one for the offset.
+
+        They add up to ``predict``. If the offset holds a free constant, each term has mean 0 on
+        the training rows. A spline's term includes its straight line.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+            Rows with the training columns.
+
+        Returns
+        -------
+        ndarray of shape (rows, terms + 1) or (rows, terms + 1, outputs)
+
+        Examples
+        --------
+        >>> from convexreg import kernels, networks
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 4, 2, 6]
+        >>> kernel = kernels.Linear().on(0) + kernels.Linear().on(1)
+        >>> solution = networks.ls_svm(X, y, kernel=kernel, lam=1e-6).solve()
+        >>> solution.predict_terms([[1, 0]]).round(3)
+        array([[ 1., -2.,  3.]])
+        """
+        terms = self._uncertainty.terms(X, self.predict(X))
+        return terms if self._layout.several else terms[..., 0]
+
+    def standard_error(self, X: Any, *, term: int | None = None) -> Array:
+        """The statistical uncertainty of f(x) + g(x), without the noise in a new y.
+
+        It is the posterior's standard deviation, with the penalty read as a Gaussian process
+        prior and a flat prior on the free offset. For the square loss and S rows::
+
+            s²/(S·lam) · (K(x, x) − b'M⁻¹b),    s² = S·P/(S − rank Ψ)
+            b = (K(x, rows), ψ(x)),    M = [[K + S·lam·I, Ψ], [Ψ', 0]]
+
+        The logistic, multinomial, Poisson and Gamma losses use Laplace's method, on the scale of
+        u; Gamma's dispersion is Pearson's. Other losses are refused. Whole weights count as rows,
+        and others as precisions. lam and the kernel count as known, so they should be well tuned.
+        Under constraints it is the unconstrained model's, with a warning.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+            Rows with the training columns.
+        term : int, optional
+            A column of ``predict_terms``, in place of the whole function.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, outputs)
+
+        Examples
+        --------
+        >>> from convexreg import Problem, losses
+        >>> solution = Problem([[0], [1]], [1, 3], loss=losses.Square(), kernel=None).solve()
+        >>> solution.standard_error([[0]]).round(6)  # That of a mean
+        array([1.])
+        """
+        points, number = self._uncertainty.points(X), self._uncertainty.term_number(term)
+        return self._layout.shown(self._uncertainty.posterior().standard_errors(points, number))
+
+    def band(
+        self, X: Any, *, level: float = 0.95, simultaneous: bool = False, term: int | None = None
+    ) -> tuple[Array, Array]:
+        """The fit, less and plus a multiple of ``standard_error``.
+
+        A band covers the truth on average over x, and misses at features that are sharper than
+        the kernel. It is statistics, where ``predict_bounds`` is a proof about the optimizer.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame
+            Rows with the training columns.
+        level : float, default=0.95
+            The posterior probability within the band.
+        simultaneous : bool, default=False
+            Cover all the rows of X at once. The multiple then comes from 10,000 seeded draws.
+        term : int, optional
+            A column of ``predict_terms``, in place of the whole function.
+
+        Returns
+        -------
+        lower, upper : ndarray
+
+        Examples
+        --------
+        >>> from convexreg import Problem, losses
+        >>> solution = Problem([[0], [1]], [1, 3], loss=losses.Square(), kernel=None).solve()
+        >>> [end.round(2) for end in solution.band([[0]])]
+        [array([0.04]), array([3.96])]
+        """
+        points, number = self._uncertainty.points(X), self._uncertainty.term_number(term)
+        reach = self._uncertainty.posterior().half_widths(points, level, simultaneous, number)
+        values = self.predict(X) if number is None else self.predict_terms(X)[:, number]
+        return values - self._layout.shown(reach), values + self._layout.shown(reach)
+
+    @property
+    def degrees_of_freedom(self) -> float | Array:
+        """The trace of the hat matrix, under the losses that ``standard_error`` takes.
+
+        Several targets have one each. The multinomial loss has one for all its classes.
+        """
+        traces = self._uncertainty.posterior().freedom
+        apart = self._layout.several and self._graded.form.loss.separable
+        return traces.copy() if apart else float(traces[0])
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self._graded, self._layout, self.lam)
 
     def uniqueness(self) -> Uniqueness:
         """Whether this is the only minimizer and, if not, the range of the optimal offsets."""

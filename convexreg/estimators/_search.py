@@ -70,10 +70,8 @@ class Search(Network):
         Cs = Axis.read("Cs", self.Cs, 0.01 * unit, 1000 * unit)
         gammas, kernel_at = self._widths(X, weights, form, declare)
         if _is_count(self.gammas) or (_is_count(self.Cs) and self.Cs != DEFAULT_CS):
-            Cs, gammas = (
-                Axis(Cs.values),
-                Axis(gammas.values),
-            )  # The user has set the amount of work.
+            # The user has set the amount of work.
+            Cs, gammas = Axis(Cs.values), Axis(gammas.values)
         score, tasks = self._scorer(X, y, weights, layout), self._tasks(form, layout, y)
         leaves_one_out = self.cv is None or isinstance(self.cv, LeaveOneOut)
         exact = leaves_one_out and len(tasks) == 1 and has_exact_loo(form, layout)
@@ -241,9 +239,10 @@ def _unscored(Cs: Axis, gammas: Axis, found: Container[Any]) -> list[tuple[Any, 
 
 
 def _rising_edges(Cs: Axis, gammas: Axis, scores: list[Array | None]) -> tuple[int, int]:
-    if any(each is None for each in scores):
+    scored = [each for each in scores if each is not None]
+    if len(scored) < len(scores):
         return 0, 0
-    means = np.mean(scores, axis=1).reshape(len(Cs.values), -1)
+    means = np.mean(scored, axis=1).reshape(len(Cs.values), -1)
     means = np.where(np.isfinite(means), means, -np.inf)
     if not np.isfinite(means).any():
         return 0, 0

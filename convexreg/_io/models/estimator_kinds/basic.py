@@ -51,7 +51,7 @@ class ParametrizedKind(Kind):
         super().__init__(f"estimator.{name}", cls, check, parameters=_DICT, **fields)
 
     def take_apart(self, instance: Any) -> dict[str, Any]:
-        if not hasattr(instance, "model_"):
+        if not hasattr(instance, "certificate_"):
             raise InputError(f"This {self.cls.__name__} is not fitted. Call fit before saving.")
         if "_objects" in vars(instance):
             raise Unsavable(kernels.Custom(instance.kernel))
@@ -62,8 +62,8 @@ class ParametrizedKind(Kind):
     def build(self, values: dict[str, Any]) -> Any:
         held = {self.attribute(stored): value for stored, value in values.items()}
         estimator = self.cls(**held.pop("parameters"))
-        if held["feature_names_in_"] is None:  # scikit-learn asks whether the attribute exists.
-            del held["feature_names_in_"]
+        if held.get("feature_names_in_") is None:  # scikit-learn asks whether the attribute exists.
+            held.pop("feature_names_in_", None)
         vars(estimator).update(held)
         return estimator
 

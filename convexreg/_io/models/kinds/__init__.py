@@ -29,7 +29,8 @@ def named(name: str) -> Kind | None:
 
 
 def of_class(cls: type) -> Kind | None:
-    known = registered(estimators=hasattr(cls, "get_params"))
+    theirs = hasattr(cls, "get_params") or cls.__module__.startswith("convexreg.estimators.")
+    known = registered(estimators=theirs)
     return next((kind for kind in known if kind.cls is cls), None)
 
 

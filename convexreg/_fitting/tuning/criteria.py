@@ -1,0 +1,130 @@
+"""The criteria, in nats, with their gradients: Laplace's, of which REML is a case, and LOO."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from convexreg._analysis.likelihoods import Likelihood
+from convexreg._fitting.tuning.smoothers import Covariance, Smoother
+from convexreg._runtime.arrays import Array
+
+# A row with less curvature than this share of the largest tells nothing, and would divide by 0.
+_LEAST_CURVATURE = 1e-10
+# An offset that separates some rows has no mode to converge to.
+_MOST_NEWTON_STEPS = 40
+# With less freedom left than this, a row alone determines an offset function.
+_PINNED = 1e-11
+
+
+class Fit(NamedTuple):
+    coef: Array
+    fitted: Array
+
+
+@dataclass(eq=False)
+class Rows:
+    """Some rows with one target. A criterion is a sum over such sets, taken as independent."""
+
+    X: Array
+    y: Array
+    weights: Array
+    offset_values: Array
+    likelihood: Likelihood
+    #: The last mode, at which the next search for one begins.
+    last: Array | None = None
+
+    @cached_property
+    def basis(self) -> Array:
+        """The offset's functions, orthonormal on these rows."""
+        return linalg.orth(self.offset_values, 1e-10)
+
+    @cached_property
+    def null_fit(self) -> Fit:
+        level = self.likelihood.link(float(np.average(self.y, weights=self.weights)))
+        return Fit(np.zeros(len(self.y)), self.basis @ (level * self.basis.sum(axis=0)))
+
+    def objective(self, fit: Fit) -> float:
+        """Σ w·ℓ + c'Kc. As Ψ'c = 0, the second term is c'u."""
+        losses = self.likelihood.loss.value(self.y, fit.fitted)
+        with np.errstate(over="ignore"):
+            return float(self.weights @ losses + abs(fit.coef @ fit.fitted))
+
+    def precisions(self, u: Array) -> Array:
+        """The weights of the least squares that the loss is near u."""
+        curvature = self.likelihood.curvature(self.y, u)
+        return self.weights * np.maximum(curvature, _LEAST_CURVATURE * curvature.max() + 1e-100) / 2
+
+
+def mode(rows: Rows, covariance: Covariance, tol: float) -> tuple[Fit, Smoother, Array]:
+    """The minimizer by Newton's method, to a decrement of ``tol``; its smoother and weights."""
+    fit, likelihood = rows.null_fit, rows.likelihood
+    u, objective = fit.fitted if rows.last is None else rows.last, rows.objective(fit)
+    for _ in range(_MOST_NEWTON_STEPS):
+        weights = rows.precisions(u)
+        smoother = covariance.smoother(weights, rows.basis)
+        target = u - rows.weights * likelihood.slope(rows.y, u) / (2 * weights)
+        coef = smoother.times(target[:, None])[:, 0]
+        trial = Fit(coef, target - coef / weights)
+        if likelihood.quadratic or weights @ (trial.fitted - u) ** 2 <= tol * objective / len(u):
+            fit = trial
+            break
+        for _ in range(30):
+            if (value := rows.objective(trial)) <= objective * (1 + 1e-12):
+                fit, objective = trial, value
+                break
+            trial = Fit((fit.coef + trial.coef) / 2, (fit.fitted + trial.fitted) / 2)
+        u = fit.fitted
+    rows.last = None if likelihood.quadratic else fit.fitted
+    return fit, smoother, weights
+
+
+def laplace(rows: Rows, covariance: Covariance, tol: float) -> tuple[float, Array]:
+    """−ln of the marginal likelihood by Laplace's method, with a flat prior on the offset.
+
+    For the square loss the method is exact, and this is REML.
+    """
+    fit, smoother, weights = mode(rows, covariance, tol)
+    likelihood, coef = rows.likelihood, fit.coef[:, None]
+    value, dispersion = likelihood.profile(
+        rows.objective(fit), rows.y, rows.weights, rows.basis.shape[1]
+    )
+    pull = np.zeros(coef.shape)
+    if not likelihood.quadratic:  # The determinant changes with the mode, through the curvature.
+        leverage = 1 - smoother.diagonal / weights
+        growth = likelihood.curvature_growth(fit.fitted)
+        pull = smoother.times((leverage * growth / (2 * weights))[:, None])
+    GR = _plus_outer(smoother.image, covariance, 2 * (pull - coef / dispersion), coef)
+    return value + smoother.log_det / 2, covariance.gradient(GR) / 2
+
+
+def leave_one_out(rows: Rows, covariance: Covariance, tol: float) -> tuple[float, Array]:
+    """(ν/2)·ln Σ w·t², for the square loss's left-out residuals t and ν rows beyond the offset."""
+    fit, smoother, weights = mode(rows, covariance, tol)
+    reciprocal = _reciprocal_diagonal(smoother, weights)
+    residuals = fit.coef * reciprocal
+    error, spare = float(weights @ residuals**2) + 1e-200, len(weights) - rows.basis.shape[1]
+    z = (weights * residuals * reciprocal)[:, None]
+    squared = smoother.times(z * residuals[:, None] * smoother.image)
+    GR = _plus_outer(squared, covariance, -smoother.times(z), fit.coef[:, None])
+    return spare / 2 * math.log(error), spare / error * covariance.gradient(GR)
+
+
+def left_out_residuals(rows: Rows, covariance: Covariance) -> Array:
+    """Under the square loss, each y less its prediction by the fit to the other rows."""
+    fit, smoother, weights = mode(rows, covariance, 0.0)
+    return fit.coef * _reciprocal_diagonal(smoother, weights)
+
+
+def _reciprocal_diagonal(smoother: Smoother, weights: Array) -> Array:
+    diagonal = smoother.diagonal
+    return np.divide(1, diagonal, out=np.zeros(len(weights)), where=diagonal > _PINNED * weights)
+
+
+def _plus_outer(GR: Array, covariance: Covariance, a: Array, b: Array) -> Array:
+    """Adds (a·b' + b·a')/2 to G, in place."""
+    GR += np.hstack([a, b]) / 2 @ covariance.reduced(np.hstack([b, a]))
+    return GR

@@ -1,0 +1,62 @@
+"""The rows that tuning reads: in an order whose every start is a subsample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexreg._analysis.likelihoods import Likelihood
+from convexreg._fitting.tuning.criteria import Rows
+from convexreg._runtime.arrays import Array
+from convexreg.kernels.geometry import distances
+
+# Each class is paired with this many others: the nearest, which are the hardest to tell from it.
+_NEIGHBOURS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    X: Array
+    weights: Array
+    offset_values: Array
+    likelihood: Likelihood
+    #: For each target or pair of classes, its rows in order, and their y.
+    tasks: list[tuple[Array, Array]]
+
+    @property
+    def longest(self) -> int:
+        return max(len(rows) for rows, _ in self.tasks)
+
+    def subsample(self, size: int) -> list[Rows]:
+        return [
+            Rows(self.X[at], y[:size], self.weights[at], self.offset_values[at], self.likelihood)
+            for at, y in ((rows[:size], y) for rows, y in self.tasks)
+        ]
+
+
+def target_tasks(y: Array) -> list[tuple[Array, Array]]:
+    order = np.random.default_rng(0).permutation(len(y))
+    return [(order, column[order]) for column in y.T]
+
+
+def label_task(rows: Array, signs: Array) -> tuple[Array, Array]:
+    """The two classes take turns: choosing rows by label moves only the intercept of log-odds."""
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    positive = signs[shuffled] > 0
+    turn = np.where(positive, np.cumsum(positive), np.cumsum(~positive))
+    order = shuffled[np.argsort(turn, kind="stable")]
+    return rows[order], signs[order]
+
+
+def pair_tasks(X: Array, classes: Array) -> list[tuple[Array, Array]]:
+    """Between two classes, the multinomial loss is the logistic loss of the scores' difference."""
+    present, deviations = np.unique(classes), X.std(axis=0)
+    means = np.array([X[classes == each].mean(axis=0) for each in present])
+    means /= np.where(deviations > 0, deviations, 1.0)
+    apart = distances(means, means, "sqeuclidean") + np.diag(np.full(len(present), np.inf))
+    nearest = np.argsort(apart, axis=1)[:, : min(_NEIGHBOURS, len(present) - 1)]
+    pairs = {tuple(sorted((a, b))) for a, others in enumerate(nearest.tolist()) for b in others}
+    tasks = []
+    for first, second in present[sorted(pairs)]:
+        rows = np.flatnonzero((classes == first) | (classes == second))
+        tasks.append(label_task(rows, np.where(classes[rows] == first, -1.0, 1.0)))
+    return tasks

@@ -1,0 +1,169 @@
+"""From a declared problem to its evidence, and from the best point back to a kernel and lam."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexreg import losses
+from convexreg._analysis.likelihoods import Bernoulli, Likelihood, Normal, likelihood_of
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._core.gram import Gram
+from convexreg._data.copies import Merged, merge_copies
+from convexreg._data.schema import Sample
+from convexreg._fitting.tuning import criteria, evidence
+from convexreg._fitting.tuning.held_out import cross_validated_lam
+from convexreg._fitting.tuning.resistant import fenced, resistant_point
+from convexreg._fitting.tuning.search import Criterion, Point, Search
+from convexreg._fitting.tuning.terms import Terms
+from convexreg._runtime.arrays import Array, dense
+from convexreg._runtime.memory import require_memory
+from convexreg.kernels import Kernel
+
+# Tuning reads no more rows than this, nor more entries of X, unless that leaves too few rows.
+_MOST_ROWS, _MOST_ENTRIES, _LEAST_ROWS = 100_000, 10**7, 1500
+_CROSS_VALIDATED_ROWS = 1500
+# The prior's standard deviation for the logarithms of the widths. A label tells less than a number.
+_SPREAD, _SPREAD_FOR_LABELS = 2.0, 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tuner:
+    """Tunes ``kernel``, the declaration that the form's kernel was bound from."""
+
+    form: Form
+    layout: Layout
+    kernel: Kernel
+    tell: Callable[[str], None]
+    criterion: Criterion = criteria.laplace
+    per_column: bool = True
+    #: For each column, a number that it has in common with those that share its width.
+    groups: Array | None = None
+    choose_smoothness: bool = False
+
+    @property
+    def tuned_kernel(self) -> Kernel:
+        return self._best.terms.declaration(self._best.theta)[0]
+
+    @property
+    def rows_used(self) -> int:
+        return min(self._search.stages[1].rows, len(self._merged.rows))
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that there were to tune on."""
+        return len(self._merged.rows)
+
+    def lam(self, loss: Any) -> float:
+        """By the criterion for the form's own likelihood, and else by cross-validation."""
+        lam = self._best.terms.declaration(self._best.theta)[1] / self._total
+        lam *= len(self._pool) / self.form.rows
+        if self._is_multinomial:  # The difference of two scores has twice the prior's variance.
+            return 2 * lam
+        if self._likelihood.loss == loss:
+            return lam
+        if loss.targets == "real":  # The loss's size at the noise's, against the square's.
+            residuals = np.array([[-self.noise], [self.noise]])
+            sizes = loss.value(np.zeros((2, self.form.outputs)), residuals)
+            lam *= float(sizes.mean()) / self.noise**2 or 1 / self.noise
+        chosen = self._search.evidence.tasks[0][0] if loss.targets == "real" else self._shuffled
+        return cross_validated_lam(self._part(chosen, loss), lam, self.tell)
+
+    @property
+    def noise(self) -> float:
+        """For a loss that borrows from the square: a robust standard deviation of the noise."""
+        return self._resistant[1] * self._standardized[1]
+
+    @cached_property
+    def _best(self) -> Point:
+        if self._likelihood.quadratic and self._likelihood.loss != self.form.loss:
+            return self._resistant[0]
+        return self._search.run(self.choose_smoothness)
+
+    @cached_property
+    def _resistant(self) -> tuple[Point, float]:
+        return resistant_point(self._search, self.choose_smoothness)
+
+    @cached_property
+    def _search(self) -> Search:
+        merged, form = self._merged, self.form
+        X, rows = self._inputs[merged.rows], self._pool[merged.rows]
+        if self._is_multinomial:
+            tasks = evidence.pair_tasks(X, form.y[rows].argmax(axis=1))
+        elif form.loss.targets == "labels":
+            tasks = [evidence.label_task(np.arange(len(rows)), y) for y in form.y[rows].T]
+        else:
+            y = self._standardized[0] if self._likelihood.quadratic else form.y[rows]
+            tasks = evidence.target_tasks(y)
+        weights = merged.weights * (self._total / merged.weights.sum())
+        found = evidence.Evidence(X, weights, form.offset.normals[rows], self._likelihood, tasks)
+        groups = np.arange(X.shape[1]) if self.groups is None else self.groups
+        sample = Sample(self.layout.sample.schema, X, weights)
+        terms = Terms.read(self.kernel, sample, self.per_column, groups)
+        spread = _SPREAD_FOR_LABELS if self._likelihood.loss.targets == "labels" else _SPREAD
+        return Search(terms, found, self.criterion, spread, self.tell)
+
+    @property
+    def _is_multinomial(self) -> bool:
+        return type(self.form.loss) is losses.Multinomial
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        """The loss's own, or else the one that it borrows widths from."""
+        labels = self._is_multinomial or self.form.loss.targets == "labels"
+        lender = Bernoulli(losses.Logistic()) if labels else Normal(losses.Square())
+        return likelihood_of(self.form.loss) or lender
+
+    @cached_property
+    def _pool(self) -> Array:
+        rows, width = self.form.rows, self.layout.sample.schema.width
+        size = min(rows, _MOST_ROWS, max(_MOST_ENTRIES // width, _LEAST_ROWS))
+        what = f"Tuning on {size:,} rows of {width:,} columns"
+        require_memory(64.0 * size * width, what, "Use fewer columns, or KernelRegressorCV")
+        return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+
+    @cached_property
+    def _inputs(self) -> Array:
+        return dense(self.layout.sample.X[self._pool])
+
+    @cached_property
+    def _merged(self) -> Merged:
+        form, width = self.form, self._inputs.shape[1]
+        read = form.kernel.columns_read(width) | form.offset.bound.space.columns_read(width)
+        weights = self.layout.sample.weights[self._pool]
+        return merge_copies(self._inputs[:, sorted(read)], form.y[self._pool], weights)
+
+    @cached_property
+    def _total(self) -> float:
+        merged = self._merged
+        return self._likelihood.total_weight(merged.weights, merged.observations)
+
+    @cached_property
+    def _standardized(self) -> tuple[Array, float]:
+        """The distinct targets less their fit by the offset, over their size; and that size."""
+        rows = self._pool[self._merged.rows]
+        y, basis = self.form.y[rows], self.form.offset.normals[rows]
+        y = y[:, :1] if self.form.loss.outputs_per_target() else y
+        left = y - basis @ np.linalg.lstsq(basis, fenced(y))[0]
+        left[np.abs(left) < 1e-14 * np.abs(y).max(axis=0)] = 0.0
+        size = float(np.abs(left).mean()) or 1.0
+        return left / size, size
+
+    @property
+    def _shuffled(self) -> Array:
+        return np.random.default_rng(0).permutation(len(self._merged.rows))
+
+    def _part(self, order: Array, loss: Any) -> Form:
+        """The form on the first merged rows, whose weights keep their share of the whole."""
+        merged, chosen = self._merged, order[:_CROSS_VALIDATED_ROWS]
+        chosen = chosen[np.argsort(merged.rows[chosen])]
+        rows, X = self._pool[merged.rows[chosen]], self._inputs[merged.rows[chosen]]
+        weights = self.form.weights.copy()
+        weights[rows, 0] = merged.weights[chosen] / self.layout.sample.weights.sum()
+        sample = Sample(self.layout.sample.schema, X, weights[rows, 0])
+        gram = Gram.of(self.tuned_kernel.bound_to(sample), X)
+        form = replace(self.form.observing(weights=weights), loss=loss)
+        return form.on_rows(rows, form.y[rows], gram)

@@ -1,0 +1,1 @@
+"""The estimators that take a raw table, and tune themselves."""

@@ -1,0 +1,361 @@
+"""A raw table in, a tuned model out."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from convexreg import constraints, losses
+from convexreg._analysis.posterior import require_level, require_likelihood
+from convexreg._core.weights import sample_weights
+from convexreg._runtime.arrays import Array, as_floats, require_unmasked
+from convexreg._runtime.docstrings import shares_parameters
+from convexreg.certificate import Certificate
+from convexreg.errors import InputError
+from convexreg.estimators._classifier import Labels
+from convexreg.estimators._table import reports
+from convexreg.estimators._table.fitted import Fitted
+from convexreg.estimators._table.fitting import fit_table
+from convexreg.estimators._table.inputs import Inputs, as_frame
+from convexreg.solution import Guarantee
+
+_LOSSES: dict[str, Any] = {
+    "square": losses.Square,
+    "poisson": losses.Poisson,
+    "gamma": losses.Gamma,
+    "huber": losses.Huber,
+    "absolute": losses.Absolute,
+}
+
+
+class TableEstimator(BaseEstimator):
+    terms: Any
+    increasing: Any
+    decreasing: Any
+    _fitted: Fitted
+
+    @property
+    def certificate_(self) -> Certificate:
+        """The final problem's certificate. It does not cover the tuning, which is not convex."""
+        check_is_fitted(self)
+        assert self._fitted.model.certificate is not None
+        return self._fitted.model.certificate
+
+    @property
+    def guarantees_(self) -> tuple[Guarantee, ...]:
+        """One for each monotone column, under the column's own name."""
+        check_is_fitted(self)
+        shapes = {1: constraints.Increasing, -1: constraints.Decreasing}
+        everywhere, holds = (-math.inf, math.inf), self._fitted.shapes_hold
+        return tuple(
+            Guarantee(shapes[column.direction](column.name), everywhere, None, None, holds)
+            for column in self._fitted.inputs.columns
+            if column.direction
+        )
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of X."""
+        check_is_fitted(self)
+        return len(self._fitted.inputs.columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns of X, if it had any."""
+        check_is_fitted(self)
+        names = [column.name for column in self._fitted.inputs.columns]
+        if not isinstance(names[0], str):
+            raise AttributeError("feature_names_in_ is not set, since X had no column names.")
+        return np.array(names, dtype=object)
+
+    def effects(self, column: Any, *, level: float = 0.95) -> pd.DataFrame:
+        """How the model changes along a column, with a pointwise band.
+
+        The effect has mean 0 over the column's training values. It is in the units of y, or of
+        the logarithm of the mean, or of log-odds. For a column that is a term of its own it is
+        that term; in a joint term, the other columns are held at their medians and modes.
+
+        Parameters
+        ----------
+        column : str or int, or a pair of them
+            By name or position.
+        level : float, default=0.95
+            The share of the curve that the band is to cover. Under a shape the band has the
+            unconstrained model's width. It is NaN for the Huber and absolute losses.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The column's values in its own units, then ``effect``, ``lower`` and ``upper``. With
+            more than two classes there is a curve for each, named in the column ``class``.
+        """
+        check_is_fitted(self)
+        columns = column if isinstance(column, list | tuple) else [column]
+        positions = [self._fitted.inputs.position(each) for each in columns]
+        return reports.effects(self._fitted, positions, level, getattr(self, "classes_", None))
+
+    def summary(self) -> str:
+        """Each choice that the fit made, and how it read and used each column.
+
+        A column's relevance is its share of the squared changes in the model when the columns are
+        shuffled one at a time. A term's degrees of freedom are its share of the hat matrix's trace.
+
+        Returns
+        -------
+        str
+        """
+        check_is_fitted(self)
+        return reports.summary(self._fitted, type(self).__name__)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _training_data(self, X: Any, y: Any, weights: Any) -> tuple[pd.DataFrame, Array, Array]:
+        """A fit that fails leaves the estimator unfitted."""
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_fitted"]:
+            delattr(self, name)
+        frame = as_frame(X)
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        require_unmasked("y", y)
+        y = column_or_1d(y, warn=True)
+        if (missing := pd.isna(y)).any():
+            raise InputError(f"y is missing (NaN) in row {missing.argmax()}. Drop that row.")
+        assert_all_finite(y, input_name="y")
+        if len(y) != len(frame):
+            raise InputError(f"X has {len(frame)} rows and y has {len(y)}. Give a y for each row.")
+        return frame, y, sample_weights(weights, len(frame))
+
+    def _fit(
+        self, frame: pd.DataFrame, y: Array, weights: Array, loss: Any, factors: Array | None = None
+    ) -> Self:
+        kept = np.flatnonzero(weights if factors is None else weights * factors)
+        frame, factors = frame.iloc[kept], None if factors is None else factors[kept]
+        inputs = Inputs.learn(frame, weights[kept], self.terms, self.increasing, self.decreasing)
+        self._fitted = fit_table(
+            inputs, inputs.encode(frame), y[kept], weights[kept], loss, factors
+        )
+        return self
+
+    def _points(self, X: Any) -> Array:
+        """New rows, encoded. A data frame's columns are matched by name."""
+        check_is_fitted(self)
+        frame = as_frame(X)
+        names = list(getattr(self, "feature_names_in_", ()))
+        if names and set(names) <= set(frame.columns):
+            frame = frame[names]
+        validate_data(self, frame, reset=False, skip_check_array=True)
+        return self._fitted.inputs.encode(frame)
+
+
+class TableRegressor(RegressorMixin, TableEstimator):
+    """A tuned kernel regression of a raw table, with effects and uncertainty. It needs no settings.
+
+    X is a data frame or an array, and may hold numbers in any units, text, categories, booleans,
+    dates and missing cells. A skewed column's tails are compressed. A missing number is replaced
+    by the median and marked. A category that is unseen, or was seen once, or is not among the 250
+    commonest, counts as none of the known ones.
+
+    Columns that act together get a Matérn 3/2, Matérn 5/2 or Gaussian kernel, whichever the
+    criterion of ``tune`` prefers, with a width for each column; past 5,000 rows it is restricted
+    to 2,000 Nyström centres. A column that acts alone gets a Gaussian term, or an intercept for
+    each category, shrunk toward 0. ``summary`` shows these choices. A long fit shows its progress
+    in a terminal. The estimator, and so its model file, holds the training rows.
+
+    Parameters
+    ----------
+    loss : {"square", "poisson", "gamma", "huber", "absolute"}, default="square"
+        "poisson" is for counts and rates, with the exposure as ``sample_weight``, and "gamma" for
+        positive amounts; both model the logarithm of the mean. "huber" and "absolute" resist
+        outliers. Huber's knee lies at 1.345 standard deviations of the noise.
+    terms : "joint", "additive" or list, default="joint"
+        "joint" lets all columns interact. "additive" is a sum of one function for each column.
+        A list such as ``["age", ("east", "north")]`` names the terms, and leaves out the rest.
+    increasing : sequence of str or int, default=()
+        Columns along which the prediction never falls, for every real value: the effect stays
+        level beyond the training range. Each gets a term of its own.
+    decreasing : sequence of str or int, default=()
+        Columns along which the prediction never rises.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        That of the final problem. Tuning is not convex, and is not certified.
+    guarantees_ : tuple
+        One for each monotone column.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray
+        Their names, if they have any.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> from convexreg.estimators import TableRegressor
+    >>> random = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"age": random.uniform(20, 60, 80), "town": ["Ayr", "Ely"] * 40})
+    >>> y = X.age / 10 + 2 * (X.town == "Ely") + 0.1 * random.normal(size=80)
+    >>> model = TableRegressor().fit(X, y)
+    >>> model.predict(pd.DataFrame({"age": [40], "town": ["Ely"]})).round(1)
+    array([6.])
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: str = "square",
+        terms: Any = "joint",
+        increasing: Any = (),
+        decreasing: Any = (),
+    ) -> None:
+        self.loss, self.terms = loss, terms
+        self.increasing, self.decreasing = increasing, decreasing
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Read the columns, tune, solve and certify."""
+        frame, y, weights = self._training_data(X, y, sample_weight)
+        if not isinstance(self.loss, str) or self.loss not in _LOSSES:
+            raise InputError(f"loss must be one of {list(_LOSSES)}, got {self.loss!r}.")
+        loss, y = _LOSSES[self.loss](), as_floats("y", y)
+        loss.read_targets(y, np.arange(len(y)))
+        return self._fit(frame, y, weights, loss)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean of y, or its centre under a robust loss.
+
+        Parameters
+        ----------
+        X : data frame or array
+            Rows with the training columns.
+        return_std : bool, default=False
+            Also give the standard error of that mean, as in ``Solution.standard_error``. It leaves
+            out the noise in a new y, which ``predict_interval`` covers. Under a shape it is the
+            unconstrained model's. The Huber and absolute losses have none.
+
+        Returns
+        -------
+        ndarray, or a pair of them
+        """
+        points, fit = self._points(X), self._fitted
+        means = fit.loss.mean(fit.values(points))
+        if not return_std:
+            return means
+        require_likelihood(fit.loss)
+        errors = fit.widening * fit.posterior.standard_errors(points)[:, 0]
+        return means, errors if isinstance(fit.loss, losses.Square) else means * errors
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
+        """The range that is to hold a new y, from the errors at rows that a fit did not see.
+
+        Under the square loss, with no shape, it is the jackknife+, as long as rows × features
+        stay below 25 million. For exchangeable rows and a model chosen beforehand, that covers at
+        least 2·level − 1, and usually ``level``. Tuning on the same rows voids the guarantee:
+        coverage stays near ``level`` where rows far outnumber columns, and falls where they do
+        not. A guarantee then needs rows that are held out from ``fit``.
+
+        Otherwise it is the prediction plus quantiles of the left-out errors: scaled to the mean
+        for the Poisson and Gamma losses, and from five folds for the robust ones. All of these
+        cover on average over rows, and take no account of weights.
+
+        Parameters
+        ----------
+        X : data frame or array
+            Rows with the training columns.
+        level : float, default=0.9
+            The share of new targets to cover. With too few rows for it, the ends are infinite.
+
+        Returns
+        -------
+        lower, upper : ndarray
+        """
+        points = self._points(X)
+        return self._fitted.interval(points, require_level(level))
+
+
+@shares_parameters(TableRegressor)
+class TableClassifier(ClassifierMixin, TableEstimator):
+    """A tuned kernel classifier of a raw table, with probabilities. It needs no settings.
+
+    It reads X and chooses its kernel as ``TableRegressor`` does. Two classes get the logistic
+    loss, and more get the multinomial loss. ``increasing`` and ``decreasing`` need two classes,
+    and are about the probability of ``classes_[1]``.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", default=None
+        A factor on each class's rows in the final fit. It moves the probabilities.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in the order of the columns of ``predict_proba``.
+    certificate_ : Certificate
+        That of the final problem. Tuning is not convex, and is not certified.
+    guarantees_ : tuple
+        One for each monotone column.
+
+    Examples
+    --------
+    >>> from convexreg.estimators import TableClassifier
+    >>> X = [[1.0, "red"], [2.0, "red"], [3.0, None], [7.0, "blue"], [8.0, "blue"], [9.0, None]]
+    >>> model = TableClassifier().fit(X, ["low"] * 3 + ["high"] * 3)
+    >>> model.predict([[1.5, "green"], [8.5, None]]).tolist()
+    ['low', 'high']
+    """
+
+    def __init__(
+        self,
+        *,
+        terms: Any = "joint",
+        increasing: Any = (),
+        decreasing: Any = (),
+        class_weight: Any = None,
+    ) -> None:
+        self.terms, self.class_weight = terms, class_weight
+        self.increasing, self.decreasing = increasing, decreasing
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Read the columns, tune, solve and certify."""
+        frame, y, weights = self._training_data(X, y, sample_weight)
+        labels = Labels.read(y, weights, self.class_weight)
+        self.classes_ = labels.classes
+        if len(labels.classes) == 2:
+            signs = 2.0 * labels.places - 1
+            return self._fit(frame, signs, weights, losses.Logistic(), labels.weights)
+        if any(each is not None and np.size(each) for each in (self.increasing, self.decreasing)):
+            raise InputError(
+                f"increasing and decreasing need two classes, and y has {len(labels.classes)}. "
+                "Fit one class against the rest, or leave them out."
+            )
+        return self._fit(frame, 1.0 * labels.places, weights, losses.Multinomial(), labels.weights)
+
+    def decision_function(self, X: Any) -> Array:
+        """The log-odds of ``classes_[1]`` for two classes, and else a score for each class."""
+        points = self._points(X)
+        return self._fitted.values(points)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of ``predict_proba``, without underflow."""
+        scores = self.decision_function(X)
+        return special.log_softmax(scores if scores.ndim == 2 else np.outer(scores, [0, 1]), axis=1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]

@@ -1,0 +1,169 @@
+"""A table's columns, and the terms that they form."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from convexreg import constraints, kernels
+from convexreg._data.schema import as_pandas, is_dask
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
+from convexreg.constraints.base import Constraint
+from convexreg.errors import InputError
+from convexreg.estimators._table.columns import Category, Column, Number, Unused, learn_column
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    if is_dask(X):
+        raise InputError("The table estimators hold their rows in memory. Give X.compute().")
+    X = as_pandas(X)
+    if isinstance(X, list | tuple):  # numpy would turn the numbers beside a text into text.
+        X = np.array(X, dtype=object)
+    if isinstance(X, np.ma.MaskedArray) and X.ndim == 2:
+        X = pd.DataFrame(X)
+    if not isinstance(X, pd.DataFrame):
+        return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False)).infer_objects()
+    if not all(X.shape):
+        raise InputError(f"X has shape {X.shape}. Give at least one row and one column.")
+    if any(isinstance(name, str) for name in X.columns):
+        X = X.rename(columns=str)
+    if not X.columns.is_unique:
+        twice = X.columns[X.columns.duplicated()][0]
+        raise InputError(f"X has two columns named {twice!r}. Rename one.")
+    return X.infer_objects()
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    columns: tuple[Column, ...]
+    #: The positions of the columns that act together.
+    terms: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def learn(
+        cls, frame: pd.DataFrame, weights: Array, terms: Any, increasing: Any, decreasing: Any
+    ) -> "Inputs":
+        named = all(isinstance(name, str) for name in frame.columns)
+        names: list[str | int] = (
+            list(map(str, frame.columns)) if named else [*range(frame.shape[1])]
+        )
+        rising, falling = (_positions(names, each) for each in (increasing, decreasing))
+        if both := set(rising) & set(falling):
+            raise InputError(
+                f"{names[min(both)]!r} is in increasing and in decreasing. Choose one."
+            )
+        groups = _groups(names, terms, sorted({*rising, *falling}))
+        columns: list[Column] = []
+        for position, name in enumerate(names):
+            column: Column = Unused(name, "not among the terms")
+            if any(position in group for group in groups):
+                column = learn_column(name, frame.iloc[:, position], weights)
+            direction = (position in rising) - (position in falling)
+            if direction and isinstance(column, Category):
+                raise InputError(
+                    f"Column {name!r} holds categories, which have no direction. Give it as "
+                    "numbers, such as its codes, or leave it out of increasing and decreasing."
+                )
+            if isinstance(column, Number) and column.low < column.high:
+                column = replace(column, direction=direction)
+            columns.append(column)
+        used = (tuple(j for j in group if columns[j].width) for group in groups)
+        return cls(tuple(columns), tuple(dict.fromkeys(group for group in used if group)))
+
+    @cached_property
+    def spans(self) -> list[list[int]]:
+        """Each column's places in the encoded matrix."""
+        ends = accumulate((column.width for column in self.columns), initial=0)
+        return [list(range(*pair)) for pair in pairwise(ends)]
+
+    @property
+    def width(self) -> int:
+        """At least 1, since a problem needs a column even if it reads none."""
+        return max(sum(column.width for column in self.columns), 1)
+
+    def position(self, column: Any) -> int:
+        return _position([each.name for each in self.columns], column)
+
+    def encode(self, frame: pd.DataFrame) -> Array:
+        what = f"A table of {len(frame):,} rows, as {self.width:,} numbers each,"
+        require_memory(8.0 * len(frame) * self.width, what, "Give fewer rows or text columns")
+        matrix = np.zeros((len(frame), self.width))
+        for position, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
+            matrix[:, span] = column.encode(frame.iloc[:, position])
+        return matrix
+
+    def width_groups(self) -> Array:
+        """A category's indicators share a width."""
+        groups = np.arange(self.width)
+        for column, span in zip(self.columns, self.spans, strict=True):
+            if isinstance(column, Category):
+                groups[span] = span[0]
+        return groups
+
+    def term_kernels(self, X: Array) -> list[tuple[tuple[int, ...], kernels.Kernel]]:
+        """The kernel's terms, with their widths open, each beside the term that it serves."""
+        return [(term, kernel) for term in self.terms for kernel in self._kernels_of(term, X)]
+
+    def shapes(self) -> list[Constraint]:
+        shapes = {1: constraints.Increasing, -1: constraints.Decreasing}
+        pairs = zip(self.columns, self.spans, strict=True)
+        return [shapes[c.direction](span[0]) for c, span in pairs if c.direction]
+
+    def _kernels_of(self, term: tuple[int, ...], X: Array) -> list[kernels.Kernel]:
+        places = [place for position in term for place in self.spans[position]]
+        column = self.columns[term[0]]
+        alone = len(self.terms) == 1 and isinstance(column, Number) and not column.direction
+        if len(term) > 1 or alone:
+            joint = kernels.Matern(2.5)
+            return [joint if places == list(range(self.width)) else joint.on(places)]
+        if isinstance(column, Category):
+            return [kernels.Linear().on(places)]
+        # One column's Gaussian has a low rank, so that any number of rows can be solved exactly.
+        curved = len(np.unique(X[:, places[0]])) > 2
+        value = (kernels.Gaussian() if curved else kernels.Linear()).on(places[0])
+        return [value, *(kernels.Linear().on(flag) for flag in places[1:])]
+
+
+def _groups(names: list[str | int], terms: Any, monotone: list[int]) -> list[tuple[int, ...]]:
+    every = range(len(names))
+    if isinstance(terms, str) and terms == "joint":
+        return [tuple(j for j in every if j not in monotone), *((j,) for j in monotone)]
+    if isinstance(terms, str) and terms == "additive":
+        return [(j,) for j in every]
+    if not isinstance(terms, list | tuple) or not terms:
+        raise InputError(
+            'terms must be "joint", "additive" or a list such as ["age", ("east", "north")], '
+            f"got {terms!r}."
+        )
+    groups = [tuple(sorted(set(_positions(names, term)))) for term in terms]
+    for position in monotone:
+        if {group for group in groups if position in group} != {(position,)}:
+            raise InputError(
+                f"Column {names[position]!r} is to be monotone, so it must be a term of its own "
+                f"and part of no other, but terms is {terms!r}."
+            )
+    return groups
+
+
+def _positions(names: Sequence[str | int], columns: Any) -> list[int]:
+    several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    listed = columns if several else [] if columns is None else [columns]
+    return [_position(names, column) for column in listed]
+
+
+def _position(names: Sequence[str | int], column: Any) -> int:
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    whole = isinstance(column, numbers.Integral) and not isinstance(column, bool)
+    if whole and -len(names) <= column < len(names):
+        return int(column) % len(names)
+    raise InputError(
+        f"X has no column {column!r}: it has {list(names[:20])}. Give a name or a position."
+    )
