@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
 from convexreg._runtime.memory import fits, require_memory
 from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
+from convexreg.kernels.dot_product import Linear
 from convexreg.kernels.geometry import column_means, is_nearly_dense
 from convexreg.kernels.sites import Sites
 
@@ -17,6 +19,8 @@ from convexreg.kernels.sites import Sites
 _FEW_ROWS = 300
 # The range of √K(x, x) in which float32 has room for the entries and their products.
 _SINGLE_RANGE = 1e-6, 1e6
+# Up to this many rows or columns, or from this share of non-zeros, dense blocks are faster.
+_SHORT, _NARROW, _DENSE = 1000, 128, 0.25
 
 
 class Gram:
@@ -78,7 +82,15 @@ class Gram:
     @property
     def cheap(self) -> bool:
         """Whether computing a product afresh is as fast as reading it from a cache."""
-        return self.rank <= 32
+        return self.rank <= 32 or self.wide_and_sparse
+
+    @property
+    def wide_and_sparse(self) -> bool:
+        """Whether K is X·X' for a large sparse X, and so is best never formed."""
+        if not (sparse.issparse(self.X) and self.kernel == Linear()):
+            return False
+        rows, columns = self.X.shape
+        return bool(rows > _SHORT and columns > _NARROW and self.X.nnz < _DENSE * rows * columns)
 
     def hold(self) -> Array:
         """The whole matrix, kept for later calls."""

@@ -21,6 +21,7 @@ def can_stack(form: Form) -> bool:
         and form.regularizer.strongly_convex
         and not form.constraints
         and form.offset.is_intercept
+        and not form.gram.wide_and_sparse
         and not form.kernel.uses_centres()
         and Zero() not in form.kernel.subkernels()
     )

@@ -10,7 +10,6 @@ from convexreg._solvers.conic.solver import Conic, is_conic
 from convexreg._solvers.dual.native import Native
 from convexreg._solvers.smooth.closed_form import ClosedForm
 from convexreg._solvers.smooth.newton import Newton
-from convexreg._solvers.smooth.system import FEW_ROWS
 from convexreg._solvers.sparse import SPARSE
 
 #: The solvers for a fixed kernel. A new one is a subclass of ``Solver``, listed here.
@@ -51,10 +50,13 @@ def _catalogue(form: Form) -> _FixedKernel | hull.Catalogue:
 
 
 def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[Solver]:
-    sparse = [solver for solver in SPARSE if not solver.why_not(form)]
-    if sparse and any(solver.name == "native" for solver in others):
-        return sparse + (others if form.rows <= FEW_ROWS else [])
     streaming = [solver for solver in streaming if not solver.why_not(form)]
+    if any(isinstance(solver, Native) for solver in others) and not form.constraints:
+        if form.gram.wide_and_sparse and form.loss.has_native_solver:
+            return SPARSE + streaming
+        if low_rank.is_huge(form) and form.loss.smooth and form.loss.targets == "real":
+            # Nearly every row becomes a support vector, which is too much for pair steps.
+            others = [solver for solver in others if not isinstance(solver, Native)]
     if streaming and low_rank.is_tall(form):
         return streaming if low_rank.is_huge(form) else streaming + others
     ours = [solver for solver in others if not solver.uses_cvxpy]

@@ -27,6 +27,7 @@ def is_one_working_set(form: Form) -> bool:
         and form.regularizer.strongly_convex
         and not (form.constraints or form.offset.rhs.any())
         and form.offset.is_intercept
+        and not form.gram.wide_and_sparse
         and form.rows <= _MOST_ROWS
         and fits(32.0 * form.rows**2)
     )

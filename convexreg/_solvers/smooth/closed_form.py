@@ -7,7 +7,9 @@ import numpy as np
 from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
 from convexreg._solvers.base import Settings, Solver
+from convexreg._solvers.smooth.newton import Newton
 from convexreg._solvers.smooth.ridge_system import RidgeSystem, require_streamable
+from convexreg._solvers.smooth.system import FEW_ROWS, RATE
 
 
 class ClosedForm(Solver):
@@ -25,11 +27,15 @@ class ClosedForm(Solver):
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         require_streamable(form)
+        if form.rows > FEW_ROWS and form.rows**3 / 3 > RATE * settings.seconds_left:
+            # Conjugate gradients can stop at any step, and a factorization cannot.
+            yield from Newton().propose(form, settings, start)
+            return
         ridge, frame = form.lam / form.weights, form.offset
         rhs = np.tile(frame.rhs[:, None], form.outputs)
         system = RidgeSystem(form, ridge)
         # The gap is quadratic in the residual, and each step of a large system is costly.
-        accuracy = 1e-3 * settings.tol if form.rows > 1500 else 0.0
+        accuracy = 1e-3 * settings.tol if form.rows > FEW_ROWS else 0.0
         coef, beta = system.solve(form.y - form.shift, rhs, accuracy, settings)
         candidate = Candidate.from_dual(form, coef, beta)
         yield candidate

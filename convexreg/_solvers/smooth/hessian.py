@@ -84,12 +84,13 @@ class CoupledHessian(Hessian):
     def with_offset(self, basis: Array) -> Array:
         outputs, free = self.diagonal.shape[1], self.normals.shape[1]
         blocks = np.empty((outputs, basis.shape[1], outputs, free))
-        for output in range(outputs):
-            column = -self.diagonal * self._shares[:, [output]]
-            column[:, output] -= column.sum(axis=1)
-            pulls = (column[:, :, None] * self.normals[:, None]).reshape(len(basis), -1)
-            block = basis.T @ pulls.astype(basis.dtype, copy=False)
-            blocks[output] = block.reshape(blocks.shape[1:])
+        pulls = (self.diagonal[:, :, None] * self.normals[:, None]).reshape(len(basis), -1)
+        pulls, shares = pulls.astype(basis.dtype), self._shares.astype(basis.dtype)
+        for output, block in enumerate(blocks):
+            block[:] = -(basis.T @ (pulls * shares[:, [output]])).reshape(block.shape)
+            # The diagonal is the sum of the rest, in which nothing cancels.
+            block[:, output] = 0.0
+            block[:, output] = -block.sum(axis=1)
         return blocks.reshape(outputs * basis.shape[1], outputs * free)
 
     def balanced(self, coef: Array, rhs: Array) -> Array:

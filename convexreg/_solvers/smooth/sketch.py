@@ -1,7 +1,7 @@
 """A Nyström approximation of the Gram matrix, and the preconditioner that it gives."""
 
 from collections.abc import Callable
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,15 @@ class Sketch:
         known = known.T.astype(self.dtype)
         grown = np.empty((self.gram.size, self.features.shape[1] + added), self.dtype)
 
+        # Through explicit features a product is cheaper than entries, and fetches no rows.
+        few = 8 * self.gram.rank <= self.gram.size
+        whole = self.gram.product(None, centres, np.eye(added)) if few else None
+
         def fill(rows: slice) -> None:
-            columns = self.gram.block(np.arange(rows.start, rows.stop), centres, self.dtype)
+            if whole is None:
+                columns = self.gram.block(np.arange(rows.start, rows.stop), centres, self.dtype)
+            else:
+                columns = whole[rows].astype(self.dtype, copy=False)
             before = self.features[rows]
             new = (columns - before[:, :old] @ known) @ whitener
             np.concatenate([before[:, :old], new, before[:, old:]], axis=1, out=grown[rows])
@@ -85,20 +92,22 @@ class Sketch:
         """I + F'·H·F, with the free offset eliminated: the matrix of Woodbury's identity."""
         outputs, rank = hessian.diagonal.shape[1], features.shape[1]
 
-        def square(task: tuple[Array, Array]) -> Array:
-            rows, weights = task
-            scaled = features[rows]
-            scaled *= np.sqrt(weights[:, None]).astype(features.dtype)
+        def square(task: tuple[Array, Array, slice]) -> Array:
+            weights, _, part = task
+            loads = weights[part] * self._squares[part]
+            ordered = np.sort(loads)
+            neglected = ordered.cumsum().searchsorted(_NEGLECTED / outputs / len(parts))
+            rows = np.flatnonzero(loads >= np.append(ordered, np.inf)[neglected])
+            scaled = features[part].take(rows, axis=0)
+            scaled *= np.sqrt(weights[part][rows, None]).astype(features.dtype)
             return scaled.T @ scaled
 
-        grid = np.zeros((outputs, rank, outputs, rank))
-        for weights, direction in hessian.pairs():
-            loads = weights * self._squares
-            order = np.argsort(loads)
-            rows = order[np.cumsum(loads[order]) > _NEGLECTED / outputs]
-            if rows.size:
-                parts = np.array_split(rows, min(1 + len(rows) // _CHUNK, 2))
-                block = sum(parallel_map(square, [(part, weights[part]) for part in parts]))
+        grid, size = np.zeros((outputs, rank, outputs, rank)), len(features)
+        # Threads share the pairs of outputs, or with few of those, the rows.
+        parts = blocks(size, -(-size // 2) if outputs < 4 and size > _CHUNK else size)
+        tasks = ((*pair, part) for pair in hessian.pairs() for part in parts)
+        while wave := list(islice(tasks, 16)):
+            for (_, direction, _), block in zip(wave, parallel_map(square, wave), strict=True):
                 for j, k in product(np.flatnonzero(direction), repeat=2):
                     grid[j, :, k] += direction[j] * direction[k] * block
         matrix = grid.reshape(outputs * rank, outputs * rank)

@@ -20,6 +20,8 @@ from convexreg._solvers.smooth.sketch import Sketch
 
 #: Up to this many rows, the Gram matrix is held in double precision and solves go on to rounding.
 FEW_ROWS = 1500
+#: A cautious count of operations a second, to tell whether some work would outlast a deadline.
+RATE = 3e10
 _FIRST_RANK = 32
 # A solve that passes the first limit starts again, around the better preconditioner that it earns.
 _MOST_STEPS = 60, 1000
@@ -155,6 +157,8 @@ class NewtonSystem:
             setups = (2 + digits / 2) * (rows * size**2 / min(outputs, 2) + size**3)
             saved = digits * self._pace * forecast * (1 - self._decay**_QUICKENING)
             if rank and (self._pace * forecast < 1 or saved * step_cost < 3 * setups):
+                return
+            if rank and 4 * setups > RATE * self.settings.seconds_left:
                 return
             sketch.grow(min(max(rank, _FIRST_RANK), most - rank), hessian.row_traces)
             if sketch.rank == rank:

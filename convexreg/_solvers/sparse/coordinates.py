@@ -15,13 +15,12 @@ from convexreg._solvers.base import Settings
 from convexreg._solvers.dual.native import warm_start
 from convexreg._solvers.dual.polish import can_polish, finish
 from convexreg._solvers.dual.program import DualProgram, to_candidate, why_no_program
-from convexreg._solvers.sparse.scope import why_not_sparse
 from convexreg._solvers.wrappers.by_output import ByOutput
 
 # The work allowed, as the non-zeros visited: this many sweeps, or on small data this many in all.
 _MOST_SWEEPS, _MOST_VISITS = 3000, 1e9
 # The penalty on the equalities, as a share of a row's own curvature. It is light for one row, so
-# as not to shorten its step, and heavy for many rows together.
+# as not to shorten its step, and heavy for the free rows together; with few of those, it rises.
 _PENALTY = 0.02
 # A visit to a non-zero takes as long as this many multiplications of the polish.
 _VISIT = 100.0
@@ -31,7 +30,7 @@ class Coordinates(ByOutput):
     name = "native"
 
     def why_not(self, form: Form) -> str | None:
-        return why_not_sparse(form) or why_no_program(form)
+        return why_no_program(form)
 
     def propose_part(
         self, form: Form, settings: Settings, start: Candidate | None
@@ -43,37 +42,62 @@ class Coordinates(ByOutput):
         descent, goal = Descent(form, program, w, beta), settings.tol / 2
         while descent.sweeps < max(_MOST_SWEEPS, _MOST_VISITS / size) and not settings.expired:
             descent.improve(settings)
-            gap = descent.relative_gap()
+            gap = descent.relative_gap(w)
             settings.tell(f"dual coordinates: {descent.sweeps:.0f} sweeps, relative gap {gap:.1e}")
-            if gap <= goal:
-                yield descent.candidate()
+            if gap <= goal and (gap := descent.relative_gap(mended := descent.mended())) <= goal:
+                yield to_candidate(form, mended, descent.beta)
                 if not (goal := gap / 10):
                     break
             # Sweeps crawl where the free rows are nearly dependent. Once they have cost as much as
             # factoring those rows would, that is done instead.
             free = float(np.count_nonzero(program.is_free(w)))
+            descent.adapt(free)
             slow = descent.sweeps > 200 and descent.sweeps * size * _VISIT > free**3
             if slow and settings.polish and can_polish(program, w):
                 yield from finish(form, program, w, descent.beta, settings)
                 return
-        yield descent.candidate()
+        yield to_candidate(form, descent.mended(), descent.beta)
 
 
 class Descent:
     def __init__(self, form: Form, program: DualProgram, w: Array, beta: Array) -> None:
-        X, feasible = form.gram.X, program.feasible
         self.form, self.program, self.w = form, program, w
-        own = form.gram.diagonal + (program.absorbed**2).sum(axis=1) + program.ridge
+        self.beta, self.theta = beta, form.gram.X.T @ w
+        self._penalize(_PENALTY)
+        self.violations, self.draws = np.zeros(len(w)), np.random.default_rng(0)
+        #: The work so far, in sweeps over all rows.
+        self.sweeps = 0.0
+
+    def _penalize(self, share: float) -> None:
+        program, feasible, self.share = self.program, self.program.feasible, share
+        own = self.form.gram.diagonal + (program.absorbed**2).sum(axis=1) + program.ridge
         lengths = float(np.mean((feasible.normals**2).sum(axis=1))) or 1.0
-        self.root = (_PENALTY * (float(own.mean()) or 1.0) / lengths) ** 0.5
+        self.root = (share * (float(own.mean()) or 1.0) / lengths) ** 0.5
         self.dense = np.hstack([program.absorbed, self.root * feasible.normals])
         curvature = np.maximum(own + ((self.root * feasible.normals) ** 2).sum(axis=1), 1e-300)
         columns = program.ridge, program.target, program.width, feasible.lower, feasible.upper
         self.terms = np.column_stack([curvature, *columns])
-        self.beta, self.theta = beta, X.T @ w
-        self.violations, self.draws = np.zeros(len(w)), np.random.default_rng(0)
-        #: The work so far, in sweeps over all rows.
-        self.sweeps = 0.0
+
+    def adapt(self, free: float) -> None:
+        """With few free variables β would creep from kink to kink, so it is moved by a search."""
+        from scipy.optimize import brentq
+
+        form, feasible = self.form, self.program.feasible
+        if (share := max(1 / max(free, 1.0), _PENALTY)) != self.share:
+            self._penalize(share)
+        direction = -feasible.residual(self.w)
+        if free * _PENALTY >= 1 or not direction.any():
+            return
+        direction /= np.abs(feasible.normals @ direction).max()
+        fitted, move = self._fitted(self.w, self.theta), (feasible.normals @ direction)[:, None]
+
+        def slope(length: float) -> float:
+            a = form.loss.subdifferential(form.y, fitted + length * move)[0]
+            return float((form.dual_scale * a * move).sum() + feasible.rhs @ direction)
+
+        reach = 2 * float(np.abs(fitted).max() + np.abs(form.y).max())
+        if slope(0.0) < 0 < slope(reach):
+            self.beta = self.beta + brentq(slope, 0.0, reach, xtol=1e-12 * reach) * direction
 
     def sweep(self, rows: Array) -> float:
         """One pass over some rows, in random order. Returns the largest violation that it met."""
@@ -96,15 +120,22 @@ class Descent:
             rows = rows[self.violations[rows] > -worst]
             worst = self.sweep(rows)
 
-    def relative_gap(self) -> float:
+    def mended(self) -> Array:
+        """The nearest point that meets the equalities."""
+        point = self.program.feasible.repair(self.w)
+        return self.w if point is None else point
+
+    def _fitted(self, w: Array, theta: Array) -> Array:
+        absorbed, normals = self.program.absorbed, self.program.feasible.normals
+        values = self.form.gram.X @ theta + absorbed @ (w @ absorbed) + normals @ self.beta
+        return values[:, None] + self.form.shift
+
+    def relative_gap(self, w: Array) -> float:
         """An estimate, which takes the equalities as met."""
-        form, program, gamma = self.form, self.program, self.w @ self.program.absorbed
-        offset = program.absorbed @ gamma + program.feasible.normals @ self.beta
-        fitted = (form.gram.X @ self.theta + offset)[:, None] + form.shift
-        slack = form.loss.fenchel_young_gap(form.y, fitted, -self.w[:, None] / form.dual_scale)
-        penalty = self.theta @ self.theta + gamma @ gamma + 2 * program.feasible.rhs @ self.beta
+        form, program, gamma = self.form, self.program, w @ self.program.absorbed
+        theta = self.theta if w is self.w else form.gram.X.T @ w
+        fitted = self._fitted(w, theta)
+        slack = form.loss.fenchel_young_gap(form.y, fitted, -w[:, None] / form.dual_scale)
+        penalty = theta @ theta + gamma @ gamma + 2 * program.feasible.rhs @ self.beta
         objective = (form.weights * form.loss.value(form.y, fitted)).sum() + form.lam * penalty
         return float((form.weights * slack).sum() / (abs(objective) or 1.0))
-
-    def candidate(self) -> Candidate:
-        return to_candidate(self.form, self.w, self.beta)

@@ -11,7 +11,6 @@ from convexreg._solvers.smooth.hessian import Hessian
 from convexreg._solvers.smooth.newton import Newton
 from convexreg._solvers.smooth.sketch import Sketch
 from convexreg._solvers.smooth.system import NewtonSystem
-from convexreg._solvers.sparse.scope import why_not_sparse
 
 # Two scattered reads of a non-zero take as long as this many multiplications of a dense product.
 _NON_ZERO = 300.0
@@ -46,9 +45,6 @@ class SparseSystem(NewtonSystem):
 
 class SparseNewton(Newton):
     system_type = SparseSystem
-
-    def why_not(self, form: Form) -> str | None:
-        return why_not_sparse(form) or super().why_not(form)
 
     def require_affordable(self, form: Form, retry: bool) -> None:
         """Its work and memory grow with the non-zeros alone."""

@@ -57,3 +57,13 @@ def test_it_agrees_with_the_other_solvers_on_losses_with_flat_parts(loss):
     graded = best_proposal(Newton(), standard_form(problem)[0], Settings(1e-8), None)
     assert graded.certificate.optimal
     assert graded.certificate.primal == pytest.approx(problem.solve().objective, rel=1e-10)
+
+
+def test_square_loss_is_not_factored_when_that_would_outlast_the_time_limit(monkeypatch):
+    problem = Problem(
+        *sample_for(losses.Square(), 1600), loss=losses.Square(), kernel=KERNEL, lam=1e-3
+    )
+    exact = problem.solve()
+    monkeypatch.setattr("convexreg._solvers.smooth.closed_form.RidgeSystem", None)
+    monkeypatch.setattr("convexreg._solvers.smooth.closed_form.RATE", 1.0)
+    assert problem.solve(time_limit=600).objective == pytest.approx(exact.objective, rel=1e-8)

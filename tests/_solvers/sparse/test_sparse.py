@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from convexreg import Problem, kernels, losses, networks, offsets
+from convexreg.estimators import KernelClassifierCV
 from tests.samples import SUPERVISED, name_of
 
 LINEAR = kernels.Linear()
@@ -33,13 +34,37 @@ def targets(loss, values):
 
 @pytest.mark.parametrize("offset", [None, offsets.Constant(), offsets.Constant("square")], ids=str)
 @pytest.mark.parametrize("loss", [*SUPERVISED, losses.Poisson(), losses.Multinomial()], ids=name_of)
-def test_minimum_is_that_of_the_same_rows_held_dense(loss, offset):
+def test_minimum_is_that_of_the_same_rows_held_dense(loss, offset, monkeypatch):
+    monkeypatch.setattr("convexreg._core.gram._SHORT", 0)
     X, values = words(90, 300)
     options = {"loss": loss, "kernel": LINEAR, "lam": 2e-3, "offset": offset}
     options["sample_weight"] = np.arange(90) % 4
     ours, dense = (Problem(x, targets(loss, values), **options).solve() for x in (X, X.toarray()))
     assert ours.certificate.optimal and ours.certificate.rigorous
     assert ours.objective == pytest.approx(dense.objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("C", [1e-6, 1e-2, 100])
+def test_intercept_is_found_when_few_rows_are_on_the_margin(C):
+    X, values = words(1500, 4000)
+    solution = networks.svm(X, targets(losses.Hinge(), values), kernel=LINEAR, C=C).solve()
+    assert solution.certificate.optimal and abs(solution.coef.sum()) < 1e-10 * C
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_several_classes_and_their_search_form_no_gram_matrix():
+    X, values = words(3600, 4000)
+    search, y = KernelClassifierCV(kernel="linear", Cs=[1], cv=3), np.digitize(values, [-0.5, 0.5])
+    networks.svm(X, np.sign(values), kernel=LINEAR, C=1).solve()  # Loads the compiled loop.
+    model, peak = peak_bytes(lambda: search.fit(X, y))
+    assert model.certificate_.optimal and model.best_score_ > 0.45 and peak < 3600**2
 
 
 def test_models_are_scikit_learns():
@@ -56,11 +81,6 @@ def test_models_are_scikit_learns():
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic(), losses.Square()], ids=name_of)
 def test_memory_goes_with_the_non_zeros(loss):
     X, values = words(6000, 50_000)
-    options = {"loss": loss, "kernel": LINEAR, "lam": 1e-4}
-    Problem(X[:50], targets(loss, values)[:50], **options).solve()  # Loads the compiled loop.
-    tracemalloc.start()
-    solution = Problem(X, targets(loss, values), **options).solve()
-    solution.predict(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert solution.certificate.optimal and peak < 6000**2 / 2
+    problem = Problem(X, targets(loss, values), loss=loss, kernel=LINEAR, lam=1e-4)
+    assert problem.solve().certificate.optimal
+    assert peak_bytes(lambda: problem.solve().predict(X))[1] < 6000**2 / 2
