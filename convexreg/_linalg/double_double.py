@@ -1,0 +1,79 @@
+"""Arrays of about 32 digits, each number held as the sum of two floats (Dekker, 1971)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexreg._runtime.arrays import Array
+
+_SPLITTER = 2.0**27 + 1
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class DoubleDouble:
+    """high + low, where ``high`` is the nearest float. An operation errs by EPS² of its terms."""
+
+    high: Array
+    low: Array
+
+    @classmethod
+    def of(cls, values: Any) -> "DoubleDouble":
+        if isinstance(values, DoubleDouble):
+            return values
+        return cls(np.asarray(values, np.float64), np.zeros(np.shape(values)))
+
+    def __getitem__(self, index: Any) -> "DoubleDouble":
+        return DoubleDouble(self.high[index], self.low[index])
+
+    def __setitem__(self, index: Any, other: "DoubleDouble") -> None:
+        self.high[index], self.low[index] = other.high, other.low
+
+    def __neg__(self) -> "DoubleDouble":
+        return DoubleDouble(-self.high, -self.low)
+
+    def __add__(self, other: Any) -> "DoubleDouble":
+        other = self.of(other)
+        total = self.high + other.high
+        return _normal(total, _sum_error(self.high, other.high, total) + (self.low + other.low))
+
+    def __sub__(self, other: Any) -> "DoubleDouble":
+        return self + -self.of(other)
+
+    def __mul__(self, other: Any) -> "DoubleDouble":
+        other = self.of(other)
+        product = self.high * other.high
+        (a, b), (c, d) = _halves(self.high), _halves(other.high)
+        error = ((a * c - product) + a * d + b * c) + b * d
+        return _normal(product, error + (self.high * other.low + self.low * other.high))
+
+    def __truediv__(self, other: Any) -> "DoubleDouble":
+        other = self.of(other)
+        first = self.high / other.high
+        return _normal(first, (self - other * first).high / other.high)
+
+    def sums_before(self) -> "DoubleDouble":
+        """The sums of the first 0, 1, ..., n entries along axis 0."""
+        high, low = np.zeros((2, len(self.high) + 1, *self.high.shape[1:]))
+        # An accumulation adds in order, so each step's rounding error can be recovered.
+        np.add.accumulate(self.high, out=high[1:])
+        np.add.accumulate(_sum_error(high[:-1], self.high, high[1:]) + self.low, out=low[1:])
+        return _normal(high, low)
+
+
+def _sum_error(a: Array, b: Array, total: Array) -> Array:
+    """a + b − total, exactly, where total is the rounded a + b."""
+    share = total - a
+    return (a - (total - share)) + (b - share)
+
+
+def _normal(high: Array, low: Array) -> DoubleDouble:
+    total = high + low
+    return DoubleDouble(total, _sum_error(high, low, total))
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    """Two parts of 26 bits each, whose products are exact."""
+    scaled = _SPLITTER * values
+    upper = scaled - (scaled - values)
+    return upper, values - upper

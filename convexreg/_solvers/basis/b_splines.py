@@ -1,0 +1,113 @@
+"""The cubic splines on some knots, in a basis whose functions each span four pieces."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from convexreg._runtime.arrays import Array
+
+# A piece with no rows inside is cut into at most this many at a time: its error is at one place.
+_MOST_CUTS = 6
+# A row that is nearer to a knot than this share of the wanted spacing makes no knot of its own.
+_CROWDED = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class BSplines:
+    """The splines that vanish at two anchors, and are straight beyond the end knots.
+
+    They have a continuous f″, except at the knots listed in ``kinks``.
+    """
+
+    knots: Array
+    kinks: Array
+    anchors: Array
+
+    @property
+    def size(self) -> int:
+        return int(self._reduction.shape[1])
+
+    def at(self, x: Array, order: int = 0, side: Any = "right") -> Any:
+        """The basis functions' derivatives, a sparse row for each x, as limits from one side."""
+        return self._b_splines(x, order, side) @ self._reduction
+
+    @cached_property
+    def curvatures(self) -> Any:
+        """The rows that give f″ at the start of each piece, and then at the end of each."""
+        starts, ends = self._b_splines(self.knots[:-1], 2), self._b_splines(self.knots[1:], 2, "left")
+        return sparse.vstack([starts, ends], "csr") @ self._reduction
+
+    def energy_root(self) -> Any:
+        """S with ‖S·θ‖² = ∫ f″²: on a piece, the width times mean² + rise²/12."""
+        roots = np.sqrt(np.diff(self.knots))
+        mean, rise = roots / 2, roots / math.sqrt(12)
+        diagonals = [np.append(mean, rise), mean, -rise]
+        mixing = sparse.diags_array(diagonals, offsets=[0, len(roots), -len(roots)], format="csr")
+        return mixing @ self.curvatures
+
+    def _b_splines(self, x: Array, order: int, side: Any = "right") -> Any:
+        """De Boor's recurrence, whose last ``order`` steps differentiate."""
+        t = self._sequence
+        piece = np.searchsorted(t, x, side).clip(4, len(t) - 4) - 1
+        around = t[piece + np.arange(-2, 4)[:, None]]
+        values = np.ones((1, len(x)))
+        for degree in (1, 2, 3):
+            low, high = around[3 - degree : 3], around[3 : 3 + degree]
+            shares, values = values / (high - low), np.zeros((degree + 1, len(x)))
+            falling, rising = (-degree, degree) if degree > 3 - order else (high - x, x - low)
+            values[:-1] = falling * shares
+            values[1:] += rising * shares
+        columns = piece[:, None] + np.arange(-3, 1)
+        entries = values.T.ravel(), columns.ravel(), 4 * np.arange(len(x) + 1)
+        return sparse.csr_array(entries, shape=(len(x), len(t) - 4))
+
+    @cached_property
+    def _sequence(self) -> Array:
+        repeats = 1 + np.isin(self.knots, self.kinks)
+        repeats[[0, -1]] = 4
+        return np.repeat(self.knots, repeats)
+
+    @cached_property
+    def _reduction(self) -> Any:
+        """The B-splines' coefficients in terms of those that the side conditions leave free."""
+        natural = np.setdiff1d(self.knots[[0, -1]], self.kinks)
+        rows = np.vstack([self._b_splines(*each).toarray() for each in ((self.anchors, 0), (natural, 2))])
+        rows /= np.abs(rows).max(axis=1, keepdims=True)
+        used = np.flatnonzero(rows.any(axis=0))
+        fixed = used[linalg.qr(rows[:, used], mode="r", pivoting=True)[1][: len(rows)]]
+        free = np.delete(np.arange(rows.shape[1]), fixed)
+        follow = -np.linalg.solve(rows[:, fixed], rows[:, free])
+        i, j = np.nonzero(follow)
+        places = np.append(free, fixed[i]), np.append(np.arange(len(free)), j)
+        entries = np.append(np.ones(len(free)), follow[i, j])
+        return sparse.csr_array((entries, places), shape=(rows.shape[1], len(free)))
+
+
+def finer_knots(knots: Array, parts: Array, cells: Array, between: bool) -> Array:
+    """More knots, which cut each piece into about ``parts``.
+
+    They are taken from the rows' sorted ``cells``, and, if ``between``, spread evenly over the
+    pieces that have none to give.
+    """
+    widths = np.diff(knots)
+    piece = np.searchsorted(knots, cells, "right").clip(1, len(widths)) - 1
+    position = (cells - knots[piece]) / widths[piece] * parts[piece]
+    room = np.minimum(position, parts[piece] - position)
+    usable = (parts[piece] > 1) & (room > _CROWDED)
+    cells, piece, slot = cells[usable], piece[usable], np.floor(position[usable] + 0.5)
+    # The first row of each slot, unless the last of the slot before was taken just beside it.
+    first = (np.diff(slot, prepend=-1) != 0) | (np.diff(piece, prepend=-1) != 0)
+    cells, piece = cells[first], piece[first]
+    apart = np.diff(cells, prepend=-np.inf) > _CROWDED * widths[piece] / parts[piece]
+    found = [knots, cells[apart]]
+    if between:
+        cuts = np.minimum(parts, _MOST_CUTS).astype(np.intp)
+        cuts[piece] = 1
+        owner = np.repeat(np.arange(len(cuts)), cuts)
+        step = np.arange(len(owner)) - np.repeat(np.cumsum(cuts) - cuts, cuts)
+        found.append(knots[owner] + widths[owner] * (step / cuts[owner]))
+    return np.unique(np.concatenate(found))
