@@ -1,0 +1,71 @@
+"""The primal in a finite basis for each term: B-splines for a spline, and else a low-rank factor."""
+
+from collections.abc import Iterator
+
+from convexreg._core.candidate import Candidate
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS
+from convexreg._runtime.blocks import Partitioned
+from convexreg._solvers.base import Settings, SolverFailure
+from convexreg._solvers.basis.rounds import Rounds
+from convexreg._solvers.basis.spline_shapes import spline_region
+from convexreg._solvers.wrappers.by_output import ByOutput
+from convexreg.errors import TooLargeError
+from convexreg.kernels.spline_sums import split_cubics
+
+# A term of a higher rank is left to the solvers of the dual, which are much slower with shapes.
+_MOST_RANK, _MOST_RANK_WITH_SHAPES = 300, 2000
+# With no constraints, the solvers of the dual are as fast on fewer rows than these.
+_SPLINE_ROWS, _FACTOR_ROWS = 300, 1500
+
+
+class Basis(ByOutput):
+    takes_shapes = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def why_not(self, form: Form) -> str | None:
+        loss = form.loss
+        if self.name == "closed_form" and (form.constraints or not loss.quadratic):
+            return "it needs the square loss and no constraints"
+        if not (loss.has_native_solver and loss.separable):
+            return f"the interior-point method does not take {loss!r}"
+        if not all(rule.linear for rule in form.constraints):
+            return "the interior-point method takes linear constraints only"
+        if isinstance(form.gram.X, Partitioned) or form.observations.noise > EPS:
+            return "the interior-point method needs rows in memory and a semidefinite kernel"
+        width, space = form.gram.X.shape[1], form.offset.bound.space
+        cubics, others = split_cubics(form.kernel, width)
+        readers = [{cubic.column} for cubic in cubics] + [t.kernel.columns_read(width) for t in others]
+        for region in filter(None, map(spline_region, form.constraints)):
+            column = region.partial.column
+            alone = sum(column in read for read in readers) == 1
+            if not (alone and {column} in readers[: len(cubics)]) or space.degree_along(column, width) > 3:
+                return "a spline with a shape must have its column to itself, beside a cubic offset"
+        if len({cubic.column for cubic in cubics}) < len(cubics):
+            return "the interior-point method takes one spline on each column"
+        return None if readers else "the interior-point method needs a kernel"
+
+    def propose_part(
+        self, form: Form, settings: Settings, start: Candidate | None
+    ) -> Iterator[Candidate]:
+        most_rank = _MOST_RANK_WITH_SHAPES if form.constraints else _MOST_RANK
+        try:
+            yield from Rounds(form, settings, most_rank).candidates()
+        except TooLargeError as error:
+            raise SolverFailure(str(error)) from None
+
+
+def goes_first(form: Form) -> bool:
+    """Whether this solver is likely to be the fastest."""
+    width = form.gram.X.shape[1]
+    cubics, others = split_cubics(form.kernel, width)
+    additive = len(cubics) + len(others) > 1 or len(form.kernel.columns_read(width)) == 1
+    if any(rule.is_continuum for rule in form.constraints):
+        return True
+    if form.constraints and not form.loss.piecewise_quadratic:
+        return True
+    if form.gram.rank < form.rows:  # It has explicit features, and solvers of its own.
+        return False
+    return additive and form.rows > (_SPLINE_ROWS if cubics else _FACTOR_ROWS)

@@ -1,0 +1,136 @@
+"""A finite basis for each term of the kernel, and the matrices of a model's coordinates in them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._core.form import Form
+from convexreg._core.offset_frame import OffsetFrame
+from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
+from convexreg._solvers.base import SolverFailure
+from convexreg._solvers.basis.b_splines import BSplines
+from convexreg._solvers.basis.design import Design
+from convexreg.kernels.base import Kernel
+from convexreg.kernels.factors import Factor, factorize
+from convexreg.kernels.sites import Sites
+from convexreg.kernels.spline_sums import Cubic
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A term's factor, and its features at the training rows and then at each rule's sites."""
+
+    factor: Factor
+    values: list[Array]
+
+    @classmethod
+    def of(cls, kernel: Kernel, groups: Sequence[Sites], most_rank: int) -> "Features":
+        if not (found := factorize(kernel, groups, most_rank)):
+            raise SolverFailure(f"a term of the kernel has a rank above {most_rank:,}")
+        return cls(found[0], np.split(found[1], list(accumulate(map(len, groups)))[:-1]))
+
+    def moved(self, groups: Sequence[Sites], most_rank: int) -> "Features":
+        """For the same rows and other sites. The factor is kept if it covers them."""
+        factor = self.factor
+        values = [factor.at(sites) for sites in groups[1:]]
+        for sites, own in zip(groups[1:], values, strict=True):
+            if own.any() and len(factor.uncovered(sites.diagonal(factor.kernel), own)):
+                return self.of(factor.kernel, groups, most_rank)
+        return replace(self, values=[self.values[0], *values])
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """θ holds each spline's coefficients, each factor's, and the offset's γ and β.
+
+    Each coordinate has an entry for each output, and so has each row of a matrix. The first
+    spline is banded, and all the rest is the border.
+    """
+
+    splines: list[tuple[Cubic, BSplines]]
+    features: list[Features]
+    frame: OffsetFrame
+    outputs: int
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        factors = (each.factor.rank for each in self.features)
+        offsets = self.frame.penalized.shape[1], self.frame.free.shape[1]
+        return [*(basis.size for _, basis in self.splines), *factors, *offsets]
+
+    def require_room(self, form: Form) -> None:
+        first = self.sizes[0] if self.splines else 0
+        border, held = sum(self.sizes) - first, sum(self.sizes[len(self.splines) :])
+        rows = form.size * (held + 10 * len(self.splines))
+        size = self.outputs**2 * (24.0 * rows + 40.0 * border * (first + border))
+        what = f"Fitting {sum(self.sizes):,} basis functions to {form.rows:,} rows"
+        require_memory(size, what, "Raise lam, or use fewer terms or outputs")
+
+    def split(self, theta: Array) -> list[Array]:
+        return np.split(theta.reshape(-1, self.outputs), list(accumulate(self.sizes))[:-1])
+
+    def offset(self, theta: Array) -> Array:
+        *_, gamma, beta = self.split(theta)
+        return self.frame.penalized @ gamma + self.frame.free @ beta
+
+    def of_offset(self, beta: Array) -> Array:
+        """The θ of a free offset alone."""
+        return np.append(np.zeros(sum(self.sizes[:-1]) * self.outputs), beta)
+
+    def at(self, sites: Sites, group: int, basis: Array) -> Design:
+        """The model at a group of the form's sites, where the offset's functions are ``basis``."""
+        splines = [
+            None if (order := cubic.order(sites)) is None else own.at(cubic.cells(sites), order)
+            for cubic, own in self.splines
+        ]
+        return self._joined(splines, [each.values[group] for each in self.features], basis)
+
+    def along(self, column: int, sites: Sites, side: Any = "right") -> Design:
+        """The spline on one column and the offset, which are all that a shape on it reads."""
+        splines = [
+            own.at(cubic.cells(sites), sites.partial.order, side) if cubic.column == column else None
+            for cubic, own in self.splines
+        ]
+        features = [np.zeros((len(sites), each.factor.rank)) for each in self.features]
+        return self._joined(splines, features, self.frame.bound.space.at(sites))
+
+    def penalty_root(self, lam: float) -> Design:
+        """S with ½‖S·θ‖² = lam·(‖f‖² + ‖γ‖²)."""
+        scale, ridged = math.sqrt(2 * lam), sum(self.sizes[len(self.splines) : -1])
+        ridge = scale * np.eye(ridged, ridged + self.sizes[-1])
+        if not self.splines:
+            return self._for_outputs(None, ridge)
+        roots = [scale / math.sqrt(c.weight) * basis.energy_root() for c, basis in self.splines]
+        root = sparse.block_diag([*roots, sparse.csr_array(ridge)], "csr")
+        border = root[:, self.sizes[0] :]
+        return self._for_outputs(root[:, : self.sizes[0]], border if roots[1:] else border.toarray())
+
+    def linear_penalty(self, lam: float) -> Array:
+        return self.of_offset(np.repeat(2 * lam * self.frame.rhs, self.outputs))
+
+    def _joined(self, splines: list[Any], features: list[Array], basis: Array) -> Design:
+        border = np.hstack([*features, basis @ self.frame.penalized, basis @ self.frame.free])
+        band, *others = [
+            sparse.csr_array((len(border), size)) if own is None else own
+            for own, size in zip(splines, self.sizes, strict=False)
+        ] or [None]
+        if others:
+            border = sparse.hstack([*others, sparse.csr_array(border)], "csr")
+        return self._for_outputs(band, border)
+
+    def _for_outputs(self, band: Any, border: Any) -> Design:
+        def repeated(matrix: Any) -> Any:
+            if matrix is None or self.outputs == 1:
+                return matrix
+            if sparse.issparse(matrix):
+                return sparse.kron(matrix, sparse.eye_array(self.outputs), "csr")
+            return np.kron(matrix, np.eye(self.outputs))
+
+        return Design(repeated(band), repeated(border))

@@ -1,0 +1,157 @@
+"""A form in some coordinates, as the interior-point method takes it."""
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from convexreg._core.form import Form
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._solvers.base import Settings
+from convexreg._solvers.basis.coordinates import Coordinates
+from convexreg._solvers.basis.design import Design
+from convexreg._solvers.basis.interior_point import Hinges, Objective, Smooth, minimize
+
+
+class Conditions(NamedTuple):
+    """design @ θ ≤ bound, with equality in the ``equal`` rows."""
+
+    design: Design
+    bound: Array
+    equal: Array
+    #: The size of a row for a function of size 1.
+    unit: Array | float
+
+    @classmethod
+    def of(cls, matrix: Any, design: Design, outputs: int, *rest: Any) -> "Conditions":
+        """``matrix`` reads one output after another, and ``design`` gives one site after another."""
+        if outputs > 1:
+            matrix = matrix[:, np.arange(design.rows).reshape(outputs, -1).T.ravel()]
+        return cls(design.combined(matrix), *rest)
+
+    def slack(self, theta: Array) -> Array:
+        return self.bound - self.design @ theta
+
+    def tightened(self, margin: float) -> "Conditions":
+        """With room to spare, in the rows that a model can change."""
+        if not margin:
+            return self
+        size = self.design.banded + self.design.border.shape[1]
+        return self._replace(bound=self.bound - margin * (self.design.squared() @ np.ones(size) > 0))
+
+
+class Solved(NamedTuple):
+    theta: Array
+    dual: Array
+    multipliers: tuple[Array, ...]
+    #: The objective, an estimate of its excess, and the size of the model's variation.
+    value: float
+    error: float
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """The loss and the penalty. The conditions come with each solve."""
+
+    form: Form
+    coordinates: Coordinates
+    root: Design
+    rows: Design
+
+    @classmethod
+    def of(cls, form: Form, coordinates: Coordinates) -> "Statement":
+        rows = coordinates.at(form.sites[0], 0, form.offset.basis[: form.rows])
+        return cls(form, coordinates, coordinates.penalty_root(form.lam), rows)
+
+    def solve(self, conditions: list[Conditions], accuracy: float, settings: Settings) -> Solved:
+        form, rows = self.form, self.rows
+        beta, scale = _offset_fit(form, settings)
+        theta = self.coordinates.of_offset(beta)
+        scale = max([scale, *((-c.slack(theta) / c.unit).max(initial=0.0) for c in conditions)])
+        scale = float(scale or np.abs(form.y).max() or 1.0)
+        u = (rows @ theta).reshape(form.y.shape) + form.shift
+        around = form.loss.value(form.y, u + scale) + form.loss.value(form.y, u - scale)
+        energy = float((form.weights * around).sum()) / 2
+
+        signs = _hinge_signs(form)
+        parts = [(rows if sign > 0 else -rows, _hinges(form, sign, scale)) for sign in signs]
+        for each in conditions:
+            ones = np.ones(len(each.bound))
+            lower = np.where(each.equal, -np.inf, 0.0)
+            hinges = Hinges(each.bound, lower, np.inf * ones, 0 * ones, scale * each.unit * ones)
+            parts.append((each.design, hinges))
+        nothing = rows.combined(sparse.csr_array((0, rows.rows)))
+        designs, tables = zip(*parts or [(nothing, Hinges(*np.zeros((5, 0))))], strict=True)
+        objective = Objective(
+            self.root,
+            self.coordinates.linear_penalty(form.lam),
+            Smooth(nothing, lambda u: 0.0, lambda u: (u, u)) if signs else _smooth(form, rows),
+            Design.stacked(designs),
+            Hinges(*map(np.concatenate, zip(*tables, strict=True))),
+        )
+        result = minimize(objective, theta, energy or 1.0, accuracy, lambda: settings.expired)
+        forces = np.split(result.forces, list(accumulate(each.rows for each in designs)))
+        slopes = sum(map(np.multiply, signs, forces)) if signs else result.slopes
+        dual = np.reshape(slopes, form.y.shape) / (-2 * form.lam) + 0.0
+        multipliers = tuple(forces[len(signs) : len(parts)])
+        return Solved(result.theta, dual, multipliers, result.value, result.error, scale)
+
+
+def _hinge_signs(form: Form) -> list[float]:
+    """A loss with kinks is a hinge in u, or, if it has a flat tube, one in u and one in −u."""
+    if form.loss.quadratic or not form.loss.piecewise_quadratic:
+        return []
+    return [1.0, -1.0] if form.loss.dual_pieces(form.y).width else [1.0]
+
+
+def _hinges(form: Form, sign: float, scale: float) -> Hinges:
+    target, lower, upper, width, softness = form.loss.dual_pieces(form.y)
+    if width:
+        lower, upper = 0.0, upper if sign > 0 else -lower
+    q = form.weights
+    table = sign * (target - form.shift) + width, q * lower, q * upper, softness / q, scale
+    return Hinges(*(np.broadcast_to(each, form.y.shape).ravel() for each in table))
+
+
+def _smooth(form: Form, design: Design) -> Smooth:
+    loss, y, q, shift = form.loss, form.y, form.weights, form.shift
+
+    if loss.quadratic:
+        target, weights = (y - shift).ravel(), np.repeat(q, form.outputs)
+        twice = 2 * weights
+        return Smooth(
+            design, lambda u: float(weights @ (u - target) ** 2), lambda u: (twice * (u - target), twice)
+        )
+
+    def value(u: Array) -> float:
+        return float((q * loss.value(y, u.reshape(y.shape) + shift)).sum())
+
+    def derivatives(u: Array) -> tuple[Array, Array]:
+        u = u.reshape(y.shape) + shift
+        return (q * loss.subdifferential(y, u)[0]).ravel(), (q * loss.curvature(y, u)).ravel()
+
+    return Smooth(design, value, derivatives)
+
+
+def _offset_fit(form: Form, settings: Settings) -> tuple[Array, float]:
+    """β for the free offset alone, roughly, and how far the fitted values then have to go."""
+    normals, q = form.offset.normals[: form.rows], form.weights
+    if form.loss.piecewise_quadratic:
+        pieces = form.loss.dual_pieces(form.y)
+        wanted, roots = pieces.target - form.shift, np.sqrt(q)
+        beta = np.linalg.lstsq(roots * normals, roots * wanted)[0]
+        spread = math.sqrt((q * (wanted - normals @ beta) ** 2).sum() / q.sum() / form.outputs)
+        return beta, max(spread, 2 * pieces.width)
+    smooth = _smooth(form, Design(None, np.kron(normals, np.eye(form.outputs))))
+    beta = np.zeros(smooth.design.border.shape[1])
+    if len(beta):
+        nothing = Design(None, np.zeros((0, len(beta))))
+        alone = Objective(nothing, 0 * beta, smooth, nothing, Hinges(*np.zeros((5, 0))))
+        energy = smooth.value(smooth.design @ beta)
+        beta = minimize(alone, beta, energy, 1e-2, lambda: settings.expired).theta
+    u = smooth.design @ beta
+    return beta, math.sqrt(abs(smooth.value(u)) / max(smooth.derivatives(u)[1].sum(), EPS**4))
