@@ -1,12 +1,13 @@
 """A shape: infinitely many inequalities, of which a solver sees a changing, finite selection."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from convexreg._runtime.arrays import Array, Matrix
+from convexreg._runtime.arrays import EPS, Array, Matrix
 from convexreg.constraints.base import Fitted, Rule
 from convexreg.constraints.regions import Probe, Region
 from convexreg.errors import InputError
@@ -36,9 +37,12 @@ class Shape:
     limits: Array
 
     def first_rule(self) -> "ShapeRule":
-        places, count = self.region.first_places(), len(self.mix)
-        lines = np.repeat(np.arange(count), len(places))
-        return self.rule(Selection(np.tile(places, count), lines))
+        return self.everywhere_at(self.region.first_places())
+
+    def everywhere_at(self, places: Array) -> "ShapeRule":
+        """Every line at each of these places."""
+        lines = np.repeat(np.arange(len(self.mix)), len(places))
+        return self.rule(Selection(np.tile(places, (len(self.mix), 1)), lines))
 
     def rule(self, selection: Selection) -> "ShapeRule":
         places, lines, unread = selection
@@ -47,18 +51,19 @@ class Shape:
         sites, read = self.region.conditions(places)
         if unread:
             sites = Sites(np.vstack([sites.points, *unread]), sites.partial)
-            read = read @ sparse.eye_array(read.shape[1], len(sites))
-        by_output = [sparse.diags_array(weights) @ read for weights in self.mix[lines].T]
-        matrix, equal = sparse.hstack(by_output, "csr"), np.zeros(len(places), bool)
+        counts, shape = np.diff(read.indptr), (len(places), len(sites))
+        by_output = [
+            sparse.csr_array((read.data * np.repeat(own, counts), read.indices, read.indptr), shape)
+            for own in self.mix[lines].T
+        ]
+        matrix = sparse.hstack(by_output, "csr") if by_output[1:] else by_output[0]
+        matrix.eliminate_zeros()
+        equal = np.zeros(len(places), bool)
         return ShapeRule(sites, matrix, self.limits[lines], equal, self, selection)
 
     def probe(self, model: Fitted) -> Probe:
-        return Probe(
-            model.function,
-            model.kernel,
-            lambda sites: model.function.at(sites) @ self.mix.T - self.limits,
-            model.norm * float(np.linalg.norm(self.mix, axis=1).max()),
-        )
+        norm = model.norm * float(np.linalg.norm(self.mix, axis=1).max())
+        return Probe(model.function, model.kernel, norm, self.mix, self.limits)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +78,10 @@ class ShapeRule(Rule):
     def selection(self) -> Selection:
         return self.chosen
 
+    @property
+    def tolerance(self) -> float:
+        return self.shape.region.tolerance
+
     def selecting(self, selection: Selection) -> "ShapeRule":
         return self if selection is self.chosen else self.shape.rule(selection)
 
@@ -83,36 +92,52 @@ class ShapeRule(Rule):
     def multiplier_points(self) -> Matrix:
         return self.shape.region.at(self.chosen.places).points
 
+    def slack(self, multipliers: Array, values: Array) -> float:
+        """With an allowance for rounding, since a divided difference's terms nearly cancel."""
+        terms = abs(self.matrix) @ np.abs(values).ravel("F")
+        return super().slack(multipliers, values) + 2 * EPS * float(np.abs(multipliers) @ terms)
+
     def tightened(self, margin: float, live: Array) -> Rule:
         changeable = abs(self.matrix) @ np.tile(live, self.shape.mix.shape[1]) > 0
         return Rule(self.sites, self.matrix, self.bound - margin * changeable, self.equal)
 
     def violation(self, model: Fitted, values: Array) -> float:
-        peaks = self.shape.region.peaks(self.shape.probe(model), 0.0)
-        return max(float(heights.max(initial=0.0)) for _, heights in peaks)
+        return _highest(self.shape.region.peaks(self.shape.probe(model), 0.0))
 
     def allowance(self, rounding: float, tolerance: float) -> float:
-        return 8 * rounding
+        return 8 * self.shape.region.rounding(rounding)
 
     def surely_recedes(self, direction: Fitted) -> bool:
         cone = replace(self.shape, limits=0 * self.shape.limits).first_rule()
         return cone.violation(direction, np.zeros(0)) <= 1e-9 * abs(direction.function.offset).max()
 
     def refined(self, model: Fitted, floor: float, multipliers: Array) -> tuple["ShapeRule", Array]:
-        region, probe, old = self.shape.region, self.shape.probe(model), self.chosen
-        active = multipliers > 1e-7 * multipliers.max(initial=0.0)
+        region, old = self.shape.region, self.chosen
+        peaks, active = region.peaks(self.shape.probe(model), floor), _active(multipliers)
+
+        def wanted(line: int) -> Array:
+            places, heights = peaks[line]
+            worst = np.argsort(-heights)[:_MOST_PEAKS]
+            worst = worst[heights[worst] >= _LEAST_SHARE * heights.max(initial=0.0)]
+            return region.around(places[worst], old.places[(old.lines == line) & active])
+
         kept = np.ones(len(active), bool)
         if len(kept) > _MOST_PLACES:
-            kept = active | np.isin(old.places, region.first_places())
-        places, lines = [old.places[kept]], [old.lines[kept]]
-        for line, (peaks, heights) in enumerate(region.peaks(probe, floor)):
-            own, worst = old.lines == line, np.argsort(-heights)[:_MOST_PEAKS]
-            worst = worst[heights[worst] >= _LEAST_SHARE * heights.max(initial=0.0)]
-            wanted = region.around(peaks[worst], old.places[own & active])
-            places.append(np.setdiff1d(wanted, old.places[own & kept]))
-            lines.append(np.full(len(places[-1]), line))
-        rule = self.shape.rule(Selection(np.concatenate(places), np.concatenate(lines)))
+            kept = active | _among(old.places, region.first_places())
+        rule = self._extended(kept, wanted)
         return rule, np.pad(multipliers[kept], (0, len(rule.bound) - kept.sum()))
+
+    def zoomed(self, model: Fitted) -> tuple["ShapeRule", float]:
+        """With many more places wherever the model breaks the shape, and its ``violation``."""
+        region, old = self.shape.region, self.chosen
+        peaks = region.peaks(self.shape.probe(model), 0.0)
+        if not (violation := _highest(peaks)):
+            return self, 0.0
+
+        def wanted(line: int) -> Array:
+            return region.zoomed(peaks[line][0], old.places[old.lines == line])
+
+        return self._extended(np.ones(len(old.lines), bool), wanted), violation
 
     def patched(self, model: Fitted) -> tuple[Rule, list[Array], Array | float]:
         region, probe = self.shape.region, self.shape.probe(model)
@@ -125,3 +150,25 @@ class ShapeRule(Rule):
                 coef.append(term.coef * -mix / (mix @ mix))
                 offset = offset + up.offset * -mix / (mix @ mix)
         return self.selecting(self.chosen._replace(unread=tuple(points))), coef, offset
+
+    def _extended(self, kept: Array, wanted: Callable[[int], Array]) -> "ShapeRule":
+        old = self.chosen
+        places, lines = [old.places[kept]], [old.lines[kept]]
+        for line in range(len(self.shape.mix)):
+            new = np.unique(wanted(line), axis=0)
+            places.append(new[~_among(new, old.places[kept & (old.lines == line)])])
+            lines.append(np.full(len(places[-1]), line))
+        return self.shape.rule(Selection(np.concatenate(places), np.concatenate(lines)))
+
+
+def _highest(peaks: list[tuple[Array, Array]]) -> float:
+    return max(float(heights.max(initial=0.0)) for _, heights in peaks)
+
+
+def _active(multipliers: Array) -> Array:
+    return multipliers > 1e-7 * multipliers.max(initial=0.0)
+
+
+def _among(places: Array, others: Array) -> Array:
+    known = set(map(tuple, others.tolist()))
+    return np.array([tuple(place) in known for place in places.tolist()], bool)

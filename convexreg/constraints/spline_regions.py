@@ -1,99 +1,170 @@
 """Intervals under a cubic spline, which is a polynomial only between its knots.
 
 A spline can rest on a constraint along a whole stretch. The multipliers there cancel the rows'
-own terms, which takes conditions that line up with the knots.
+own terms, which takes conditions that line up with the knots. So a condition on the k-th
+derivative is a divided difference of k + 1 values, which is a weighted mean of that derivative.
 """
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from convexreg._runtime.arrays import Array, dense
-from convexreg.constraints.regions import Interval, Points, Probe, Region
+from convexreg.constraints.intervals import Interval
+from convexreg.constraints.regions import Probe, Region
+from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites, Term
 from convexreg.offsets.expansion import Expansion
 
+_MOST_FIRST_KNOTS = 500
+# Over a shorter share of the interval, a mean slope or curvature is mostly rounding error.
+_SHORTEST = 1e-6
+# Slopes that stand for the mean slope of an end's piece. They leave 1/(12·256²) of its energy.
+_END_SLOPES = 256
+
 
 @dataclass(frozen=True, eq=False)
-class SplineValues(Interval):
+class SplineRegion(Interval):
     #: The training values inside the interval, and its ends, in order.
     knots: Array
+    #: The range of the training values and the interval together.
+    span: float
+
+    @abstractmethod
+    def places_on(self, knots: Array) -> Array:
+        """The places that line up with these knots, which run from ``low`` to ``high``."""
+
+    def first_places(self) -> Array:
+        ranks = np.linspace(0, len(self.knots) - 1, _MOST_FIRST_KNOTS).round().astype(np.intp)
+        return self.places_on(self._apart(self.knots[ranks]))
+
+    def _apart(self, values: Array) -> Array:
+        """The distinct values and the ends, without those that crowd another."""
+        least = _SHORTEST * (self.high - self.low)
+        inside = np.unique(values[(self.low < values) & (values < self.high - least)])
+        return np.r_[self.low, inside[np.diff(inside, prepend=self.low) > least], self.high]
+
+
+class SplineInterval(SplineRegion):
+    """A place is order + 1 increasing values."""
+
+    def places_on(self, knots: Array) -> Array:
+        if len(knots) <= self.partial.order:
+            knots = np.linspace(self.low, self.high, self.partial.order + 1)
+        return sliding_window_view(knots, self.partial.order + 1)
+
+    def contains(self, places: Array) -> bool:
+        rising = places.shape[1] == self.partial.order + 1 and (np.diff(places) > 0).all()
+        return bool(rising) and super().contains(places.reshape(-1, 1))
+
+    def conditions(self, places: Array) -> tuple[Sites, Any]:
+        count, terms = places.shape
+        steps = places[:, :, None] - places[:, None, :] + np.eye(terms)
+        values, index = np.unique(places, return_inverse=True)
+        weights = math.factorial(terms - 1) / steps.prod(axis=2)
+        entries = weights.ravel(), index.ravel(), terms * np.arange(count + 1)
+        return Sites(self.along(values).points), sparse.csr_array(entries, (count, len(values)))
+
+    def unreached(self) -> tuple[Region, ...]:
+        fields = self.anchor, self.partial, self.low, self.high, self.knots, self.span
+        return (SplineEnds(*fields),) if self.partial.order else ()
+
+    def rounding(self, at_sites: float) -> float:
+        return at_sites * (4 / self.span) ** self.partial.order
 
     def around(self, peaks: Array, active: Array) -> Array:
-        return np.concatenate([super().around(peaks, active), *self._enclosing(peaks)])
+        """Places that end at or near a peak, which is where the flat part's end should be."""
+        order, tops = self.partial.order, peaks[:, 0]
+        after = np.clip(np.searchsorted(self.knots, tops), 1, len(self.knots) - 1)
+        enclosing = np.concatenate([self.knots[after - 1], self.knots[after]])
+        if not order:
+            return np.vstack([super().around(peaks, active), enclosing[:, None]])
+        ends = np.unique(np.concatenate([active.ravel(), self.knots]))
+        found = [np.zeros((0, order + 1))]
+        for piece in np.unique(after):
+            left, right = self.knots[max(piece - order, 0)], self.knots[piece:][:order][-1]
+            old, own = ends[(left <= ends) & (ends <= right)], tops[after == piece]
+            apart = np.abs(own[:, None] - old)
+            # A peak can sit on a knot, which then says nothing about how far the dip reaches.
+            nearest = old[np.where(apart > 1e-9 * (right - left), apart, np.inf).argmin(axis=1)]
+            new = (own + np.outer([-0.5, 0.0, 0.8], nearest - own)).ravel()
+            new = new.clip(self.low, self.high)
+            if order == 1:
+                pairs = np.broadcast_arrays(new[:, None], np.append(old, new))
+                found.append(np.sort(np.stack(pairs, axis=-1).reshape(-1, 2)))
+            else:
+                found.append(self.places_on(np.union1d(old, new)))
+        places = np.vstack(found)
+        return places[np.diff(places).min(axis=1) > _SHORTEST * (self.high - self.low)]
 
     def patch(self, probe: Probe, line: int, peaks: Array, heights: Array) -> Expansion:
         """A B-spline over each peak: a high difference of the kernel's sections."""
         ladder = (self.high - self.low) * 0.5 ** np.arange(20, -1, -1)
-        sides = peaks[:, None] + np.multiply.outer([-1, 1], ladder)[:, None]
-        breach = probe.breach(self.at(sides.clip(self.low, self.high).ravel()))[:, line]
+        sides = peaks + np.multiply.outer([-1, 1], ladder)[:, None]
+        breach = probe.breach(self.along(sides.clip(self.low, self.high).ravel()))[:, line]
         clear = (breach.reshape(sides.shape) <= 0) | (sides < self.low) | (sides > self.high)
         spacing = 2 * ladder[clear.all(axis=0).argmax(axis=1)]
         order = 4 - self.partial.order
-        knots = peaks[:, None] + np.outer(spacing, np.arange(order + 1) - order / 2)
-        sites, difference = Sites(self.at(knots.ravel()).points), np.diff(np.eye(order + 1), order)
+        knots = peaks + np.outer(spacing, np.arange(order + 1) - order / 2)
+        sites = Sites(self.along(knots.ravel()).points)
+        difference = np.diff(np.eye(order + 1), order)
         own = self.at(peaks).gram(probe.kernel, sites).reshape(len(peaks), len(peaks), -1)
         tops = own.diagonal().T @ difference
         scale = np.divide(1.5 * heights[:, None], tops, np.zeros(tops.shape), where=tops != 0)
         coef, space = (scale * difference.T).reshape(-1, 1), probe.function.space
         # The kernel's functions vanish at its anchors, so they come with a line to take out again.
         steps = np.linspace(0, self.high - self.low, 8)
-        beyond = self.at(np.concatenate([knots.min() - steps, knots.max() + steps]))
+        beyond = self.along(np.concatenate([knots.min() - steps, knots.max() + steps]))
         offset = np.linalg.lstsq(space.at(beyond), -beyond.apply(probe.kernel, sites, coef))[0]
         return Expansion((Term(probe.kernel, sites, coef),), space, offset)
 
-    def _enclosing(self, places: Array) -> tuple[Array, Array]:
-        after = np.clip(np.searchsorted(self.knots, places), 1, len(self.knots) - 1)
-        return self.knots[after - 1], self.knots[after]
+    def _section_norm(self, kernel: Kernel) -> float:
+        """A spline's f″ is no bounded functional, so the other terms' rate stands in for it."""
+        return self._rate(kernel, 16) ** self.partial.order
 
     def _cells(self, probe: Probe, count: int) -> tuple[Array, float]:
         edges, error = super()._cells(probe, count)
         centres = [dense(t.sites.points[:, [self.partial.column]]) for t in probe.function.terms]
-        edges = np.concatenate([edges, self.knots, *centres], axis=None)
+        # A spline's anchors are knots too: the least and the greatest training value.
+        anchors = self.knots[[1, -2]]
+        edges = np.concatenate([edges, anchors, *centres], axis=None)
         return np.unique(edges.clip(self.low, self.high)), error
 
 
-class SplineSlopes(SplineValues):
-    """A place is a stretch from a to b, held as a + b·i, and its condition is the mean slope."""
+class SplineEnds(SplineRegion):
+    """The interval's ends, where alone f″ can jump. That takes conditions on slopes.
+
+    A place is an end and a value further in. Its condition is the slope at the end or, for a
+    curvature, the mean of the curvatures from the end to many points on the way to that value.
+    """
+
+    def places_on(self, knots: Array) -> Array:
+        return np.array([knots[:2], knots[:-3:-1]])
 
     def at(self, places: Array) -> Sites:
-        return super().at((places.real + places.imag) / 2 if np.iscomplexobj(places) else places)
+        return self.along(places[:, 0])
 
     def contains(self, places: Array) -> bool:
-        return super().contains(places.real) and super().contains(places.imag)
-
-    def first_places(self) -> Array:
-        return self._stretches(self.knots[:-1], self.knots[1:])
-
-    def unreached(self) -> tuple[Region, ...]:
-        """The ends, where alone a spline can rest on the constraint at a single point."""
-        return (Points(self.at(np.array([self.low, self.high]))),)
-
-    def around(self, peaks: Array, active: Array) -> Array:
-        """Stretches that end at or near a peak, which is where the flat part's end should be."""
-        ends = np.unique(np.concatenate([active.real, active.imag, self.knots]))
-        found = [np.zeros(0, complex)]
-        for left, right in set(zip(*self._enclosing(peaks), strict=True)):
-            old, tops = (x[(left <= x) & (x <= right)] for x in (ends, peaks))
-            apart = np.abs(tops[:, None] - old)
-            # A peak can sit on a knot, which then says nothing about how far the dip reaches.
-            to_nearest = (
-                old[np.where(apart > 1e-9 * (right - left), apart, np.inf).argmin(1)] - tops
-            )
-            new = (tops + np.outer([-0.5, 0.0, 0.8], to_nearest)).reshape(-1, 1)
-            new = new.clip(self.low, self.high)
-            others = np.append(old, new)
-            found.append(self._stretches(np.minimum(new, others), np.maximum(new, others)))
-        return np.concatenate(found)
-
-    def _stretches(self, starts: Array, ends: Array) -> Array:
-        # Over a shorter stretch, the mean slope is mostly rounding error.
-        return (starts + 1j * ends)[ends - starts > 1e-6 * (self.high - self.low)]
+        apart = places.shape[1] == 2 and np.diff(places).all()
+        return bool(apart) and super().contains(places.reshape(-1, 1))
 
     def conditions(self, places: Array) -> tuple[Sites, Any]:
-        ends, index = np.unique(np.concatenate([places.real, places.imag]), return_inverse=True)
-        weight = 1 / (places.imag - places.real)
-        entries = np.concatenate([-weight, weight]), (np.tile(np.arange(len(places)), 2), index)
-        return Sites(super().at(ends).points), sparse.csr_array(entries)
+        if self.partial.order == 1:
+            return super().conditions(places)
+        shares = np.append(0.0, (np.arange(_END_SLOPES) + 0.5) / _END_SLOPES)
+        values = (places[:, :1] + np.diff(places) * shares).clip(self.low, self.high)
+        weights = np.append(-_END_SLOPES, np.ones(_END_SLOPES))
+        weights = weights / (values - places[:, :1]).sum(axis=1, keepdims=True)
+        values, index = np.unique(values, return_inverse=True)
+        rows = np.repeat(np.arange(len(places)), _END_SLOPES + 1)
+        matrix = sparse.csr_array((weights.ravel(), (rows, index.ravel())))
+        return Sites(self.along(values).points, Partial(self.partial.column, 1)), matrix
+
+    def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
+        """None: the search of the whole interval covers its ends."""
+        return [(np.zeros((0, 2)), np.zeros(0))] * len(probe.mix)

@@ -11,7 +11,7 @@ from convexreg._solvers.basis.rounds import Rounds
 from convexreg._solvers.basis.spline_shapes import spline_region
 from convexreg._solvers.wrappers.by_output import ByOutput
 from convexreg.errors import TooLargeError
-from convexreg.kernels.spline_sums import split_cubics
+from convexreg.kernels.section_sums import split_cubics
 
 # A term of a higher rank is left to the solvers of the dual, which are much slower with shapes.
 _MOST_RANK, _MOST_RANK_WITH_SHAPES = 300, 2000

@@ -20,7 +20,7 @@ from convexreg._solvers.basis.design import Design
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.factors import Factor, factorize
 from convexreg.kernels.sites import Sites
-from convexreg.kernels.spline_sums import Cubic
+from convexreg.kernels.section_sums import Cubic
 
 
 @dataclass(frozen=True, eq=False)

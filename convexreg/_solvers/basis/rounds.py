@@ -18,7 +18,7 @@ from convexreg._solvers.basis.spline_shapes import inside, spline_region
 from convexreg._solvers.basis.statement import Conditions, Solved, Statement
 from convexreg.constraints.base import Fitted, Rule
 from convexreg.constraints.shape_rule import ShapeRule
-from convexreg.kernels.spline_sums import Cubic, split_cubics
+from convexreg.kernels.section_sums import Cubic, split_cubics
 
 _MOST_ROUNDS, _MOST_OFFERS = 60, 3
 # Rounds that may pass with no progress before the shape is bought with a wider margin.
