@@ -14,7 +14,8 @@ from convexreg._core.regularizers import Regularizer
 from convexreg._runtime.arrays import EPS, Array
 from convexreg.constraints.base import Rule
 from convexreg.kernels.base import Kernel
-from convexreg.kernels.sites import Sites, Term
+from convexreg.kernels.section_sums import SectionSum, split_cubics
+from convexreg.kernels.sites import INTEGRAL, Sites, Term
 from convexreg.losses.base import Loss
 from convexreg.offsets.expansion import Expansion
 
@@ -90,6 +91,8 @@ class Form:
 
     def apply(self, coef: Array) -> Array:
         """K @ coef over all the sites."""
+        if sections := self._sections(coef):
+            return np.vstack([sections.at(sites) for sites in self.sites])
         values = np.zeros(coef.shape)
         values[: self.rows] = self.gram @ coef[: self.rows]
         for index, term in enumerate(self._terms(coef) if self.constraints else ()):
@@ -99,6 +102,8 @@ class Form:
 
     def rounding_scale(self, coef: Array) -> Array:
         """For each entry of K @ coef, the size of the terms whose rounding errors it collects."""
+        if splines := self._splines(coef):
+            return np.vstack([splines.rounding_scale(sites) for sites in self.sites])
         hidden, sizes, added = np.zeros(self.size), np.abs(coef), slice(self.rows, None)
         for sites, span in zip(self.sites, self.spans, strict=True):
             hidden[span] = self.kernel.cancelled_norm(sites.points, coef[span], sites.partial)
@@ -109,6 +114,8 @@ class Form:
 
     def square(self, coef: Array) -> float:
         """An upper bound on coef' K coef, summed over outputs, that allows for rounding."""
+        if splines := self._splines(coef):
+            return splines.square()
         sizes = self.norms[:, None] * np.abs(coef)
         if self.gram.rank <= 4 * self.rows and not self.constraints:
             # Explicit features square the rounding error along with the norm. That is worth more
@@ -168,6 +175,17 @@ class Form:
         pairs = zip(self.constraints, selections, strict=True)
         rules = tuple(rule.selecting(selection) for rule, selection in pairs)
         return self if rules == self.constraints else self.with_constraints(rules)
+
+    def _sections(self, coef: Array) -> SectionSum | None:
+        if any(sites.partial == INTEGRAL for sites in self.sites):
+            return None
+        pairs = zip(self.sites, self.spans, strict=True)
+        return SectionSum.of([Term(self.kernel, sites, coef[span]) for sites, span in pairs])
+
+    def _splines(self, coef: Array) -> SectionSum | None:
+        """The function, if its kernel has only cubic splines, whose sums lose no digits."""
+        others = split_cubics(self.kernel, self.gram.X.shape[1])[1]
+        return None if others else self._sections(coef)
 
     def _terms(self, coef: Array) -> tuple[Term, ...]:
         pairs = zip(self.sites, self.spans, strict=True)

@@ -31,7 +31,9 @@ from convexreg.kernels.base import Zero
 
 
 def tolerance(form: Form, tol: float | None) -> float:
-    return form.regularizer.default_tol if tol is None else require_number("tol", tol, at_most=0.5)
+    if tol is None:
+        return max([form.regularizer.default_tol, *(rule.tolerance for rule in form.constraints)])
+    return require_number("tol", tol, at_most=0.5)
 
 
 @contextmanager

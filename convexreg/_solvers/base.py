@@ -47,6 +47,8 @@ class Solver(ABC):
     takes_max_norm = False
     #: Whether it goes through CVXPY, which is the last resort and too slow for an inner loop.
     uses_cvxpy = False
+    #: Whether it keeps shapes on whole regions itself. If not, it is run in the exchange method.
+    takes_shapes = False
 
     @abstractmethod
     def why_not(self, form: Form) -> str | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from convexreg._core.form import Form
-from convexreg._solvers import hull, low_rank
+from convexreg._solvers import basis, hull, low_rank
 from convexreg._solvers.base import Settings, Solver
 from convexreg._solvers.conic.primal import Primal
 from convexreg._solvers.conic.solver import Conic, is_conic
@@ -34,12 +34,12 @@ def primal(form: Form, settings: Settings) -> Any:
 
 class _FixedKernel:
     def automatic(self, form: Form) -> list[Solver]:
-        return _ordered(form, _LOW_RANK, FIXED)
+        return basis.placed(form, None, _ordered(form, _LOW_RANK, FIXED))
 
     def named(self, form: Form, name: str) -> list[Solver]:
         groups = [low_rank.Squares("native"), *_LOW_RANK], FIXED
         ours = _ordered(form, *([s for s in group if s.name == name] for group in groups))
-        return ours or ([Conic(name)] if is_conic(name) else [])
+        return basis.placed(form, name, ours) or ([Conic(name)] if is_conic(name) else [])
 
     def primal(self, form: Form, settings: Settings) -> Primal:
         return Primal(form)

@@ -57,6 +57,11 @@ class Rule:
         """Plain numbers that say which of a constraint's infinitely many rows these are."""
         return None
 
+    @property
+    def tolerance(self) -> float:
+        """The least relative gap that a solve with this rule aims for by default."""
+        return 0.0
+
     def selecting(self, selection: Any) -> "Rule":
         return self
 

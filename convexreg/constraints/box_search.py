@@ -63,16 +63,16 @@ def peaks(
         return Cells(low, high, bernstein.from_samples(samples), errors)
 
     waiting, found = [interpolated(low[None], high[None])], []
-    best, spent = -np.inf, 0
+    best, spent, noise = -np.inf, 0, EPS * np.abs(waiting[0].coefficients).max()
     while waiting:
         cells = waiting.pop()
-        spent += len(cells.low)
+        spent += max(len(cells.low), _BATCH // NODES**inputs // 64)
         error = cells.errors.sum(axis=1)
         top = cells.coefficients.reshape(len(error), -1).max(axis=1) + error
         points, reached = _best_corners(cells)
         best = max(best, float((reached - error).max()))
         open_ = ~(top <= floor + _LEAST_SHARE * max(best - floor, 0.0))
-        settled = top - reached + error <= _RESOLUTION * (best - floor)
+        settled = top - reached + error <= max(_RESOLUTION * (best - floor), noise)
         if spent > most_cells(inputs) or not np.isfinite(top).all():
             settled[:] = True
         ended, going = open_ & settled, open_ & ~settled

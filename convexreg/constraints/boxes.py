@@ -56,7 +56,9 @@ class Box(Region):
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         width, function = len(self.anchor), probe.function
-        if unproved(self.partial, probe.kernel, function.space, width):
+        model = self.partial, probe.kernel, function.space, width
+        # A hull's member may differ from the one that the box was declared with.
+        if unproved(*model) or not set(interacting(*model)) <= set(self.columns):
             return [(self.low[None], np.full(1, np.inf))] * len(probe.mix)
         bells, others = [], []
         for term in function.terms:

@@ -60,9 +60,6 @@ class _SignedDerivative(Constraint):
         mix = -self._sign * np.eye(setting.outputs)
         return Shape(where, mix, np.full(len(mix), 0.0 - self.by)).first_rule()
 
-    def statement(self, label: Any) -> str:
-        return f"{type(self).__name__} in {label(self.column)}" + f" by {self.by:g}" * (self.by > 0)
-
 
 @shares_parameters(_PARAMETERS)
 class Increasing(_SignedDerivative):

@@ -7,7 +7,7 @@ derivative is a divided difference of k + 1 values, which is a weighted mean of 
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from convexreg._runtime.arrays import Array, dense
 from convexreg.constraints.intervals import Interval
 from convexreg.constraints.regions import Probe, Region
 from convexreg.kernels.base import Kernel, Partial
+from convexreg.kernels.section_sums import split_cubics
 from convexreg.kernels.sites import Sites, Term
 from convexreg.offsets.expansion import Expansion
 
@@ -113,15 +114,19 @@ class SplineInterval(SplineRegion):
         knots = peaks + np.outer(spacing, np.arange(order + 1) - order / 2)
         sites = Sites(self.along(knots.ravel()).points)
         difference = np.diff(np.eye(order + 1), order)
-        own = self.at(peaks).gram(probe.kernel, sites).reshape(len(peaks), len(peaks), -1)
-        tops = own.diagonal().T @ difference
-        scale = np.divide(1.5 * heights[:, None], tops, np.zeros(tops.shape), where=tops != 0)
-        coef, space = (scale * difference.T).reshape(-1, 1), probe.function.space
+        space, each = probe.function.space, np.kron(np.eye(len(peaks)), difference)
+
+        def function(coef: Array) -> Expansion:
+            zeros = np.zeros((space.size, coef.shape[1]))
+            return Expansion((Term(probe.kernel, sites, coef),), space, zeros)
+
+        tops = function(each).at(self.at(peaks)).diagonal()
+        coef = each @ np.divide(1.5 * heights, tops, np.zeros(len(tops)), where=tops != 0)[:, None]
         # The kernel's functions vanish at its anchors, so they come with a line to take out again.
         steps = np.linspace(0, self.high - self.low, 8)
         beyond = self.along(np.concatenate([knots.min() - steps, knots.max() + steps]))
-        offset = np.linalg.lstsq(space.at(beyond), -beyond.apply(probe.kernel, sites, coef))[0]
-        return Expansion((Term(probe.kernel, sites, coef),), space, offset)
+        offset = np.linalg.lstsq(space.at(beyond), -function(coef).at(beyond))[0]
+        return replace(function(coef), offset=offset)
 
     def _section_norm(self, kernel: Kernel) -> float:
         """A spline's f″ is no bounded functional, so the other terms' rate stands in for it."""
@@ -130,9 +135,9 @@ class SplineInterval(SplineRegion):
     def _cells(self, probe: Probe, count: int) -> tuple[Array, float]:
         edges, error = super()._cells(probe, count)
         centres = [dense(t.sites.points[:, [self.partial.column]]) for t in probe.function.terms]
-        # A spline's anchors are knots too: the least and the greatest training value.
-        anchors = self.knots[[1, -2]]
-        edges = np.concatenate([edges, anchors, *centres], axis=None)
+        cubics = split_cubics(probe.kernel, len(self.anchor))[0]
+        anchors = [cubic.anchors for cubic in cubics if cubic.column == self.partial.column]
+        edges = np.concatenate([edges, *anchors, *centres], axis=None)
         return np.unique(edges.clip(self.low, self.high)), error
 
 

@@ -18,14 +18,15 @@ from convexreg._runtime.arrays import Array
 _BIN, _TERMS = 1.0, 28
 # Targets farther than this from a bin's centre get less than exp(−64) = 2e-28 of it.
 _REACH = 8.5
+#: With fewer sources than this, the series never repays.
+FEWEST = 256
 
 
 def repays(gamma: float, x: Array, z: Array) -> bool:
     """Whether the series is faster than an exponential for each pair of points."""
-    if min(len(x), len(z)) < 256:
-        return False
     bins = min(math.sqrt(gamma) * np.ptp(z) / _BIN + 1, len(z))
-    return bool(len(x) * len(z) > 4 * _TERMS * (len(x) * min(bins, 2 * _REACH) + 2000 * bins))
+    # In steps of Horner's rule on one number: an exponential is worth about 8, and a call 800.
+    return bool(8 * len(x) * len(z) > _TERMS * (len(x) * min(bins, 2 * _REACH) + 2400 * bins))
 
 
 def product(gamma: float, x: Array, z: Array, coef: Array, order: int = 0) -> Array:

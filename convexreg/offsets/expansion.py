@@ -1,9 +1,11 @@
 """A function f + g written out in its terms."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from convexreg._runtime.arrays import Array
-from convexreg.kernels.sites import Sites, Term
+from convexreg.kernels.section_sums import SectionSum
+from convexreg.kernels.sites import INTEGRAL, Sites, Term
 from convexreg.offsets.spaces import Space
 
 
@@ -18,10 +20,16 @@ class Expansion:
     def at(self, sites: Sites) -> Array:
         """Values or derivatives: one row for each site and one column for each output."""
         values = self.space.at(sites) @ self.offset
+        if self._sections and sites.partial != INTEGRAL:
+            return values + self._sections.at(sites)
         for term in self.terms:
             if len(term.sites) and len(sites):
                 values += sites.apply(term.kernel, term.sites, term.coef)
         return values
+
+    @cached_property
+    def _sections(self) -> SectionSum | None:
+        return SectionSum.of(self.terms)
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,6 +44,11 @@ class Space(ABC):
         """
         return math.inf if column in self.columns_read(width) else 0
 
+    def degrees(self, partial: Partial, width: int) -> dict[int, float]:
+        """The columns that a derivative of the functions depends on, and its degree in each."""
+        read = self.columns_read(width)
+        return dict.fromkeys(read, math.inf) if not partial.order or partial.column in read else {}
+
     def to_declared(self) -> Array:
         """The matrix that takes coefficients in this basis to those that the user declared."""
         return np.eye(self.size)
@@ -88,6 +93,12 @@ class Monomials(Space):
             return 0
         degree = int(self.exponents.max())
         return degree if degree == 1 or len(self.columns) == 1 else math.inf
+
+    def degrees(self, partial: Partial, width: int) -> dict[int, float]:
+        taken = partial.order * (np.array(self.columns, int) == partial.column)
+        left = self.exponents - taken
+        highest = left[(left >= 0).all(axis=1) & (taken.sum() == partial.order)].max(0, initial=0)
+        return {column: own for column, own in zip(self.columns, highest, strict=True) if own}
 
     def to_declared(self) -> Array:
         if not self.columns:
@@ -229,6 +240,10 @@ class Span(Space):
 
     def degree_along(self, column: int, width: int) -> float:
         return max((part.degree_along(column, width) for part in self.parts), default=0)
+
+    def degrees(self, partial: Partial, width: int) -> dict[int, float]:
+        pairs = (pair for part in self.parts for pair in part.degrees(partial, width).items())
+        return dict(sorted(pairs))
 
     def to_declared(self) -> Array:
         return block_diagonal([part.to_declared() for part in self.parts])

@@ -10,6 +10,7 @@ from convexreg._solvers.base import Settings, SolverFailure
 from convexreg._solvers.basis.rounds import Rounds
 from convexreg._solvers.basis.spline_shapes import spline_region
 from convexreg._solvers.wrappers.by_output import ByOutput
+from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import TooLargeError
 from convexreg.kernels.section_sums import split_cubics
 
@@ -27,8 +28,6 @@ class Basis(ByOutput):
 
     def why_not(self, form: Form) -> str | None:
         loss = form.loss
-        if self.name == "closed_form" and (form.constraints or not loss.quadratic):
-            return "it needs the square loss and no constraints"
         if not (loss.has_native_solver and loss.separable):
             return f"the interior-point method does not take {loss!r}"
         if not all(rule.linear for rule in form.constraints):
@@ -57,12 +56,20 @@ class Basis(ByOutput):
             raise SolverFailure(str(error)) from None
 
 
-def goes_first(form: Form) -> bool:
-    """Whether this solver is likely to be the fastest."""
+def placed(form: Form, name: str | None, others: list[Solver]) -> list[Solver]:
+    """The solvers of this name, or of any, with this one in front where it is the fastest."""
+    plain = form.loss.quadratic and not form.constraints
+    ours = Basis("closed_form" if plain and name != "native" else "native")
+    if name not in (None, ours.name) or not _goes_first(form) or ours.why_not(form):
+        return others
+    return [ours, *others]
+
+
+def _goes_first(form: Form) -> bool:
     width = form.gram.X.shape[1]
     cubics, others = split_cubics(form.kernel, width)
     additive = len(cubics) + len(others) > 1 or len(form.kernel.columns_read(width)) == 1
-    if any(rule.is_continuum for rule in form.constraints):
+    if any(rule.shape.region.ranges() for rule in form.constraints if isinstance(rule, ShapeRule)):
         return True
     if form.constraints and not form.loss.piecewise_quadratic:
         return True

@@ -55,6 +55,13 @@ class Design:
         on_border = forces @ self.border
         return np.concatenate([self._transposed @ forces, on_border]) if self.banded else on_border
 
+    def __neg__(self) -> "Design":
+        return Design(None if self.band is None else -self.band, -self.border)
+
+    def empty(self) -> "Design":
+        """No rows, of the same columns."""
+        return Design(None if self.band is None else self.band[:0], self.border[:0])
+
     def squared(self) -> "Design":
         return Design(None if self.band is None else self.band.power(2), self.border**2)
 

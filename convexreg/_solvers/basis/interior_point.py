@@ -61,6 +61,8 @@ class Result(NamedTuple):
     slopes: Array
     forces: Array
     value: float
+    #: An estimate of the relative gap.
+    error: float
 
 
 def minimize(
@@ -71,12 +73,13 @@ def minimize(
     least, idle = np.inf, 0
     for _ in range(_MOST_STEPS):
         error = path.step()
-        goal = accuracy * max(abs(path.value()), EPS * energy)
+        size = max(abs(path.value()), EPS * energy)
+        goal = accuracy * size
         least, idle = min(least, error), 0 if error < 0.9 * least else idle + 1
         stalled = idle >= _MOST_IDLE_STEPS and path.complementarity < goal
         if error <= goal or stalled or not np.isfinite(error) or expired():
             break
-    return path.finished()
+    return path.finished(error / size)
 
 
 class _Path:
@@ -153,7 +156,7 @@ class _Path:
         missed = self.e - self.hinges.softness * self.b + self._by_row(sign * self.slack)
         return self.complementarity + decrement + float(np.abs(self.b) @ np.abs(missed))
 
-    def finished(self) -> Result:
+    def finished(self, error: float) -> Result:
         """The iterate with clear multipliers on their bounds, and the others making up for it."""
         objective, value = self.objective, self.value()
         weights = 1 / (self.softness + self._by_row(self.slack / self.room))
@@ -167,7 +170,7 @@ class _Path:
             self.rooted = self.rooted + objective.root @ move
             self.b = np.clip(self.b + change, self.hinges.lower, self.hinges.upper)
             slopes = slopes + self.curvature * (objective.smooth.design @ move)
-        return Result(self.theta, slopes, self.b, value)
+        return Result(self.theta, slopes, self.b, value, error)
 
     @cached_property
     def _penalty(self) -> Normal:

@@ -213,11 +213,11 @@ class Rounds:
     def _searched(self, solved: Round) -> tuple[list[Rule], list[float]]:
         """The rules with more places wherever a shape fails, and by how much each does."""
         rules, dips, model = [], [], None
-        for rule, forces in zip(self.form.constraints, solved.outer.multipliers, strict=True):
+        for rule in self.form.constraints:
             dip = 0.0
             if isinstance(rule, ShapeRule) and not spline_region(rule):
                 model = model or solved.model()
-                rule, dip = rule.zoomed(model, forces)
+                rule, dip = rule.zoomed(model)
             rules.append(rule)
             dips.append(dip)
         return rules, dips
@@ -289,4 +289,4 @@ def _first_basis(form: Form, cubic: Cubic, cells: Array) -> BSplines:
     kinks = _kinks(form, cubic)
     knots = np.unique(np.concatenate([cubic.anchors, kinks, *ends, *extremes], axis=None))
     parts = np.ceil(_FIRST_KNOTS * np.diff(knots) / np.ptp(knots))
-    return BSplines(finer_knots(knots, parts, cells, True), kinks, cubic.anchors)
+    return BSplines(finer_knots(knots, parts, cells, True), kinks, np.array(cubic.anchors))

@@ -110,7 +110,7 @@ def exact_sections(
             parts.append((_sites(row, cubic.column, cubic.cells(sites)[used], order), -coef[used]))
     # The term's own section at an anchor is 0.
     total = sum(coef.sum(axis=0, keepdims=True) for sites, coef in parts if not sites.partial.order)
-    return [*parts, (_sites(row, cubic.column, cubic.anchors[:1], 0), -np.asarray(total))]
+    return [*parts, (_sites(row, cubic.column, np.array(cubic.anchors[:1]), 0), -np.asarray(total))]
 
 
 def with_sections(form: Form, coef: Array, parts: Sequence[Part]) -> tuple[Form, Array]:

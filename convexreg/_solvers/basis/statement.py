@@ -6,7 +6,6 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
@@ -32,6 +31,9 @@ class Conditions(NamedTuple):
             matrix = matrix[:, np.arange(design.rows).reshape(outputs, -1).T.ravel()]
         return cls(design.combined(matrix), *rest)
 
+    def none(self) -> "Conditions":
+        return Conditions(self.design.empty(), self.bound[:0], self.equal[:0], 1.0)
+
     def slack(self, theta: Array) -> Array:
         return self.bound - self.design @ theta
 
@@ -47,7 +49,7 @@ class Solved(NamedTuple):
     theta: Array
     dual: Array
     multipliers: tuple[Array, ...]
-    #: The objective, an estimate of its excess, and the size of the model's variation.
+    #: The objective, an estimate of its relative excess, and the size of the model's variation.
     value: float
     error: float
     scale: float
@@ -84,7 +86,7 @@ class Statement:
             lower = np.where(each.equal, -np.inf, 0.0)
             hinges = Hinges(each.bound, lower, np.inf * ones, 0 * ones, scale * each.unit * ones)
             parts.append((each.design, hinges))
-        nothing = rows.combined(sparse.csr_array((0, rows.rows)))
+        nothing = rows.empty()
         designs, tables = zip(*parts or [(nothing, Hinges(*np.zeros((5, 0))))], strict=True)
         objective = Objective(
             self.root,

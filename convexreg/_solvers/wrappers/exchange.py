@@ -19,7 +19,8 @@ _PATIENCE, _MOST_STALLS = 8, 12
 
 def exchanging(solver: Solver, form: Form) -> Solver:
     """The solver, inside the exchange method if a constraint has infinitely many rows."""
-    return solver if all(rule.finite for rule in form.constraints) else Exchange(solver)
+    finite = all(rule.finite for rule in form.constraints)
+    return solver if finite or solver.takes_shapes else Exchange(solver)
 
 
 class Exchange(Solver):

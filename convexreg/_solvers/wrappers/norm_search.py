@@ -19,7 +19,7 @@ class NormSearch(Solver):
     """Regula falsi on ln ‖f‖ against ln lam, which falls with a slope between −1 and 0."""
 
     def __init__(self, inner: Solver) -> None:
-        self.inner, self.name = inner, inner.name
+        self.inner, self.name, self.takes_shapes = inner, inner.name, inner.takes_shapes
 
     def why_not(self, form: Form) -> str | None:
         return self.inner.why_not(form)
