@@ -8,6 +8,7 @@ __all__ = [
     "InfeasibleError",
     "InputError",
     "NoMinimizerError",
+    "OutsideGuaranteeWarning",
     "TooLargeError",
 ]
 
@@ -37,3 +38,7 @@ class TooLargeError(ConvexRegError):
 
 class ConvergenceWarning(UserWarning):
     """A result needs a second look, such as a solve that ended with ``optimal`` False."""
+
+
+class OutsideGuaranteeWarning(UserWarning):
+    """A model was asked about rows outside the region on which one of its shapes was proved."""

@@ -9,6 +9,7 @@ from convexreg._data.schema import Schema, is_dask, is_mapped, mapped_rows
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
+from convexreg.constraints.guarantees import Guarantee, warn_if_outside
 from convexreg.kernels.sites import Sites
 from convexreg.offsets.expansion import Expansion
 
@@ -35,6 +36,9 @@ class Model:
     ----------
     certificate : Certificate or None
         The certificate that the model earned; None for a spectral filter, which has no objective.
+    guarantees : tuple of Guarantee
+        Where each of its shapes was proved to hold. The first prediction outside such a region
+        gives an ``errors.OutsideGuaranteeWarning``.
 
     Examples
     --------
@@ -51,6 +55,8 @@ class Model:
     certificate: Certificate | None = None
     #: The multiple of K(x, x) that is added to predictions (SVDD).
     _diagonal_shift: float = 0.0
+    guarantees: tuple[Guarantee, ...] = ()
+    _warned = False
 
     def predict(self, X: Any) -> Array:
         """The real value f(x) + g(x) for each row of X. A classifier's label is its sign.
@@ -75,6 +81,8 @@ class Model:
         if is_mapped(X):
             return mapped_rows(X).rowwise(self.predict)
         points = self._schema.encode(X)
+        if not self._warned and warn_if_outside(self.guarantees, self._schema, points):
+            object.__setattr__(self, "_warned", True)
         values = self._function.at(Sites(points))
         if self._diagonal_shift:
             values += (
@@ -90,7 +98,7 @@ class Model:
             ("offset functions", self._function.space.size),
             ("certified", certificate is not None and certificate.optimal),
         ]
-        return report("Model", fields)
+        return report("Model", fields + [("constraint", each) for each in self.guarantees])
 
 
 def contents(model: Model) -> Contents:

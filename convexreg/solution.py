@@ -1,7 +1,7 @@
 """The result of a solve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,34 +19,10 @@ from convexreg._runtime.progress import progress_line
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate, Proof
 from convexreg.constraints.base import Constraint
-from convexreg.constraints.regions import Interval, Points
-from convexreg.constraints.shape_rule import ShapeRule
+from convexreg.constraints.guarantees import Guarantee, decoded, guarantee_of, kept_by_model
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.kernels.base import Zero
 from convexreg.model import Model
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Guarantee:
-    """Where one constraint holds."""
-
-    constraint: Constraint
-    #: (low, high) if it holds on that whole interval of its column, and else None.
-    interval: tuple[float, float] | None
-    #: The rows at which it holds if there is no interval, and else None.
-    points: Any
-    #: For a shape, the row at which each of its multipliers acts.
-    multiplier_points: Any
-    #: False if the solve ended before the constraints were met.
-    holds: bool
-
-    def __repr__(self) -> str:
-        if self.interval is None:
-            where = f"at {self.points.shape[0]:,} stated points only"
-        else:
-            where = "everywhere on [{:.6g}, {:.6g}]".format(*self.interval)
-        verb = "holds" if self.holds else "is NOT shown to hold"
-        return f"{type(self.constraint).__name__} {verb} {where}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,27 +120,22 @@ class Solution:
 
     @cached_property
     def guarantees(self) -> tuple[Guarantee, ...]:
-        """For each constraint, where it holds: on a whole interval, or at stated points."""
-        found, decode = [], self._layout.schema.decode
-        for constraint, span in zip(self._constraints, self._layout.rule_spans, strict=True):
-            rule, *_ = rules = self._graded.form.constraints[span]
-            interval, points, places = None, decode(rule.sites.points), None
-            if isinstance(rule, ShapeRule):
-                region = rule.shape.region
-                acting = [r.multiplier_points() for r in rules if isinstance(r, ShapeRule)]
-                places = decode(np.vstack(acting) if len(acting) > 1 else acting[0])
-                if isinstance(region, Interval):
-                    interval, points = (region.low, region.high), None
-                elif isinstance(region, Points):
-                    points = decode(region.sites.points)
-            found.append(Guarantee(constraint, interval, points, places, self._graded.feasible))
-        return tuple(found)
+        """For each constraint, where it holds: on a whole interval or box, or at stated points."""
+        return tuple(decoded(each, self._layout.schema) for each in self._guarantees())
 
     @cached_property
     def model(self) -> Model:
-        """The fitted function alone."""
+        """The fitted function alone, with the guarantees of its shapes."""
         form, found = self._graded.form, self._graded.candidate
-        return self._layout.model(form, found.coef, found.offset, self.certificate)
+        model = self._layout.model(form, found.coef, found.offset, self.certificate)
+        return replace(model, guarantees=kept_by_model(self._guarantees()))
+
+    def _guarantees(self) -> list[Guarantee]:
+        rules, layout = self._graded.form.constraints, self._layout
+        return [
+            guarantee_of(constraint, rules[span], layout.schema, self._graded.feasible)
+            for constraint, span in zip(self._constraints, layout.rule_spans, strict=True)
+        ]
 
     def predict(self, X: Any) -> Array:
         """The real value f(x) + g(x) for each row of X. A classifier's label is its sign.

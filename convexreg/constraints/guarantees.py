@@ -11,6 +11,8 @@ from convexreg._data.schema import Column, Schema
 from convexreg._runtime.arrays import EPS, Matrix, dense
 from convexreg._runtime.report import printable
 from convexreg.constraints.base import Constraint, Rule
+from convexreg.constraints.regions import Points
+from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import OutsideGuaranteeWarning
 
 # A row counts as outside only past this share of the ends' size, which spares rescaled ends.
@@ -30,10 +32,9 @@ class Guarantee:
     box : dict or None
         ``{column: (low, high), ...}`` if the shape holds everywhere within these ranges, whatever
         the other columns are.
-    interval : (float, float) or None
-        The box's range, if it has one column.
     points : table or None
-        The rows at which it holds, if there is no box.
+        The rows at which it holds, if there is no box. A model keeps them, as a matrix, only if
+        ``over`` stated them.
     multiplier_points : table or None
         For a solution's shape, the row at which each of its multipliers acts.
     holds : bool
@@ -47,37 +48,10 @@ class Guarantee:
     multiplier_points: Any
     holds: bool
 
-    @classmethod
-    def of(
-        cls, constraint: Constraint, rules: Sequence[Rule], schema: Schema, holds: bool
-    ) -> "Guarantee":
-        """The guarantee of a constraint's rules. Its rows are as the schema encodes them."""
-
-        def named(position: int) -> Column:
-            return schema.names[position] if schema.names else position
-
-        (column, order), extent = rules[0].extent()
-        box = {named(position): (low, high) for position, low, high in rules[0].ranges()} or None
-        acting = [rule.multiplier_points() for rule in rules]
-        places = acting[0] if len(acting) == 1 else np.vstack(acting)
-        return cls(constraint, named(column) if order else None, box, extent, places, holds)
-
     @property
     def interval(self) -> tuple[float, float] | None:
+        """The box's range, if it has one column."""
         return next(iter(self.box.values())) if self.box and len(self.box) == 1 else None
-
-    def decoded(self, schema: Schema) -> "Guarantee":
-        """With its rows as the user would give them."""
-        both = self.points, self.multiplier_points
-        points, places = (None if rows is None else schema.decode(rows) for rows in both)
-        return replace(self, points=points, multiplier_points=places)
-
-    def for_model(self) -> "Guarantee":
-        """A shape's guarantee as plain data, which a model file can hold."""
-        shape: Any = self.constraint
-        if not isinstance(shape.over, dict | tuple | None):
-            shape = replace(shape, over=self.points)
-        return replace(self, constraint=shape, multiplier_points=None)
 
     def __repr__(self) -> str:
         subject = type(self.constraint).__name__
@@ -87,16 +61,60 @@ class Guarantee:
             subject += f" in column {self.column!r}"
         verb = "holds" if self.holds else "is NOT shown to hold"
         if not self.box:
-            return f"{subject} {verb} at {self.points.shape[0]:,} stated points only"
+            rows = (
+                "training rows"
+                if self.points is None
+                else f"{self.points.shape[0]:,} stated points"
+            )
+            return printable(f"{subject} {verb} at {rows} only")
         where = " × ".join(f"[{low:.6g}, {high:.6g}]" for low, high in self.box.values())
         if list(self.box) != [self.column]:
             where += f" of column{'s' * (len(self.box) > 1)} {', '.join(map(repr, self.box))}"
         return printable(f"{subject} {verb} everywhere on {where}")
 
 
-def warn_if_outside(
-    guarantees: Sequence[Guarantee], schema: Schema, points: Matrix, stacklevel: int
-) -> bool:
+def guarantee_of(
+    constraint: Constraint, rules: Sequence[Rule], schema: Schema, holds: bool
+) -> Guarantee:
+    """The guarantee of a constraint's rules. Its rows are as the schema encodes them."""
+
+    def named(position: int) -> Column:
+        return schema.names[position] if schema.names else position
+
+    rule = rules[0]
+    if not isinstance(rule, ShapeRule):
+        return Guarantee(constraint, None, None, rule.sites.points, None, holds)
+    region = rule.shape.region
+    column, order = region.at(rule.selection.places[:1]).partial
+    box = {named(position): (low, high) for position, low, high in region.ranges()}
+    acting = [each.multiplier_points() for each in rules if isinstance(each, ShapeRule)]
+    places = acting[0] if len(acting) == 1 else np.vstack(acting)
+    points = region.sites.points if isinstance(region, Points) else None
+    return Guarantee(
+        constraint, named(column) if order else None, box or None, points, places, holds
+    )
+
+
+def decoded(guarantee: Guarantee, schema: Schema) -> Guarantee:
+    """With its rows as the user would give them."""
+    both = guarantee.points, guarantee.multiplier_points
+    points, places = (None if rows is None else schema.decode(rows) for rows in both)
+    return replace(guarantee, points=points, multiplier_points=places)
+
+
+def kept_by_model(guarantees: Sequence[Guarantee]) -> tuple[Guarantee, ...]:
+    """The shapes' guarantees as plain data, with no training row."""
+
+    def plain(guarantee: Guarantee) -> Guarantee:
+        shape: Any = guarantee.constraint
+        points = guarantee.points if np.ndim(shape.over) == 2 else None
+        shape = shape if points is None else replace(shape, over=points)
+        return replace(guarantee, constraint=shape, points=points, multiplier_points=None)
+
+    return tuple(plain(each) for each in guarantees if each.multiplier_points is not None)
+
+
+def warn_if_outside(guarantees: Sequence[Guarantee], schema: Schema, points: Matrix) -> bool:
     """Warn of the first guarantee whose box misses some of these rows, if there is one."""
     for guarantee in guarantees:
         for column, (low, high) in (guarantee.box or {}).items() if guarantee.holds else ():
@@ -106,9 +124,9 @@ def warn_if_outside(
                 warnings.warn(
                     f"{guarantee!r}, but {count:,} of these rows lie outside, as far as "
                     f"{cells[beyond.argmax(), 0]:.6g} in column {column!r}. The shape may fail "
-                    "there. Fit with a wider over=, or clip the column. This model warns only once.",
+                    "there. Fit with a wider over=, or clip the column. This is said only once.",
                     OutsideGuaranteeWarning,
-                    stacklevel=stacklevel + 1,
+                    stacklevel=3,
                 )
                 return True
     return False

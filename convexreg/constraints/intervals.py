@@ -54,7 +54,7 @@ class Interval(Region):
         """The shape's derivative, or another, at these values of the column."""
         points = np.tile(self.anchor, (len(values), 1))
         points[:, self.partial.column] = values
-        return Sites(points, self.partial if order is None else self.partial._replace(order=order))
+        return Sites(points, self.partial if order is None else Partial(self.partial.column, order))
 
     def contains(self, places: Array) -> bool:
         return places.shape[1] == 1 and bool(((self.low <= places) & (places <= self.high)).all())

@@ -96,7 +96,7 @@ def _box(setting: Setting, over: Mapping, partial: Partial) -> boxes.Box:
     if part := boxes.unproved(*model, schema.width):
         raise InputError(
             f"A shape cannot be proved on a box under {part}. Use Gaussian kernels, their sums and "
-            f"products, and polynomials of degree up to 7 on the columns it depends on; {at_points}."
+            f"products, and polynomials up to degree 7 on the columns it depends on; {at_points}."
         )
     if len(columns) > boxes.MOST_INPUTS:
         names = ", ".join(map(schema.label, columns[:10])) + ", ..." * (len(columns) > 10)

@@ -115,5 +115,3 @@ class Points(Region):
 
     def _spread(self, count: int) -> Array:
         return np.unique(np.linspace(0, len(self.sites) - 1, count).round())[:, None]
-
-

@@ -149,7 +149,7 @@ class ShapeRule(Rule):
                 points.append(term.sites.points)
                 coef.append(term.coef * -mix / (mix @ mix))
                 offset = offset + up.offset * -mix / (mix @ mix)
-        return self.selecting(self.chosen._replace(unread=tuple(points))), coef, offset
+        return self.selecting(Selection(*self.chosen[:2], tuple(points))), coef, offset
 
     def _extended(self, kept: Array, wanted: Callable[[int], Array]) -> "ShapeRule":
         old = self.chosen

@@ -171,6 +171,8 @@ class NetworkClassifier(Classifier, Network):
             # One of several problems speaks for the others only if they are all certified.
             known = self.code_.shape[1] == 1 or worst.certificate.optimal
             self.guarantees_ = tuple(replace(g, holds=g.holds and known) for g in worst.guarantees)
+            kept = tuple(replace(g, holds=g.holds and known) for g in worst.model.guarantees)
+            self.model_ = replace(self.model_, guarantees=kept)
         return self
 
 

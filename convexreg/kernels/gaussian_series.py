@@ -36,7 +36,9 @@ def product(gamma: float, x: Array, z: Array, coef: Array, order: int = 0) -> Ar
     x, z, columns = x[by_x], z[by_z], columns[by_z]
     total = np.zeros((columns.shape[1], len(x)))
     starts = np.flatnonzero(np.diff(np.floor((z - z[0]) * (root / _BIN)), prepend=-1.0))
-    for sources, weights in zip(np.split(z, starts[1:]), np.split(columns, starts[1:]), strict=True):
+    for sources, weights in zip(
+        np.split(z, starts[1:]), np.split(columns, starts[1:]), strict=True
+    ):
         centre = (sources[0] + sources[-1]) / 2
         series = _differentiated(_moments(root * (sources - centre), weights), order)
         low = np.searchsorted(x, centre - _REACH / root, "left")

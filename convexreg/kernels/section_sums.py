@@ -43,7 +43,9 @@ class Cubic(NamedTuple):
             places.append(self.cells(sites)[used])
             values.append(coef[used] * (self.order(sites) == 0))
             slopes.append(coef[used] * (self.order(sites) == 1))
-        return PiecewiseCubic.of(np.array(self.anchors), *map(np.concatenate, (places, values, slopes)))
+        return PiecewiseCubic.of(
+            np.array(self.anchors), *map(np.concatenate, (places, values, slopes))
+        )
 
 
 def split_cubics(kernel: Kernel, width: int) -> tuple[list[Cubic], list[Summand]]:
@@ -91,7 +93,9 @@ class SectionSum:
         total = self._of_splines(PiecewiseCubic.at, sites)
         for summand, term in self.others:
             sides = sites.partial, term.sites.partial
-            if len(sites) and all(not order or column in summand.columns for column, order in sides):
+            if len(sites) and all(
+                not order or column in summand.columns for column, order in sides
+            ):
                 total += _product(summand, term, sites)
         return total
 

@@ -4,9 +4,11 @@ import numpy as np
 
 from convexreg._data.schema import Schema
 from convexreg._io.models.archive import require
+from convexreg._io.models.fields import COLUMN, NUMBER, pair
 from convexreg._io.tables.encoding import IndexedColumns
 from convexreg._io.tables.table_model import Classes, TableModel
 from convexreg._runtime.memory import require_memory
+from convexreg.constraints.guarantees import Guarantee
 from convexreg.kernels import Nystrom, Precomputed, Spline
 from convexreg.kernels.base import Kernel, OnColumns
 from convexreg.kernels.mixture import Mixture
@@ -79,9 +81,18 @@ def table_model(fitted: TableModel) -> None:
         require(classes is None and outputs == max(len(target.quantiles), 1), "outputs ≠ target")
 
 
+def guarantee(proved: Guarantee) -> None:
+    ends = pair(NUMBER, NUMBER)
+    box = {} if proved.box is None else proved.box
+    require(isinstance(box, dict) and all(map(ends.accepts, box.values())), "a box is malformed")
+    require(all(map(COLUMN.accepts, box)), "a box names no column")
+
+
 def model(fitted: Model) -> None:
     schema, function, several, shift = contents(fitted)
     width = schema.width
+    for column in (column for proved in fitted.guarantees for column in proved.box or ()):
+        require(column in (schema.names or range(width)), "a guarantee is about no column")
     require(several or function.offset.shape[1] == 1, "one output is stated, of several")
     require(not shift or len(function.terms[0].sites), "a ball has no centre")
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""The primal in a finite basis for each term: B-splines for a spline, and else a low-rank factor."""
+"""The primal in a finite basis for each term: B-splines for a spline, else a low-rank factor."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS
 from convexreg._runtime.blocks import Partitioned
-from convexreg._solvers.base import Settings, SolverFailure
+from convexreg._solvers.base import Settings, Solver, SolverFailure
 from convexreg._solvers.basis.rounds import Rounds
 from convexreg._solvers.basis.spline_shapes import spline_region
 from convexreg._solvers.wrappers.by_output import ByOutput
@@ -36,11 +36,16 @@ class Basis(ByOutput):
             return "the interior-point method needs rows in memory and a semidefinite kernel"
         width, space = form.gram.X.shape[1], form.offset.bound.space
         cubics, others = split_cubics(form.kernel, width)
-        readers = [{cubic.column} for cubic in cubics] + [t.kernel.columns_read(width) for t in others]
+        readers = [{cubic.column} for cubic in cubics] + [
+            t.kernel.columns_read(width) for t in others
+        ]
         for region in filter(None, map(spline_region, form.constraints)):
             column = region.partial.column
             alone = sum(column in read for read in readers) == 1
-            if not (alone and {column} in readers[: len(cubics)]) or space.degree_along(column, width) > 3:
+            if (
+                not (alone and {column} in readers[: len(cubics)])
+                or space.degree_along(column, width) > 3
+            ):
                 return "a spline with a shape must have its column to itself, beside a cubic offset"
         if len({cubic.column for cubic in cubics}) < len(cubics):
             return "the interior-point method takes one spline on each column"

@@ -38,7 +38,10 @@ class BSplines:
     @cached_property
     def curvatures(self) -> Any:
         """The rows that give f″ at the start of each piece, and then at the end of each."""
-        starts, ends = self._b_splines(self.knots[:-1], 2), self._b_splines(self.knots[1:], 2, "left")
+        starts, ends = (
+            self._b_splines(self.knots[:-1], 2),
+            self._b_splines(self.knots[1:], 2, "left"),
+        )
         return sparse.vstack([starts, ends], "csr") @ self._reduction
 
     def energy_root(self) -> Any:
@@ -75,7 +78,9 @@ class BSplines:
     def _reduction(self) -> Any:
         """The B-splines' coefficients in terms of those that the side conditions leave free."""
         natural = np.setdiff1d(self.knots[[0, -1]], self.kinks)
-        rows = np.vstack([self._b_splines(*each).toarray() for each in ((self.anchors, 0), (natural, 2))])
+        rows = np.vstack(
+            [self._b_splines(*each).toarray() for each in ((self.anchors, 0), (natural, 2))]
+        )
         rows /= np.abs(rows).max(axis=1, keepdims=True)
         used = np.flatnonzero(rows.any(axis=0))
         fixed = used[linalg.qr(rows[:, used], mode="r", pivoting=True)[1][: len(rows)]]

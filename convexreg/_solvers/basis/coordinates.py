@@ -19,8 +19,8 @@ from convexreg._solvers.basis.b_splines import BSplines
 from convexreg._solvers.basis.design import Design
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.factors import Factor, factorize
-from convexreg.kernels.sites import Sites
 from convexreg.kernels.section_sums import Cubic
+from convexreg.kernels.sites import Sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +95,9 @@ class Coordinates:
     def along(self, column: int, sites: Sites, side: Any = "right") -> Design:
         """The spline on one column and the offset, which are all that a shape on it reads."""
         splines = [
-            own.at(cubic.cells(sites), sites.partial.order, side) if cubic.column == column else None
+            own.at(cubic.cells(sites), sites.partial.order, side)
+            if cubic.column == column
+            else None
             for cubic, own in self.splines
         ]
         features = [np.zeros((len(sites), each.factor.rank)) for each in self.features]
@@ -110,7 +112,9 @@ class Coordinates:
         roots = [scale / math.sqrt(c.weight) * basis.energy_root() for c, basis in self.splines]
         root = sparse.block_diag([*roots, sparse.csr_array(ridge)], "csr")
         border = root[:, self.sizes[0] :]
-        return self._for_outputs(root[:, : self.sizes[0]], border if roots[1:] else border.toarray())
+        return self._for_outputs(
+            root[:, : self.sizes[0]], border if roots[1:] else border.toarray()
+        )
 
     def linear_penalty(self, lam: float) -> Array:
         return self.of_offset(np.repeat(2 * lam * self.frame.rhs, self.outputs))

@@ -89,7 +89,10 @@ class _Path:
         self.objective, self.hinges, self.theta = objective, objective.hinges, theta.copy()
         _, lower, upper, _, scale = hinges = self.hinges
         below, above = np.flatnonzero(np.isfinite(lower)), np.flatnonzero(np.isfinite(upper))
-        self.row, self.sign = np.append(below, above), np.repeat([1.0, -1.0], [len(below), len(above)])
+        self.row, self.sign = (
+            np.append(below, above),
+            np.repeat([1.0, -1.0], [len(below), len(above)]),
+        )
         self.bound = np.append(lower[below], upper[above])
         self.u, self.e = objective.smooth.design @ theta, objective.design @ theta - hinges.target
         self.slack = np.maximum(-self.sign * self.e[self.row], 0.0) + scale[self.row]

@@ -70,15 +70,22 @@ class Round:
         for (cubic, basis), theta in zip(self.coordinates.splines, thetas, strict=False):
             own = spline_shapes.sections(cubic, basis, basis.curvatures @ theta, self._row)
             difference = cubic.function(dual + own)
-            places, gaps = [difference.knots[:-1]], [form.lam * cubic.weight * difference.energies()]
+            places, gaps = (
+                [difference.knots[:-1]],
+                [form.lam * cubic.weight * difference.energies()],
+            )
             for rule, rows, forces, margin in zip(
                 form.constraints, self.conditions, outer.multipliers, self.margins, strict=True
             ):
                 if (region := spline_region(rule)) and region.partial.column == cubic.column:
                     ends = rule.selection.places
                     shares = forces * np.abs(rows.slack(self.inner.theta) - margin) / 2
-                    places += [np.nextafter(ends[:, 0], ends[:, -1] - (ends.shape[1] == 1) * np.inf)]
-                    places += [np.nextafter(ends[:, -1], ends[:, 0] + (ends.shape[1] == 1) * np.inf)]
+                    places += [
+                        np.nextafter(ends[:, 0], ends[:, -1] - (ends.shape[1] == 1) * np.inf)
+                    ]
+                    places += [
+                        np.nextafter(ends[:, -1], ends[:, 0] + (ends.shape[1] == 1) * np.inf)
+                    ]
                     gaps += [shares, shares]
             piece = np.searchsorted(basis.knots[1:-1], np.concatenate(places), "right")
             found.append(np.bincount(piece, np.concatenate(gaps), len(basis.knots) - 1))
@@ -107,7 +114,9 @@ class Rounds:
         self.settings, self.most_rank = settings, most_rank
         self.cubics, others = split_cubics(form.kernel, form.gram.X.shape[1])
         self.cells = [np.unique(cubic.cells(form.sites[0])) for cubic in self.cubics]
-        self.bases = [_first_basis(form, *pair) for pair in zip(self.cubics, self.cells, strict=True)]
+        self.bases = [
+            _first_basis(form, *pair) for pair in zip(self.cubics, self.cells, strict=True)
+        ]
         self.form = self._placed(form, [_on_grid(rule, form) for rule in form.constraints])
         self.features = [Features.of(t.kernel, self._groups(), most_rank) for t in others]
         self.units = [_unit(form, rule) for rule in form.constraints]
@@ -130,12 +139,23 @@ class Rounds:
             if not any(dips) and gap <= (_MARGIN_SHARE + 1.5 * _KNOT_SHARE) * self.tol * size:
                 yield solved.candidate
                 best, offers, self.tol = (0.0, None), offers + 1, self.tol / 8
-            cost = gap + sum(dip / unit for dip, unit in zip(dips, map(np.max, self.units), strict=True)) * size / solved.inner.scale
+            cost = (
+                gap
+                + sum(dip / unit for dip, unit in zip(dips, map(np.max, self.units), strict=True))
+                * size
+                / solved.inner.scale
+            )
             least, idle = min(least, cost), 0 if cost < 0.8 * least else idle + 1
-            if offers == _MOST_OFFERS or self.settings.expired or idle > _PATIENCE * (1 + 2 * any(dips)):
+            if (
+                offers == _MOST_OFFERS
+                or self.settings.expired
+                or idle > _PATIENCE * (1 + 2 * any(dips))
+            ):
                 break
             self.margins = self._affordable(solved.outer)
-            if idle >= _PATIENCE and self.share:  # The shape comes first; the gap says what it cost.
+            if (
+                idle >= _PATIENCE and self.share
+            ):  # The shape comes first; the gap says what it cost.
                 wider = np.add(solved.margins, 1.5 * np.array(dips))
                 self.margins = np.maximum(self.margins, wider).tolist()
             self._refine(gaps, _KNOT_SHARE * self.tol * size, rules)
@@ -155,7 +175,9 @@ class Rounds:
             if region:
                 design = coordinates.along(region.partial.column, rule.sites)
             else:
-                design = coordinates.at(rule.sites, 1 + index, form.offset.basis[form.spans[1 + index]])
+                design = coordinates.at(
+                    rule.sites, 1 + index, form.offset.basis[form.spans[1 + index]]
+                )
             rest = rule.bound, rule.equal, self.units[index]
             conditions.append(Conditions.of(rule.matrix, design, form.outputs, *rest))
         margins = [0.0 if r else m for r, m in zip(regions, self.margins, strict=True)]
@@ -180,7 +202,9 @@ class Rounds:
         margins = margins if self.share else [0.0] * len(margins)
         tightened = [each.tightened(m) for each, m in zip(conditions, margins, strict=True)]
         solved = statement.solve(tightened, accuracy, self.settings)
-        if solved.error <= math.sqrt(accuracy) or (self.settings.expired and solved.error < math.inf):
+        if solved.error <= math.sqrt(accuracy) or (
+            self.settings.expired and solved.error < math.inf
+        ):
             return solved
         if not any(margins):
             return None
@@ -193,21 +217,27 @@ class Rounds:
             return relaxed
         assert isinstance(rule, ShapeRule)
         if region.unreached() or not region.partial.order:
-            return spline_shapes.enclosure(rule.shape, self._basis(rule), coordinates, self.units[index])
+            return spline_shapes.enclosure(
+                rule.shape, self._basis(rule), coordinates, self.units[index]
+            )
         return relaxed.none()
 
     def _affordable(self, solved: Solved) -> list[float]:
         """For each shape, the margin that costs its part of the margins' share."""
         shapes = sum(not rule.finite for rule in self.form.constraints)
         margins = []
-        for rule, unit, forces in zip(self.form.constraints, self.units, solved.multipliers, strict=True):
+        for rule, unit, forces in zip(
+            self.form.constraints, self.units, solved.multipliers, strict=True
+        ):
             if rule.finite:
                 margins.append(0.0)
                 continue
             # A small force holds only for a small margin: a larger one meets new resistance.
             most = 100 * self.share * self.tol * solved.scale * float(np.max(unit))
             spend = self.share * self.tol * abs(solved.value) / shapes
-            margins.append(min(spend / max(forces.sum(), EPS * spend / most), most) if spend else 0.0)
+            margins.append(
+                min(spend / max(forces.sum(), EPS * spend / most), most) if spend else 0.0
+            )
         return margins
 
     def _searched(self, solved: Round) -> tuple[list[Rule], list[float]]:

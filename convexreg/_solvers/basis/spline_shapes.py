@@ -21,8 +21,8 @@ from convexreg.constraints.base import Rule
 from convexreg.constraints.shape_rule import Shape, ShapeRule
 from convexreg.constraints.spline_regions import SplineRegion
 from convexreg.kernels.base import Partial
-from convexreg.kernels.sites import Sites
 from convexreg.kernels.section_sums import Cubic
+from convexreg.kernels.sites import Sites
 
 #: Coefficients on some sites.
 Part = tuple[Sites, Array]

@@ -26,7 +26,7 @@ class Conditions(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any, design: Design, outputs: int, *rest: Any) -> "Conditions":
-        """``matrix`` reads one output after another, and ``design`` gives one site after another."""
+        """``matrix`` reads one output after another, and ``design`` one site after another."""
         if outputs > 1:
             matrix = matrix[:, np.arange(design.rows).reshape(outputs, -1).T.ravel()]
         return cls(design.combined(matrix), *rest)
@@ -42,7 +42,8 @@ class Conditions(NamedTuple):
         if not margin:
             return self
         size = self.design.banded + self.design.border.shape[1]
-        return self._replace(bound=self.bound - margin * (self.design.squared() @ np.ones(size) > 0))
+        live = self.design.squared() @ np.ones(size) > 0
+        return Conditions(self.design, self.bound - margin * live, self.equal, self.unit)
 
 
 class Solved(NamedTuple):
@@ -126,7 +127,9 @@ def _smooth(form: Form, design: Design) -> Smooth:
         target, weights = (y - shift).ravel(), np.repeat(q, form.outputs)
         twice = 2 * weights
         return Smooth(
-            design, lambda u: float(weights @ (u - target) ** 2), lambda u: (twice * (u - target), twice)
+            design,
+            lambda u: float(weights @ (u - target) ** 2),
+            lambda u: (twice * (u - target), twice),
         )
 
     def value(u: Array) -> float:

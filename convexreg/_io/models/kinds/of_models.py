@@ -23,6 +23,7 @@ from convexreg._io.models.fields import (
 from convexreg._io.models.kinds.of_kernels import KERNEL
 from convexreg._io.models.kinds.of_offsets import SPACE
 from convexreg.certificate import Certificate
+from convexreg.constraints.guarantees import Guarantee
 from convexreg.kernels import base
 from convexreg.kernels.sites import Sites, Term
 from convexreg.model import Model
@@ -42,7 +43,8 @@ KINDS = [
          function=instance(Expansion, "an expansion").held_in("_function"),
          several=FLAG.held_in("_several"),
          certificate=instance(Certificate, "a certificate") | NONE,
-         diagonal_shift=NUMBER.held_in("_diagonal_shift")),
+         diagonal_shift=NUMBER.held_in("_diagonal_shift"),
+         guarantees=several(instance(Guarantee, "a guarantee")).since(2, before=())),
     Kind("schema", Schema, check.schema, width=whole(1), names=several(TEXT) | NONE,
          levels=several(pair(POSITION, several(LABEL))),
          unread=several(POSITION).since(2, before=())),
