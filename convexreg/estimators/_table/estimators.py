@@ -53,9 +53,9 @@ class TableEstimator(BaseEstimator):
         shapes = {1: constraints.Increasing, -1: constraints.Decreasing}
         everywhere, holds = (-math.inf, math.inf), self._fitted.shapes_hold
         return tuple(
-            Guarantee(shapes[column.direction](column.name), everywhere, None, None, holds)
-            for column in self._fitted.inputs.columns
-            if column.direction
+            Guarantee(shapes[c.direction](c.name), c.name, {c.name: everywhere}, None, None, holds)
+            for c in self._fitted.inputs.columns
+            if c.direction
         )
 
     @property
