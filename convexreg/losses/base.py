@@ -6,6 +6,18 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.docstrings import shares_parameters
+
+_ARGUMENTS = """
+Parameters
+----------
+y : ndarray
+    Targets. Solvers give them a column for each output.
+u : ndarray, or a CVXPY expression for ``expression``
+    The model's values, in the shape of y.
+a : ndarray
+    Slopes, in the shape of y.
+"""
 
 
 class Pieces(NamedTuple):
@@ -38,7 +50,33 @@ class Loss(ABC):
 
     Subclass it, with the five abstract methods, to give a new loss a rigorous certificate;
     ``check_loss`` tests them against each other. ``Custom`` needs only the CVXPY expression.
-    A loss that also defines ``curvature(y, u)``, its second derivative, gets Newton's method.
+    A loss that also defines ``curvature`` gets Newton's method.
+
+    Attributes
+    ----------
+    targets : {"real", "labels", "none"}
+        What y holds: real numbers, which is the default, labels ±1, or nothing.
+    strictly_convex : bool
+        Whether ℓ is strictly convex in u, for the verdicts on existence and uniqueness.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> import numpy as np
+    >>> from scipy.special import xlogy
+    >>> from convexreg import Problem, losses
+    >>> class Exponential(losses.Loss):
+    ...     targets, strictly_convex = "labels", True
+    ...     def value(self, y, u): return np.exp(-y * u)
+    ...     def subdifferential(self, y, u): return -y * np.exp(-y * u), -y * np.exp(-y * u)
+    ...     def curvature(self, y, u): return np.exp(-y * u)
+    ...     def conjugate(self, y, a): return xlogy(-y * a, -y * a) + y * a
+    ...     def slopes(self, y): return np.where(y > 0, -np.inf, 0), np.where(y > 0, 0, np.inf)
+    ...     def expression(self, y, u): return cp.exp(-cp.multiply(y, u))
+    >>> losses.check_loss(Exponential())
+    >>> solution = Problem([0, 1, 2], [1, -1, 1], loss=Exponential(), kernel=None).solve()
+    >>> solution.solver, solution.certificate.rigorous, solution.offset_coef.round(4)
+    ('native', True, array([0.3466]))
     """
 
     #: What y holds: real numbers, labels ±1, the classes 0, 1, ..., or nothing.
@@ -55,22 +93,27 @@ class Loss(ABC):
     quadratic: ClassVar[bool] = False
 
     @abstractmethod
+    @shares_parameters(_ARGUMENTS)
     def value(self, y: Array, u: Array) -> Array:
         """ℓ(y, u)."""
 
     @abstractmethod
+    @shares_parameters(_ARGUMENTS)
     def subdifferential(self, y: Array, u: Array) -> tuple[Array, Array]:
         """The left and right derivatives of ℓ in u."""
 
     @abstractmethod
+    @shares_parameters(_ARGUMENTS)
     def conjugate(self, y: Array, a: Array) -> Array:
         """ℓ*(y, a) = sup over u of a·u − ℓ(y, u), for a within ``slopes``."""
 
     @abstractmethod
+    @shares_parameters(_ARGUMENTS)
     def slopes(self, y: Array) -> tuple[Array, Array]:
         """The limits of ℓ's slope as u → −∞ and +∞: the ends of the conjugate's domain."""
 
     @abstractmethod
+    @shares_parameters(_ARGUMENTS)
     def expression(self, y: Array, u: Any) -> Any:
         """ℓ(y, u) as an elementwise CVXPY expression of u."""
 
@@ -83,8 +126,9 @@ class Loss(ABC):
         gap, above, below = (self.fenchel_young_gap(y, at, a) for at in (u, u + error, u - error))
         return gap, np.maximum(above, below)
 
+    @shares_parameters(_ARGUMENTS)
     def curvature(self, y: Array, u: Array) -> Array:
-        """The second derivative of ℓ in u, for a smooth loss."""
+        """The second derivative of ℓ in u. Defining it declares the loss smooth."""
         raise NotImplementedError
 
     def largest_curvature(self, y: Array) -> float:
@@ -106,6 +150,7 @@ class Loss(ABC):
     def has_native_solver(self) -> bool:
         return self.piecewise_quadratic or self.smooth
 
+    @shares_parameters(_ARGUMENTS)
     def mean(self, u: Array) -> Array:
         """What a model's values stand for, on the scale of y: u itself, unless there is a link."""
         return u

@@ -16,11 +16,24 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 @dataclass(frozen=True)
 class Custom(Loss):
-    """Any convex, elementwise CVXPY expression ``fn(y, u)``; y is an array, u an expression.
+    """Any convex loss that CVXPY can state.
 
-    The conjugate is found by a numerical search, so certificates have ``rigorous`` False.
+    The conjugate is found by a numerical search, so certificates have ``rigorous`` False. A
+    subclass of ``Loss`` that states its conjugate gets rigorous ones.
 
-    >>> Custom(lambda y, u: 3 * cp.pos(y - u) + cp.pos(u - y))  # too low costs three times more
+    Parameters
+    ----------
+    fn : callable
+        ``fn(y, u)`` gives the loss of each row, for an array y and a CVXPY expression u of the same
+        shape. It may hold a ``cvxpy.Parameter``, whose value is read at each solve.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> from convexreg import Problem, losses
+    >>> loss = losses.Custom(lambda y, u: 3 * cp.pos(y - u) + cp.pos(u - y))  # too low costs more
+    >>> Problem([0, 0, 0], [1, 2, 7], loss=loss, kernel=None).solve().offset_coef.round(4)
+    array([7.])
     """
 
     fn: Callable[[Any, Any], Any]

@@ -12,7 +12,17 @@ from convexreg.losses.base import Loss
 
 @dataclass(frozen=True)
 class Logistic(Loss):
-    """ln(1 + exp(−y·u)), for labels y = ±1."""
+    """The loss ln(1 + exp(−y·u)), for labels y = ±1, under which u is the log odds of +1.
+
+    A free offset that separates the classes alone leaves no minimizer.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.Logistic().value(1.0, np.array([-2.0, 0.5, 3.0])).round(3)
+    array([2.127, 0.474, 0.049])
+    """
 
     targets = "labels"
     strictly_convex = True

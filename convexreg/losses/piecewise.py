@@ -68,7 +68,15 @@ class PiecewiseQuadratic(Loss):
 
 @dataclass(frozen=True)
 class Square(PiecewiseQuadratic):
-    """(u − y)²."""
+    """The square loss (u − y)², which fits the mean.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.Square().value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([9.  , 0.25, 4.  ])
+    """
 
     strictly_convex = quadratic = True
 
@@ -84,7 +92,15 @@ class Square(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class Absolute(PiecewiseQuadratic):
-    """|u − y|."""
+    """The absolute loss ``|u − y|``, which fits the median.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.Absolute().value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([3. , 0.5, 2. ])
+    """
 
     def dual_pieces(self, y: Array) -> Pieces:
         return Pieces(y, -1.0, 1.0)
@@ -98,7 +114,20 @@ class Absolute(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class EpsilonInsensitive(PiecewiseQuadratic):
-    """max(0, |u − y| − epsilon)."""
+    """The loss ``max(0, |u − y| − epsilon)``. Rows inside that tube are not support vectors.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.1
+        The error that costs nothing, in the units of y.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.EpsilonInsensitive(1.0).value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([2., 0., 1.])
+    """
 
     epsilon: float = 0.1
 
@@ -117,7 +146,20 @@ class EpsilonInsensitive(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class Pinball(PiecewiseQuadratic):
-    """max(τ·(y − u), (1 − τ)·(u − y)) for the quantile τ. A list fits one output for each."""
+    """The loss max(τ·(y − u), (1 − τ)·(u − y)), which fits the quantile τ.
+
+    Parameters
+    ----------
+    quantile : float or sequence of float, default=0.5
+        τ, strictly between 0 and 1. A sequence fits one output for each.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.Pinball(0.9).value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([2.7 , 0.45, 0.2 ])
+    """
 
     quantile: float | Sequence[float] = 0.5
 
@@ -147,7 +189,24 @@ class Pinball(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class Huber(PiecewiseQuadratic):
-    """e² for |e| ≤ delta and 2·delta·|e| − delta² beyond, where e = u − y (as in CVXPY)."""
+    """A square loss with linear tails, which fits a robust mean::
+
+        e² for |e| ≤ delta,    2·delta·|e| − delta² beyond,    e = u − y
+
+    As in CVXPY, this is twice the usual formula.
+
+    Parameters
+    ----------
+    delta : float, default=1.0
+        The error at which the tails begin, in the units of y.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.Huber(1.0).value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([5.  , 0.25, 3.  ])
+    """
 
     delta: float = 1.0
 
@@ -166,7 +225,15 @@ class Huber(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class Hinge(PiecewiseQuadratic):
-    """max(0, 1 − y·u), for labels y = ±1."""
+    """The loss max(0, 1 − y·u) of the support vector machine, for labels y = ±1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.Hinge().value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([3. , 0.5, 0. ])
+    """
 
     targets = "labels"
 
@@ -183,7 +250,15 @@ class Hinge(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class SquaredHinge(PiecewiseQuadratic):
-    """max(0, 1 − y·u)², for labels y = ±1."""
+    """The loss max(0, 1 − y·u)², for labels y = ±1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.SquaredHinge().value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([9.  , 0.25, 0.  ])
+    """
 
     targets = "labels"
 
@@ -199,7 +274,15 @@ class SquaredHinge(PiecewiseQuadratic):
 
 @dataclass(frozen=True)
 class OneClass(PiecewiseQuadratic):
-    """max(0, −u). It takes no y, and goes with ``offsets.Constant(penalty="linear")``."""
+    """The loss max(0, −u). It takes no y, and goes with ``offsets.Constant(penalty="linear")``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import losses
+    >>> losses.OneClass().value(1.0, np.array([-2.0, 0.5, 3.0]))
+    array([2., 0., 0.])
+    """
 
     targets = "none"
 
