@@ -300,10 +300,10 @@ def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:
 def _plain_form(problem: Problem) -> Form:
     require_instance("problem", problem, Problem, "networks.svm(X, y, kernel=kernel, C=1)")
     form = standard_form(problem)[0]
-    if form.constraints or not form.regularizer.strongly_convex:
+    if form.constraints or form.hard or not form.regularizer.strongly_convex:
         raise InputError(
-            "The equivalences are for a fixed kernel, lam and no constraints. Declare the problem "
-            "with solution.kernel and solution.lam, and without constraints."
+            "The equivalences are for a fixed kernel, lam > 0 and no constraints. Declare the "
+            "problem with solution.kernel and solution.lam, and without constraints."
         )
     return form
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from convexreg._analysis.exact_fit import why_no_exact_fit
 from convexreg._analysis.existence import Existence, existence
 from convexreg._analysis.feasibility import contradictory
 from convexreg._certify.judge import Evaluation, Graded, grade
@@ -52,7 +53,8 @@ class Problem:
     kernel : kernels.Kernel, a hull of kernels, or None
         The space of f. From a hull, the best member is learned. None fits the offset alone.
     lam : float, default=None
-        The weight of ‖f‖². scikit-learn's C is 1 / (2·lam·Σ sample_weight).
+        The weight of ‖f‖². scikit-learn's C is 1 / (2·lam·Σ sample_weight). With 0, the objective
+        is ‖f‖² and the loss must vanish: the hard margin, or the least-norm interpolant.
     max_norm : float, default=None
         A bound on ‖f‖, in place of ``lam``.
     offset : one of ``offsets`` or None, default=offsets.Constant()
@@ -91,7 +93,7 @@ class Problem:
         class_weight: Any = None,
         constraints: Sequence[Constraint] = (),
     ) -> None:
-        self._lam = None if lam is None else require_number("lam", lam)
+        self._lam = None if lam is None else require_number("lam", lam, zero=True)
         self._kernel, self._offset = kernel, offset
         listed = constraints or ()
         self._constraints = tuple(listed) if isinstance(listed, Iterable) else (listed,)
@@ -118,7 +120,7 @@ class Problem:
     @property
     def loss(self) -> Loss:
         """The loss, as declared."""
-        return self._declared.loss
+        return self._declared.declared_loss
 
     @property
     def kernel(self) -> Kernel | KernelSet | None:
@@ -204,7 +206,7 @@ class Problem:
         values = as_floats("lams", list(lams) if isinstance(lams, Iterable) else lams)
         if values.ndim != 1:
             raise InputError(f"lams must be a list of numbers, got {lams!r}.")
-        forms = [self._with_lam(require_number("lam", float(lam))) for lam in values]
+        forms = [self._with_lam(require_number("lam", float(lam), zero=True)) for lam in values]
         if len(forms) > 2 and self._form.gram.rank > 32 and not self._form.gram.cheap:
             self._form.gram.hold_if_room(0.25)
         solutions, start = {}, None
@@ -293,6 +295,8 @@ class Problem:
         """Whether a minimizer exists, why, and if not, the direction in which P keeps falling."""
         if contradictory(self._form):
             return Existence(False, "The constraints contradict each other.")
+        if reason := why_no_exact_fit(self._form, thorough=True):
+            return Existence(False, f"Every model has some loss: {reason}.")
         verdict = existence(self._form)
         if verdict.direction is None:
             return verdict
@@ -349,7 +353,7 @@ class Problem:
         if max_norm is None:
             if self._lam is None and (self._kernel is not None or penalized):
                 raise InputError("Give lam, the weight of ‖f‖², or max_norm, a bound on ‖f‖.")
-            return form.with_lam(self._lam or 1.0)
+            return form.with_lam(1.0 if self._lam is None else self._lam)
         if self._lam is not None:
             raise InputError(f"Give lam or max_norm, not both: got {self._lam:g} and {max_norm}.")
         if penalized or self._kernel is None:

@@ -59,7 +59,7 @@ class Solution:
 
     @property
     def objective(self) -> float:
-        """P at this model; under ``max_norm``, the mean loss alone."""
+        """P at this model; under ``max_norm`` the mean loss alone, and at lam = 0 ‖f‖² alone."""
         return self.certificate.primal
 
     @property
@@ -74,7 +74,8 @@ class Solution:
         Under ``max_norm`` it is the equivalent one: 0 if the bound is slack.
         """
         form = self._graded.form
-        return 0.0 if form.regularizer.is_slack(self.norm) or not self._has_lam else form.lam
+        idle = form.hard or form.regularizer.is_slack(self.norm) or not self._has_lam
+        return 0.0 if idle else form.lam
 
     @property
     def kernel(self) -> Kernel | None:
@@ -99,6 +100,7 @@ class Solution:
         """a_i ∈ ∂ℓ(y_i, u_i), and 0 in rows of zero weight.
 
         c_i = −q_i·a_i / (2·lam), unless ``coef`` gives the same f on fewer rows, as for Nyström.
+        At lam = 0 they are normals to the constraints, with c_i = −q_i·a_i / 2.
         """
         return read_only(self._layout.spread(self._graded.subgradients))
 

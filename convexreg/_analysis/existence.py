@@ -43,7 +43,7 @@ class Existence:
 
 def existence(form: Form) -> Existence:
     """The verdict for a form whose rules can be met. A direction is in the space's own basis."""
-    frame, loss = form.offset, form.loss
+    frame, loss = form.offset, form.declared_loss
     slide = frame.idle @ (frame.idle.T @ frame.bound.linear)
     if np.abs(slide).max(initial=0.0) > 1e-9:
         reason = "a free offset function cancels the constant, so its linear penalty falls forever"

@@ -32,7 +32,7 @@ class OptimalOffsets:
 
 def decidable(form: Form) -> bool:
     """Whether the optimal offsets can be computed exactly."""
-    known = form.loss.strictly_convex or form.loss.piecewise_quadratic
+    known = form.loss.strictly_convex or form.declared_loss.piecewise_quadratic
     return known and all(rule.linear and rule.finite for rule in form.constraints)
 
 
@@ -66,6 +66,11 @@ def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
 
 def _room(form: Form, fitted: Array, subgradients: Array) -> tuple[Array, Array]:
     """How far each fitted value may fall and rise, with its subgradient still one."""
+    if form.hard:
+        low, high = form.hard.interval(form.y)
+        binding = np.abs(subgradients) > _TIE * np.abs(subgradients).max()
+        pinned = binding | (low == high)
+        return np.where(pinned, 0.0, low - fitted), np.where(pinned, 0.0, high - fitted)
     if not form.loss.piecewise_quadratic:
         return np.zeros(fitted.shape), np.zeros(fitted.shape)
     target, lower, upper, width, softness = form.loss.dual_pieces(form.y)

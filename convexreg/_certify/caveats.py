@@ -17,6 +17,8 @@ def assumptions(form: Form) -> Iterator[str]:
         )
     if is_searched(form.regularizer.strands):
         yield "a Family's parameter was searched, so a narrow peak of v'Kv may have been missed"
+    if form.hard and form.loss.targets == "real":
+        yield "the targets are met to rounding, so primal bounds the norm for targets that close"
     if not form.loss.exact_conjugate:
         yield "the loss's conjugate was found by a numerical search"
     if not all(rule.linear for rule in form.constraints):

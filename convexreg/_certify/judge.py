@@ -24,6 +24,10 @@ from convexreg.constraints.base import Fitted
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets.expansion import Expansion
 
+# The share of the targets that a fit with no loss may miss them by. A miss r can spare r'K⁻¹r of
+# ‖f‖², which no multiplier prices. At this size that is below 1e-8 for any K of full rank.
+_EXACT_FIT = 1e-12
+
 
 class Sums(Protocol):
     """Adds up the terms of each problem: to a number for a form, and to an array for a stack."""
@@ -132,6 +136,8 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     notes = [*assumed, form.regularizer.note]
     if tol * abs(at.objective) < gap <= floor:
         notes.append(on_the_floor(floor, at.objective))
+    if form.hard and form.loss.targets == "real":
+        growth = 0.0  # The optimum may be far from that of targets one rounding error away.
     own = form.offset.basis.T @ form.expand(given.dual, given.multipliers)
     root, linear = form.offset.bound.root, form.offset.bound.linear[:, None]
     certificate = Certificate(
@@ -308,6 +314,10 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
     """The most by which a constraint is broken, and whether each is within its allowance."""
     radius = form.regularizer.radius
     pairs = [(max(at.norm - radius, 0.0), 16 * EPS * radius)]
+    if form.hard:
+        rounding, size = float(at.rounding[: form.rows].max()), float(np.abs(form.y).max())
+        allowance = min(16 * rounding + _EXACT_FIT * size, min(tol, 1e-8) * size)
+        pairs.append((form.hard.violation(form.y, at.fitted), allowance))
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         model = Fitted(form.function(candidate.coef, candidate.offset), form.kernel, at.norm)
         size = max(float(np.abs(at.values).max()), float(np.abs(form.y).max()))

@@ -17,6 +17,7 @@ from convexreg.kernels.base import Kernel
 from convexreg.kernels.section_sums import SectionSum, split_cubics
 from convexreg.kernels.sites import INTEGRAL, Sites, Term
 from convexreg.losses.base import Loss
+from convexreg.losses.hard import Hard
 from convexreg.offsets.expansion import Expansion
 
 
@@ -46,6 +47,15 @@ class Form:
     @property
     def lam(self) -> float:
         return self.regularizer.lam
+
+    @property
+    def hard(self) -> Hard | None:
+        """The loss, if lam = 0 has made it a constraint."""
+        return self.loss if isinstance(self.loss, Hard) else None
+
+    @property
+    def declared_loss(self) -> Loss:
+        return self.hard.soft if self.hard else self.loss
 
     @property
     def rows(self) -> int:
@@ -155,7 +165,9 @@ class Form:
         return replace(self, observations=self.observations.on_rows(rows, y, gram))
 
     def with_lam(self, lam: float) -> "Form":
-        return replace(self, regularizer=self.regularizer.with_lam(lam))
+        """At lam = 0 the loss must vanish, and the norm that is left to minimize has weight 1."""
+        loss = self.declared_loss if lam else Hard(self.declared_loss)
+        return replace(self, loss=loss, regularizer=self.regularizer.with_lam(lam or 1.0))
 
     def with_kernel(self, kernel: Kernel) -> "Form":
         return self.observing(gram=Gram.of(kernel, self.gram.X))

@@ -22,11 +22,14 @@ def formula(
     penalties += ["b²" if constant else "d'Rd"] * bool(bound.root.size)
     penalties += ["b"] * bool(bound.linear.any())
     objective += "".join(f" + lam·{penalty}" for penalty in penalties)
+    objective = " + ".join(penalties) or "0" if form.hard else objective
     terms = ["f(x_i)"] * (kernel is not None)
     terms += ["b" if constant else "ψ(x_i)·d"] * (offset is not None)
     shift = f" − K(x_i, x_i)/{-1 / factor:g}" if factor else ""
 
     fields: list[tuple[str, Any]] = [("minimize", objective)]
+    if form.hard:
+        fields.append(("subject to", f"{form.loss.row_formula()} = 0 for every i"))
     if radius < np.inf:
         fields.append(("subject to", f"‖f‖ ≤ {radius:g}"))
     fields += [("subject to", constraint) for constraint in constraints]
@@ -35,7 +38,7 @@ def formula(
         fields.append(("kernel", kernel))
     if offset is not None and not constant:
         fields.append(("offset ψ", offset))
-    if penalties:
+    if penalties and not form.hard:
         total = float(layout.sample.weights.sum())
         fields.append(("lam", f"{form.lam:g} (C = {1 / (2 * form.lam * total):g})"))
     outputs = f", {form.outputs} outputs" if form.outputs > 1 else ""

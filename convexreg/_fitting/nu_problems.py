@@ -87,11 +87,20 @@ class NuProblem(Problem, ABC):
             raise InputError(f"A nu model takes one column of y, got the shape {np.shape(y)}.")
         layout = replace(self._layout, declared=replace(self._layout.declared, nu=self._nu))
         self._plain, self._layout = self._form, self._layout_type(**vars(layout))
-        self._declared = self._with_lam(self._plain.lam)
+        self._declared = self._with_lam(self._lam or 0.0)
 
-    @abstractmethod
     def _with_lam(self, lam: float) -> Form:
         """The width's price is no multiple of lam, so each lam has its own offset penalty."""
+        if not lam:
+            raise InputError(
+                "A nu model takes no lam=0 (C=inf), since its loss need not vanish. For a hard "
+                "margin or tube, use networks.svm or networks.svr."
+            )
+        return self._widened(self._plain.with_lam(lam))
+
+    @abstractmethod
+    def _widened(self, plain: Form) -> Form:
+        """The form with the width as a last offset."""
 
     def __repr__(self) -> str:
         declared = self._kernel, self._offset, self._constraints
@@ -102,16 +111,16 @@ class NuSvm(NuProblem):
     _layout_type, _solution_type = MarginLayout, MarginSolution
     _risk = "(max(0, ρ − y_i·u_i) − {nu:g}·ρ)"
 
-    def _with_lam(self, lam: float) -> Form:
-        return with_margin(self._plain.with_lam(lam), self._nu)
+    def _widened(self, plain: Form) -> Form:
+        return with_margin(plain, self._nu)
 
 
 class NuSvr(NuProblem):
     _layout_type, _solution_type = TubeLayout, TubeSolution
     _risk = "(max(0, |u_i − y_i| − ε) + {nu:g}·ε)"
 
-    def _with_lam(self, lam: float) -> Form:
-        return with_tube(self._plain.with_lam(lam), self._nu)
+    def _widened(self, plain: Form) -> Form:
+        return with_tube(plain, self._nu)
 
     def _gathered(self, coef: Array) -> Array:
         return split_between_copies(self._form, super()._gathered(coef))

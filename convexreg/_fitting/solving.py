@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._analysis.escape import escaping_direction
+from convexreg._analysis.exact_fit import why_no_exact_fit
 from convexreg._analysis.existence import existence
 from convexreg._analysis.feasibility import contradictory
 from convexreg._analysis.memorizing import caution
@@ -59,12 +60,21 @@ def require_formulation(form: Form, formulation: Any) -> None:
 
 
 def require_minimizer(form: Form) -> None:
+    require_exact_fit(form, thorough=False)
     verdict = existence(form)
     if verdict.exists is False:
         require_feasible(form)
         raise NoMinimizerError(
             f"This problem has no minimizer. {verdict.reason} Penalize or shrink the offset, or "
             "lower lam if its penalty is linear; problem.existence() gives the direction."
+        )
+
+
+def require_exact_fit(form: Form, *, thorough: bool) -> None:
+    if reason := why_no_exact_fit(form, thorough=thorough):
+        raise InfeasibleError(
+            f"lam=0 (C=inf) asks for a model with no loss, and there is none: {reason}. Give a "
+            "positive lam (a finite C), which lets rows be missed."
         )
 
 
@@ -83,6 +93,7 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
     outcome = driver.solve(form, solver.lower(), settings, start)
     graded = outcome.graded
     if not graded.feasible:
+        require_exact_fit(form, thorough=not settings.expired)
         require_feasible(graded.form)
     if (moved := on_centres(graded.form, graded.candidate)) is not graded.candidate:
         regraded = grade(graded.form, moved, settings.tol)
@@ -126,7 +137,8 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
             f"its relative gap is {certificate.relative_gap:.1e}, and tol is {certificate.tol:g}"
         )
         if not outcome.graded.feasible:
-            fault = f"it breaks a constraint, by {certificate.constraint_residual:.1e}"
+            broken = "misses a row or a constraint" if outcome.graded.form.hard else "breaks a constraint"
+            fault = f"it {broken}, by {certificate.constraint_residual:.1e}"
         warnings.warn(
             f"The solution is not proved optimal: {fault}. {_likely_cause(outcome, settings)}",
             ConvergenceWarning,
@@ -153,6 +165,12 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
         # No time is enough once rounding K moves the fit by as much as the fit itself.
         hopeless = not bounded and EPS * largest > form.lam
         return scale if hopeless else "The time limit ended the solve: raise time_limit."
+    if form.hard and settings.polish:
+        return (
+            f"A fit with no loss needs coefficients of {np.abs(graded.candidate.coef).max():.0e} "
+            "or more, and rounding errors swamp it. Use a narrower or rougher kernel, or a "
+            "positive lam (a finite C)."
+        )
     if not graded.feasible:
         return (
             "The constraints may leave almost no room, or the scale may hide it. Loosen them, "

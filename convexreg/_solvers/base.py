@@ -49,6 +49,8 @@ class Solver(ABC):
     uses_cvxpy = False
     #: Whether it keeps shapes on whole regions itself. If not, it is run in the exchange method.
     takes_shapes = False
+    #: Whether it takes lam = 0 itself. If not, it is run at smaller and smaller lam.
+    takes_hard_loss = False
 
     @abstractmethod
     def why_not(self, form: Form) -> str | None:

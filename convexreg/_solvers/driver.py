@@ -9,6 +9,7 @@ from convexreg._solvers import registry
 from convexreg._solvers.base import Settings, SolverFailure, best_proposal
 from convexreg._solvers.conic.solver import CONIC_NAMES
 from convexreg._solvers.wrappers.exchange import exchanging
+from convexreg._solvers.wrappers.least_norm import least_norm, softened
 from convexreg._solvers.wrappers.norm_search import norm_bounded
 from convexreg.errors import InputError, TooLargeError
 
@@ -23,8 +24,8 @@ class Outcome:
 
 def solve(form: Form, name: str, settings: Settings, start: Candidate | None = None) -> Outcome:
     """The first certified answer of the solvers of that name (all, for "auto"), else the best."""
-    automatic = name == "auto"
-    solvers = registry.automatic(form) if automatic else registry.named(form, name)
+    automatic, soft = name == "auto", softened(form)
+    solvers = registry.automatic(soft) if automatic else registry.named(soft, name)
     if not solvers:
         known = ", ".join(map(repr, ["auto", "closed_form", "native", *CONIC_NAMES]))
         raise InputError(
@@ -33,7 +34,7 @@ def solve(form: Form, name: str, settings: Settings, start: Candidate | None = N
         )
     best: Graded | None = None
     chosen, reasons, failures = name, [], []
-    for solver in solvers:
+    for solver in (least_norm(each, form) for each in solvers):
         try:
             if reason := solver.why_not(form):
                 reasons.append(reason)

@@ -162,6 +162,8 @@ def generalization(
             "Theorem 3.4 covers one output, with no offset, weights or constraints. Declare the "
             "problem with offset=None and without them."
         )
+    if form.hard:
+        raise InputError("Theorem 3.4 bounds ‖f‖ through lam, and lam is 0. Give a positive lam.")
     seen = float(np.abs(form.y).max())
     y_max = seen if y_max is None else require_number("y_max", y_max)
     if y_max < seen:

@@ -49,7 +49,7 @@ def of_fit(data: Training, plan: Plan, estimator: Any, cv_score: float | None) -
         "method": plan.method(data),
         "kernel": " ".join(repr(estimator.kernel_).split()),
         "lam": estimator.lam_,
-        "C": 1 / (2 * estimator.lam_ * rows),
+        "C": 1 / (2 * estimator.lam_ * rows) if estimator.lam_ else math.inf,
         "increasing": plan.options.increasing or [],
         "decreasing": plan.options.decreasing or [],
         "quantiles": plan.quantiles,

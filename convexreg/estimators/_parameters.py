@@ -23,7 +23,8 @@ constraints : str, Constraint or list, default=()
     Objects of ``convexreg.constraints``, or ``"non_crossing"``. If X has one column, also
     ``"increasing"``, ``"decreasing"``, ``"convex"`` and ``"concave"``.
 C : float or None, default=None
-    The weight of the loss, as in scikit-learn. It is 1 unless it or ``lam`` is given.
+    The weight of the loss, as in scikit-learn. It is 1 unless it or ``lam`` is given. With
+    ``np.inf`` the loss must vanish: the hard margin, or the least-norm interpolant.
 lam : float or None, default=None
     In place of ``C``, which is 1 / (2·lam·S) for the sum S of all the sample weights.
 solver : str, default="auto"

@@ -48,7 +48,9 @@ class Skeleton:
 
     @property
     def constraints(self) -> list[Any]:
-        return [self.function.link, *(condition for each in self.conditions for condition in each)]
+        form, rules = self.form, [condition for each in self.conditions for condition in each]
+        exact = form.hard.conditions(form.y, self.values[: form.rows]) if form.hard else []
+        return [self.function.link, *exact, *rules]
 
     def read(self, form: Form) -> Candidate:
         """The candidate of the solved problem, for ``form``, which may have a new lam or kernel.

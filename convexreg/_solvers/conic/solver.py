@@ -13,6 +13,7 @@ from convexreg._solvers.conic.primal import Primal
 from convexreg._solvers.dual.native import Native
 from convexreg._solvers.dual.polish import Polish
 from convexreg._solvers.smooth.newton import Newton
+from convexreg._solvers.wrappers.least_norm import LeastNorm, softened
 from convexreg._solvers.wrappers.norm_search import NormSearch
 from convexreg.errors import TooLargeError
 
@@ -26,7 +27,7 @@ def is_conic(name: str) -> bool:
 
 
 class Conic(Solver):
-    takes_max_norm = uses_cvxpy = True
+    takes_max_norm = takes_hard_loss = uses_cvxpy = True
 
     def __init__(self, name: str) -> None:
         self.name = name.lower()
@@ -80,6 +81,10 @@ class Conic(Solver):
 def polished(declared: Form, raw: Candidate, settings: Settings) -> Iterator[Candidate]:
     """A solver's answer, finished by Newton steps, with exact zeros off the support."""
     form, regularizer = raw.completed(declared), declared.regularizer
+    if form.hard:
+        if regularizer.strongly_convex and not Polish().why_not(softened(form)):
+            yield from LeastNorm(Polish()).propose(form, settings, raw)
+        return
     pairs = (Polish(), Native()), (Newton(), Newton())
     finisher, native = next((p for p in pairs if not p[0].why_not(form)), (None, None))
     if finisher and regularizer.strongly_convex:
