@@ -1,7 +1,7 @@
 """Whether any model has no loss, as lam = 0 asks.
 
-Each test allows a wider set of values than the model's, or fewer rows, so that no fit there means
-no fit at all. A kernel whose spectrum merely fades into rounding error rules nothing out.
+Each test allows more values than the model has, or takes fewer rows, so that no fit there means no
+fit at all. A kernel whose spectrum merely fades into rounding error rules nothing out.
 """
 
 import numpy as np
@@ -14,11 +14,11 @@ from convexreg._runtime.memory import fits
 
 # Before a solve, only a linear program of this many rows and features is worth its time.
 _FEW_ROWS, _FEW_FEATURES = 1000, 100
-# After one that failed, a matrix of this many entries is.
-_MOST_ENTRIES = 1e7
+# After a solve that failed, one of this many entries is.
+_MOST_ENTRIES = 4e6
 # A miss of this share of the targets is no rounding error.
 _MISFIT = 1e-6
-# A last pivot above this share of its diagonal entry marks a rank, and no gradual decay.
+# Pivots that all keep this share of their diagonal entries end at a rank, and not by decay.
 _CLEAR_PIVOT = 1e-7
 
 
@@ -26,71 +26,57 @@ def why_no_exact_fit(form: Form, *, thorough: bool) -> str | None:
     """The reason that equal rows or a low rank rule one out. None may mean undecided."""
     if not form.hard:
         return None
-    everything = np.arange(form.rows)
-    equal = bool((form.gram.first_equal != everything).any())
-    within = " within the constraints" * bool(form.constraints)
     goal = "separate the classes" if form.loss.targets == "labels" else "meet the targets"
-    if equal and _out_of_reach(form, everything, _one_value_each(form)):
-        return f"some rows are equal to the kernel, and no function can {goal}{within}"
-    if any(strand.atoms.continuous for strand in form.regularizer.strands):
-        return None  # The first member of an infinite hull need not span the others.
-    if thorough:
-        rank = max(min(form.gram.rank, form.rows), 1)
-        rows = everything[:: 1 + int(form.rows * rank / _MOST_ENTRIES)]
-    elif form.gram.rank <= _FEW_FEATURES:
-        rows = everything[:: 1 + form.rows // _FEW_ROWS]
-    else:
+    rows, groups, rank = np.arange(form.rows), form.gram.first_equal, form.gram.rank
+    if (groups != rows).any():
+        # Whatever the kernel, f takes one value on each group of equal rows.
+        tied = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        values = sparse.csr_array((np.ones(form.rows), (rows, groups)))
+        if _out_of_reach(form, tied, values[tied]):
+            return f"some rows are equal, so no function can {goal}"
+    # The first member of an infinite hull need not span the others.
+    infinite = any(strand.atoms.continuous for strand in form.regularizer.strands)
+    if infinite or not (thorough or rank <= _FEW_FEATURES):
         return None
+    most = _MOST_ENTRIES / max(min(rank, _MOST_ENTRIES**0.5), 1) if thorough else _FEW_ROWS
+    rows = rows[:: 1 + int(form.rows / most)]
     columns = _features(form, rows)
     if columns is None or not _out_of_reach(form, rows, columns):
         return None
-    return f"the kernel has rank {columns.shape[1]:,} here, and cannot {goal}{within}"
-
-
-def _one_value_each(form: Form) -> Matrix:
-    """Whatever the kernel, f takes one value on each group of equal rows."""
-    groups = np.append(form.gram.first_equal, np.arange(form.rows, form.size))
-    return sparse.csr_array((np.ones(form.size), (np.arange(form.size), groups)))
+    return f"the kernel has rank {columns.shape[1]:,} on these rows, and cannot {goal}"
 
 
 def _features(form: Form, rows: Array) -> Array | None:
-    """Columns that span f's values at some rows and at the rules' sites, if they are fewer."""
-    sites = form.gram.sites.take(rows), *form.sites[1:]
-    gram = JointGram(form.kernel, sites, form.observations.noise)
-    if not fits(gram.entry_bytes * len(gram) * min(len(gram), gram.features)):
+    """Columns that span f's values at the rows, if they are clearly fewer than the rows."""
+    sites = form.gram.sites.take(rows)
+    gram = JointGram(form.kernel, (sites,), form.observations.noise)
+    if not fits(gram.entry_bytes * len(rows) * min(len(rows), gram.features)):
         return None
-    if gram.features < len(gram) and not form.constraints:
-        return dense(form.kernel.feature_map(sites[0].points))
+    if gram.features < len(rows):
+        return dense(form.kernel.feature_map(sites.points))
     factor, pivots = gram.factor
     shares = factor[pivots].diagonal() ** 2 / gram.diagonal[pivots]
-    return factor if len(pivots) < len(gram) and (shares > _CLEAR_PIVOT).all() else None
+    return factor if len(pivots) < len(rows) and (shares > _CLEAR_PIVOT).all() else None
 
 
 def _out_of_reach(form: Form, rows: Array, columns: Matrix) -> bool:
-    """Whether no combination of the columns and the offset has no loss and meets the rules."""
+    """Whether, for some output, no combination of the columns and the offset has no loss."""
     from scipy.optimize import LinearConstraint, milp
 
     assert form.hard
-    offset = form.offset.basis[np.append(rows, np.arange(form.rows, form.size))]
+    offset = form.offset.normals[rows], form.offset.absorbed[rows]
     if sparse.issparse(columns):
-        values = sparse.hstack([columns, sparse.csr_array(offset)], format="csr")
+        values = sparse.hstack([columns, sparse.csr_array(_orthonormal(np.hstack(offset)))])
     else:
-        values = sparse.csr_array(_orthonormal(np.hstack([columns, offset])))
-
-    def at(span: slice) -> Matrix:
-        return sparse.block_diag([values[span]] * form.outputs, format="csr")
-
-    size, dropped = float(np.abs(form.y).max()) or 1.0, form.rows - len(rows)
-    low, high = (end[rows].ravel("F") / size for end in form.hard.interval(form.y))
-    slack = _MISFIT * (low == high)
-    conditions = [LinearConstraint(at(slice(len(rows))), low - slack, high + slack)]
-    for rule, span in zip(form.constraints, form.spans[1:], strict=True):
-        if rule.linear:
-            matrix = rule.matrix @ at(slice(span.start - dropped, span.stop - dropped))
-            bound = rule.bound / size
-            conditions.append(LinearConstraint(matrix, np.where(rule.equal, bound, -np.inf), bound))
-    cost = np.zeros(values.shape[1] * form.outputs)
-    return bool(milp(cost, constraints=conditions, bounds=(-np.inf, np.inf)).status == 2)
+        values = _orthonormal(np.hstack([columns, *offset]))
+    sizes = np.abs(form.y).max(axis=0)
+    ends = (end[rows] / np.where(sizes > 0, sizes, 1.0) for end in form.hard.interval(form.y))
+    for low, high in zip(*(end.T for end in ends), strict=True):
+        inside = LinearConstraint(values, low - _MISFIT, high + _MISFIT)
+        answer = milp(np.zeros(values.shape[1]), constraints=inside, bounds=(-np.inf, np.inf))
+        if answer.status == 2:
+            return True
+    return False
 
 
 def _orthonormal(columns: Array) -> Array:

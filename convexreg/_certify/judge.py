@@ -95,7 +95,11 @@ class Graded:
 
     def beats(self, other: "Graded | None") -> bool:
         def rank(graded: Graded) -> tuple[bool, bool, float]:
-            return not graded.certificate.optimal, not graded.feasible, graded.certificate.gap
+            certificate = graded.certificate
+            # At lam = 0 the gap says nothing of how well the rows are fitted.
+            missing = graded.form.hard and not graded.feasible
+            fault = certificate.constraint_residual if missing else certificate.gap
+            return not certificate.optimal, not graded.feasible, fault
 
         return other is None or rank(self) < rank(other)
 

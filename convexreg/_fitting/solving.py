@@ -80,8 +80,9 @@ def require_exact_fit(form: Form, *, thorough: bool) -> None:
 
 def require_feasible(form: Form) -> None:
     if contradictory(form):
+        others = "each other or the exact fit of lam=0" if form.hard else "each other"
         raise InfeasibleError(
-            "The constraints contradict each other, or ask for more than this kernel, offset and "
+            f"The constraints contradict {others}, or ask for more than this kernel, offset and "
             "max_norm can do. Drop or loosen one."
         )
 
@@ -167,9 +168,8 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
         return scale if hopeless else "The time limit ended the solve: raise time_limit."
     if form.hard and settings.polish:
         return (
-            f"A fit with no loss needs coefficients of {np.abs(graded.candidate.coef).max():.0e} "
-            "or more, and rounding errors swamp it. Use a narrower or rougher kernel, or a "
-            "positive lam (a finite C)."
+            "A fit with no loss, if there is one, needs coefficients too large for float64. "
+            "Standardize the data, use a narrower or rougher kernel, or give lam > 0 (a finite C)."
         )
     if not graded.feasible:
         return (
