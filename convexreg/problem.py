@@ -1,9 +1,9 @@
 """The declaration of a regularization network, and all that can be asked of it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,12 +18,12 @@ from convexreg._core.formula import formula
 from convexreg._core.nystrom import under_full_kernel
 from convexreg._fitting import solving
 from convexreg._fitting.comparison import Comparison, compare
-from convexreg._fitting.cvxpy_problem import CvxpyProblem
+from convexreg._fitting.cvxpy_problem import CvxpyProblem, at_enough_places
 from convexreg._runtime.arrays import Array, as_floats, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
-from convexreg.constraints.base import Constraint
+from convexreg.constraints.base import Constraint, Rule
 from convexreg.errors import ConvexRegError, InputError
 from convexreg.kernels import Kernel
 from convexreg.kernels.hull import KernelSet
@@ -31,6 +31,9 @@ from convexreg.losses import Loss
 from convexreg.offsets import Constant
 from convexreg.offsets.declarations import Offset
 from convexreg.solution import Solution, judgement
+
+if TYPE_CHECKING:
+    from convexreg.program import Program
 
 _CONSTANT = Constant()
 
@@ -337,8 +340,46 @@ class Problem:
         """
         return CvxpyProblem(self._form, self._layout, formulation, self._solution)
 
+    def to_program(self) -> "Program":
+        """The same problem, P itself, as a ``Program`` to extend.
+
+        Its ``functions`` hold one for each output, with this problem's widths, centres and offset.
+        A shape is imposed only at the places that a solve of this problem finds to be enough, so
+        an extended program may break it between them.
+
+        Returns
+        -------
+        Program
+
+        Raises
+        ------
+        InputError
+            For a hull that is no finite list of kernels, or that several outputs share.
+
+        Examples
+        --------
+        >>> from convexreg import Program, kernels, networks
+        >>> base = networks.svm([-1.0, 1.0], [-1, 1], kernel=kernels.Linear(), lam=1).to_program()
+        >>> (f,) = base.functions
+        >>> extended = Program(base.objective, [*base.constraints, f.derivative(0, 0) >= 1])
+        >>> round(base.solve().objective, 6), round(extended.solve().objective, 6)
+        (0.75, 1.0)
+        """
+        from convexreg.program.from_problem import as_program
+
+        def finite_rules() -> Sequence[Rule]:
+            settings = Settings(solving.tolerance(self._form, None))
+            return at_enough_places(self._form, settings)[1].constraints
+
+        form, losses = self._as_written()
+        return as_program(form, self._layout, (self._kernel, self._offset), losses, finite_rules)
+
     def __repr__(self) -> str:
         return formula(self._form, self._layout, self._kernel, self._offset, self._constraints)
+
+    def _as_written(self) -> tuple[Form, Callable[[Any, Any], Any]]:
+        """The form on the user's rows and offset, and its rows' losses in CVXPY."""
+        return self._form, self._form.loss.expression
 
     def _gathered(self, coef: Array) -> Array:
         """Coefficients of the user's rows as those of the form's."""

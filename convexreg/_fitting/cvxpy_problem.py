@@ -22,6 +22,15 @@ from convexreg.errors import InfeasibleError, InputError, NoMinimizerError
 from convexreg.solution import Solution
 
 
+def at_enough_places(form: Form, settings: Settings) -> tuple[Form, Form]:
+    """The form with its shapes at the places that a solve needs, and its finite counterpart."""
+    if all(rule.finite for rule in form.constraints):
+        return form, form
+    graded = solving.solve(form, "auto", settings).graded
+    placed = form.selecting(graded.candidate.selections)
+    return placed, working_form(placed, affordable_margins(graded, settings.tol / 2))
+
+
 class CvxpyProblem:
     """A problem's primal in CVXPY, and the way back to a ``Solution``.
 
@@ -43,11 +52,8 @@ class CvxpyProblem:
     ) -> None:
         solving.require_formulation(form, formulation)
         self._settings = Settings(solving.tolerance(form, None), formulation=formulation)
-        self._declared, self._finish = form, finish
-        if not all(rule.finite for rule in form.constraints):
-            graded = solving.solve(form, "auto", self._settings).graded
-            self._declared = form.selecting(graded.candidate.selections)
-            form = working_form(self._declared, affordable_margins(graded, self._settings.tol / 2))
+        self._finish = finish
+        self._declared, form = at_enough_places(form, self._settings)
         self._form, self._primal = form, registry.primal(form, self._settings)
         self.problem = self._primal.problem
         self.fitted = layout.shown(self._primal.values[: form.rows] + form.shift)

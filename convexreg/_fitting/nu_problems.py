@@ -1,6 +1,7 @@
 """The problems that ``networks.nu_svm`` and ``networks.nu_svr`` return, and their solutions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -102,6 +103,13 @@ class NuProblem(Problem, ABC):
     def _widened(self, plain: Form) -> Form:
         """The form with the width as a last offset."""
 
+    @abstractmethod
+    def _losses(self, y: Array, u: Any) -> Any:
+        """Each row's loss in CVXPY, with a new variable for the width."""
+
+    def _as_written(self) -> tuple[Form, Callable[[Any, Any], Any]]:
+        return self._plain, self._losses
+
     def __repr__(self) -> str:
         declared = self._kernel, self._offset, self._constraints
         return formula(self._plain, self._layout, *declared, self._risk.format(nu=self._nu))
@@ -114,6 +122,12 @@ class NuSvm(NuProblem):
     def _widened(self, plain: Form) -> Form:
         return with_margin(plain, self._nu)
 
+    def _losses(self, y: Array, u: Any) -> Any:
+        import cvxpy as cp
+
+        rho = cp.Variable(name="rho")
+        return cp.pos(rho - cp.multiply(y, u)) - self._nu * rho
+
 
 class NuSvr(NuProblem):
     _layout_type, _solution_type = TubeLayout, TubeSolution
@@ -121,6 +135,12 @@ class NuSvr(NuProblem):
 
     def _widened(self, plain: Form) -> Form:
         return with_tube(plain, self._nu)
+
+    def _losses(self, y: Array, u: Any) -> Any:
+        import cvxpy as cp
+
+        epsilon = cp.Variable(name="epsilon", nonneg=True)
+        return cp.pos(cp.abs(u - y) - epsilon) + self._nu * epsilon
 
     def _gathered(self, coef: Array) -> Array:
         return split_between_copies(self._form, super()._gathered(coef))

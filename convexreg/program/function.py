@@ -99,7 +99,7 @@ class Function:
         cvxpy.Expression
             Affine, with one entry for each row; a scalar if X is one number.
         """
-        return self._at(X, f"{self.name}(X)")
+        return self._at(X)
 
     def derivative(self, X: Any, column: Column, *, order: int = 1) -> Any:
         """The partial derivatives of f + g along one column.
@@ -124,8 +124,7 @@ class Function:
         if require_count("order", order, least=0) > _HIGHEST_ORDER:
             raise InputError(f"order must be at most {_HIGHEST_ORDER}, got {order}.")
         (column,) = as_columns([column])
-        options = f"{column!r}" + f", order={order}" * (order != 1)
-        return self._at(X, f"{self.name}.derivative(X, {options})", column, int(order))
+        return self._at(X, column, int(order))
 
     def integral(self, low: Any, high: Any) -> Any:
         """The integral of f + g over the box low ≤ x ≤ high, in closed form.
@@ -164,7 +163,7 @@ class Function:
     def __repr__(self) -> str:
         return f"Function({self.kernel!r}, offset={self.offset!r}, name={self.name!r})"
 
-    def _at(self, X: Any, text: str, column: Column = 0, order: int = 0) -> Any:
+    def _at(self, X: Any, column: Column = 0, order: int = 0) -> Any:
         if isinstance(X, cp.Expression):
             raise InputError(
                 f"{self.name} takes fixed points, got the CVXPY expression {X}: a function is not "
@@ -172,7 +171,12 @@ class Function:
             )
         scalar = isinstance(X, numbers.Real)
         request = AtPoints.read([X] if scalar else X, column, order)
-        return Functional(cp.Variable(() if scalar else request.rows.shape[0]), self, text, request)
+        variable = cp.Variable(() if scalar else request.rows.shape[0])
+        return Functional(variable, self, self._text(X if scalar else "X", column, order), request)
+
+    def _text(self, points: Any, column: Column, order: int) -> str:
+        options = f"{column!r}" + f", order={order}" * (order != 1)
+        return self.name + (f".derivative({points}, {options})" if order else f"({points})")
 
     def _space(self, requests: Sequence[Request]) -> FunctionSpace:
         kernel = Zero() if self.kernel is None else self.kernel

@@ -7,7 +7,7 @@ from typing import Any
 
 import cvxpy as cp
 
-from convexreg._core.program.atoms import Functional, brief, placeholders, terms
+from convexreg._core.program.atoms import Functional, brief, own_variables, placeholders, terms
 from convexreg._core.program.form import ProgramForm, Unknown
 from convexreg._runtime.arrays import require_instance, require_number
 from convexreg._runtime.cvxpy_call import require_values
@@ -87,6 +87,10 @@ class Program:
         """The functions that the program uses, in the order they were made."""
         return list(self._atoms)
 
+    def variables(self) -> list[Any]:
+        """The CVXPY variables that the program has beside its functions."""
+        return own_variables([self._objective, *self._constraints])
+
     def solve(
         self, solver: str = "auto", *, tol: float | None = None, time_limit: float | None = None
     ) -> ProgramResult:
@@ -100,10 +104,10 @@ class Program:
         ----------
         solver : str, default="auto"
             Any solver that CVXPY has installed; "auto" is Clarabel.
-        tol : float, optional
+        tol : float, default=None
             The relative gap to certify: 1e-8, or 1e-6 if a function has a hull. A constraint
             counts as met within min(tol, 1e-8) of the size of its terms.
-        time_limit : float, optional
+        time_limit : float, default=None
             Seconds for the solver. Factoring and compiling cannot be cut short, and the
             certificate may take a quarter more.
 

@@ -4,7 +4,7 @@ Each wraps a variable, which holds its ``.value``. CVXPY cannot compile them, so
 ``cvxpy.Problem`` raises where it would otherwise treat the values as free.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import cvxpy as cp
@@ -91,6 +91,13 @@ def placeholders(trees: Iterable[Any]) -> list[Placeholder]:
     """Those in some expressions, objectives or constraints, in the order they were made."""
     found = {node.args[0].id: node for node in _nodes(trees) if isinstance(node, Placeholder)}
     return [found[number] for number in sorted(found)]
+
+
+def own_variables(trees: Sequence[Any]) -> list[Any]:
+    """The variables that no placeholder holds."""
+    held = {atom.args[0].id for atom in placeholders(trees)}
+    found = {leaf.id: leaf for tree in trees for leaf in tree.variables()}
+    return [leaf for number, leaf in found.items() if number not in held]
 
 
 def rewritten(trees: Iterable[Any], replacement: Callable[[Any], Any]) -> list[Any]:

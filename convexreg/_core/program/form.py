@@ -17,6 +17,7 @@ from convexreg._core.program.atoms import (
     NormSquared,
     Placeholder,
     domains,
+    own_variables,
     rewritten,
 )
 from convexreg._core.program.requests import merged
@@ -141,10 +142,7 @@ class ProgramForm:
 
     @cached_property
     def variables(self) -> list[Any]:
-        """The user's own."""
-        atoms = (atom for each in self.unknowns for atom in (*each.functionals, *each.norms))
-        ours = {atom.args[0].id for atom in atoms}
-        return [leaf for leaf in self.declared.variables() if leaf.id not in ours]
+        return own_variables([self.cost, *self.constraints])
 
     @cached_property
     def conditions(self) -> list[Any]:

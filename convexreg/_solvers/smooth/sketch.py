@@ -33,7 +33,7 @@ class Sketch:
         """Add up to ``count`` centres, among rows that matter and are not yet explained."""
         precision, old = float(np.finfo(self.dtype).eps), self.rank
         noise = precision * (64 + old + count)
-        open_rows = np.flatnonzero(self.rest > noise * self.gram.norms**2)
+        open_rows = np.flatnonzero((self.rest > noise * self.gram.norms**2) & (self.gram.norms > 0))
         if not open_rows.size:
             return
         # The first to ring of exponential clocks are a weighted sample without replacement.

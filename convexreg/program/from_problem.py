@@ -1,0 +1,102 @@
+"""A ``Problem`` written out as a ``Program``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from convexreg._core.binding import Layout
+from convexreg._core.form import Form
+from convexreg._core.program.atoms import Functional
+from convexreg._core.program.requests import AtPoints, Request
+from convexreg._core.program.spaces import FunctionSpace, GivenSpace
+from convexreg._runtime.memory import require_memory
+from convexreg.constraints.base import Rule
+from convexreg.errors import InputError
+from convexreg.kernels.sites import Sites
+from convexreg.program.function import Function
+from convexreg.program.program import Program
+
+_AT_PLACES = "each shape is imposed only at the places that were enough for the original problem"
+
+
+class BoundFunction(Function):
+    """A problem's function. It keeps that problem's widths, centres and offset at any points."""
+
+    def __init__(self, kernel: Any, offset: Any, name: str, space: FunctionSpace) -> None:
+        super().__init__(kernel, offset=offset, name=name)
+        self._bound = space
+
+    def _space(self, requests: Sequence[Request]) -> FunctionSpace:
+        return self._bound
+
+    def _at_sites(self, sites: Sites, label: str) -> Any:
+        column, order = sites.partial
+        request = AtPoints(self._bound.schema, sites.points, column, order)
+        return Functional(cp.Variable(len(sites)), self, self._text(label, column, order), request)
+
+
+def as_program(
+    form: Form,
+    layout: Layout,
+    declared: tuple[Any, Any],
+    losses: Callable[[Any, Any], Any],
+    finite_rules: Callable[[], Sequence[Rule]],
+) -> Program:
+    """P itself. ``declared`` holds the kernel and offset, and ``losses(y, u)`` each row's loss."""
+    functions = _functions(form, layout, *declared)
+
+    def values(sites: Sites, label: str) -> Any:
+        each = [function._at_sites(sites, label) for function in functions]
+        return cp.vstack(each).T if layout.several else each[0]
+
+    y, u = layout.shown(form.y), values(_rows(form, layout), "X")
+    if np.any(form.shift):
+        u = u + layout.shown(np.asarray(form.shift))
+    first, *others = (function.norm_squared for function in functions)
+    penalty, radius, weights = sum(others, first), form.regularizer.radius, form.weights[:, 0]
+    if form.hard:
+        cost, conditions = penalty, form.hard.conditions(y, u)
+    else:
+        rows = cp.sum(losses(y, u), axis=1) if layout.several else losses(y, u)
+        cost, conditions = cp.mean(rows) if (weights == 1 / form.rows).all() else weights @ rows, []
+        if radius < np.inf:
+            norms = [function.norm for function in functions]
+            conditions = [(cp.pnorm(cp.hstack(norms), 2) if others else norms[0]) <= radius]
+        else:
+            cost += form.lam * penalty
+    for rule in finite_rules():
+        conditions += rule.conditions(values(rule.sites, "Z").reshape((-1, form.outputs), "F"))
+    return Program(cp.Minimize(cost), conditions)
+
+
+def _functions(form: Form, layout: Layout, kernel: Any, offset: Any) -> list[BoundFunction]:
+    learned = form.regularizer.learns_kernel
+    if learned and form.outputs > 1:
+        raise InputError(
+            "Outputs that share one learned kernel are not separate functions. Declare the "
+            "problem with solution.kernel, or write a Program with a Function for each."
+        )
+    space = (GivenSpace if layout.precomputed else FunctionSpace)(
+        layout.schema,
+        form.regularizer.hull if learned else form.kernel,  # type: ignore[attr-defined]
+        form.offset.bound,
+        form.observations.noise,
+        form.observations.diagonal_shift,
+    )
+    if not all(rule.finite for rule in form.constraints):
+        space = replace(space, note=_AT_PLACES)
+    names = [f"f{t}" for t in range(form.outputs)] if layout.several else ["f"]
+    return [BoundFunction(kernel, offset, name, space) for name in names]
+
+
+def _rows(form: Form, layout: Layout) -> Sites:
+    """The training rows as the user gave them, in memory."""
+    if layout.precomputed:
+        return Sites(form.kernel.K[layout.kept])  # type: ignore[attr-defined]
+    if not sparse.issparse(X := form.gram.X):
+        require_memory(8.0 * X.shape[0] * X.shape[1], "Holding the rows of a Program")
+    return Sites(X[:])
