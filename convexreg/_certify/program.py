@@ -118,6 +118,9 @@ class ProgramJudge:
 
     def _bounds(self, near: Measured) -> Iterator[float]:
         at = near.at
+        if at.left_out:  # A bound over the offset functions that remain says nothing of the rest.
+            yield -math.inf
+            return
         for problem in relaxations(self.form, at.candidate.subgradients, at.undetermined):
             least = 0.0 if problem.objective.expr.is_nonneg() else -math.inf
             for units in near.units, Units():

@@ -42,7 +42,10 @@ class FunctionValues:
         norms = np.sqrt(np.sum([share * gram.norms**2 for share, gram in members], axis=0))
         values = own + basis @ guess.offset
         reach = np.abs(own / np.where(norms > 0, norms, np.inf)).max()
-        sizes = _LEAST_SHARE_OF_SITES * reach * norms
+        # A site that sees the offset alone, as a spline's anchors do, takes its size from that.
+        seen = np.abs(basis).sum(axis=1)
+        through_offset = np.abs(values).max() * seen / (seen.max() or 1.0)
+        sizes = _LEAST_SHARE_OF_SITES * np.where(norms > 0, reach * norms, through_offset)
         for span in unknown.grams[0].spans:
             sizes[span] = np.maximum(sizes[span], np.abs(values[span]).max())
         return cls(
@@ -138,6 +141,17 @@ class ProgramValues:
             if all(map(np.array_equal, before, (side.value for side in using))):
                 found += [unknown] * any(gram.norms.any() for gram in unknown.grams)
         return found
+
+    @cached_property
+    def left_out(self) -> list[Unknown]:
+        """The functions whose offset lost a combination that does not quite vanish."""
+        pairs = zip(self.form.unknowns, self.candidate.subgradients, strict=True)
+        return [
+            unknown
+            for unknown, written in pairs
+            if (residue := unknown.frame.residue)
+            and not residue.is_noise_to(unknown.gathered(written)[:, None])
+        ]
 
     def _price(self, condition: Any, residual: Array) -> float:
         force = np.abs(np.ravel(self.candidate.multipliers.get(condition.id, 0.0), order="F"))

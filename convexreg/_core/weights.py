@@ -49,6 +49,6 @@ def lam_from(C: float | None, lam: float | None, weights: Array) -> float:
         raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
     if lam is not None:
         return require_number("lam", lam, zero=True)
-    if isinstance(C, float | np.floating) and C == np.inf:
+    if isinstance(C, float | np.floating) and np.inf == C:
         return 0.0
     return 1 / (2 * require_number("C", 1.0 if C is None else C) * float(weights.sum()))

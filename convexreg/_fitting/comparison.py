@@ -49,13 +49,19 @@ class Comparison:
 def compare(form: Form, time_limit: float | None) -> Comparison:
     solving.require_minimizer(form)
     solving.require_feasible(form)
-    ours = [solver.name for solver in registry.automatic(softened(form)) if solver.name not in CONIC_NAMES]
+    ours = [
+        solver.name
+        for solver in registry.automatic(softened(form))
+        if solver.name not in CONIC_NAMES
+    ]
     for_hulls = ["alternating"] if registry.named(form, "alternating") else []
     names = dict.fromkeys(["closed_form", "native", *ours, *for_hulls, *CONIC_NAMES])
     rows: dict[str, Row] = {}
     answers: dict[str, Graded] = {}
     for name in names:
-        reasons = [solver.why_not(softened(form)) for solver in registry.named(softened(form), name)]
+        reasons = [
+            solver.why_not(softened(form)) for solver in registry.named(softened(form), name)
+        ]
         if all(reasons):
             rows[name] = Row(name, reason="; ".join(filter(None, reasons)))
             continue

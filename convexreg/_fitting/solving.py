@@ -138,7 +138,11 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
             f"its relative gap is {certificate.relative_gap:.1e}, and tol is {certificate.tol:g}"
         )
         if not outcome.graded.feasible:
-            broken = "misses a row or a constraint" if outcome.graded.form.hard else "breaks a constraint"
+            broken = (
+                "misses a row or a constraint"
+                if outcome.graded.form.hard
+                else "breaks a constraint"
+            )
             fault = f"it {broken}, by {certificate.constraint_residual:.1e}"
         warnings.warn(
             f"The solution is not proved optimal: {fault}. {_likely_cause(outcome, settings)}",

@@ -92,12 +92,18 @@ def _doubt(form: ProgramForm, graded: GradedProgram, solver: str, expired: bool)
         f"{solver.lower()} reached the limit of its work or accuracy. Standardize the data, "
         "regularize more, raise tol, or try another solver."
     )
-    if measured.violated:
+    dependent = [each for each in form.unknowns if each.frame.nearly_dependent().size]
+    if dependent:
+        cause = (
+            f"In float64, the offset functions of {dependent[0].name} are nearly dependent. Centre "
+            "and scale their columns, as offsets.Polynomial does, or drop one."
+        )
+    elif measured.violated:
         worst = max(measured.violated, key=lambda each: each.size)
         fault = f"it breaks {brief(worst.condition)} by {worst.size:.1e}"
         cause = (
-            "The constraints may need a function too large for float64. Loosen them, or use a "
-            "narrower or rougher kernel."
+            "The constraints may need a function too large for float64. Use a narrower or rougher "
+            "kernel, or fewer points, or put the residuals' squares in the cost."
         )
     elif measured.allowance > certificate.gap / 4:
         cause = (

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from convexreg import Function, Problem, Program, kernels, losses
+from convexreg import Function, Problem, Program, kernels, losses, offsets
 from convexreg._certify.program import ProgramJudge
 from convexreg._core import joint_gram
 from convexreg._runtime.scaled_call import Units, call
@@ -133,6 +133,16 @@ def test_optimum_of_zero_is_certified(loss):
     f = Function(KERNEL)
     result = Program(cp.Minimize(loss(f(X) - 3) + f.norm_squared)).solve()
     assert result.certificate.optimal and result.objective < 1e-10
+
+
+def test_offset_function_that_float64_drops_leaves_no_bound():
+    """The second function is the first plus a trace of Y, so a huge coefficient fits exactly."""
+    rows = np.column_stack([X[:, 0], Y])
+    basis = offsets.Basis(lambda Z: np.column_stack([Z[:, 0], Z[:, 0] + 3e-15 * Z[:, 1]]))
+    f = Function(KERNEL.on(0), offset=basis)
+    with pytest.warns(ConvergenceWarning, match="nearly dependent"):
+        result = Program(cp.Minimize(cp.sum_squares(f(rows) - Y) + f.norm_squared)).solve()
+    assert result.certificate.dual <= 0
 
 
 def test_time_limit_gives_the_best_point_and_says_so():

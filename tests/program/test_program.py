@@ -101,6 +101,11 @@ def test_data_frames_are_matched_by_name_and_their_groups_across_calls():
     assert (up - down) / 2e-5 == pytest.approx(3, rel=1e-6)
 
 
+def test_series_may_stand_on_either_side():
+    cost = cp.mean(cp.square(pd.Series(Y) - F(X))) + 0.01 * F.norm_squared
+    assert Program(cp.Minimize(cost)).solve().objective == pytest.approx(ridge(F).solve().objective)
+
+
 def test_box_takes_names_in_any_order_and_one_number_for_all_columns():
     f = Function(GAUSSIAN)
     boxes = [f.integral({"b": 0, "a": -1}, {"a": 1, "b": 1}), f.integral([-1, 0], 1)]
@@ -308,6 +313,8 @@ def test_no_feasible_point_and_no_minimizer_are_errors():
         solve_with(F(X[:1]) >= 1, F(X[:1]) <= 0)
     with pytest.raises(NoMinimizerError):
         Program(cp.Minimize(cp.sum(F(X)) + F.norm_squared)).solve()
+    with pytest.raises(NoMinimizerError, match="linear penalty"):
+        ridge(Function(GAUSSIAN, offset=offsets.Constant("linear") + offsets.Polynomial(1))).solve()
 
 
 @pytest.mark.parametrize("lam", [None, 0.0, cp.Parameter(nonneg=True, value=0.0)])

@@ -24,7 +24,7 @@ from convexreg._core.program.requests import merged
 from convexreg._core.program.spaces import FunctionSpace
 from convexreg._core.variables import Values
 from convexreg._runtime.arrays import LARGEST, Array
-from convexreg.errors import InputError
+from convexreg.errors import InputError, NoMinimizerError
 from convexreg.kernels.base import VALUE
 from convexreg.kernels.sites import Sites
 
@@ -65,6 +65,11 @@ class Unknown:
         # The frame needs a row of values; a row of zeros asks nothing of the offset.
         padded = basis if rows else np.pad(basis, ((1, 0), (0, 0)))
         frame = OffsetFrame.of(space.offset, padded, np.full(rows or 1, 1 / (rows or len(basis))))
+        if norms and np.abs(space.offset.linear @ frame.idle).max(initial=0.0) > 1e-9:
+            raise NoMinimizerError(
+                f"The linear penalty on the offset of {name} falls forever, since none of the "
+                "program's values depends on that constant alone. Use offsets.Constant()."
+            )
         return cls(name, space, functionals, norms, grams, index, frame if rows else _cut(frame))
 
     @property

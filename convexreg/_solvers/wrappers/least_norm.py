@@ -33,7 +33,7 @@ class LeastNorm(Solver):
     """Tikhonov's coefficients are also a dual point of the limit, in which lam is 1."""
 
     def __init__(self, inner: Solver) -> None:
-        self.inner, self.name = inner, inner.name
+        self.inner, self.name, self.takes_shapes = inner, inner.name, inner.takes_shapes
 
     def why_not(self, form: Form) -> str | None:
         return self.inner.why_not(softened(form))
