@@ -53,8 +53,6 @@ class TableModel:
     ----------
     estimator : estimator
         The fitted estimator, which works on the encoded columns and target.
-    certificate : Certificate or None
-        The certificate of the encoded problem; None for a spectral filter.
     """
 
     _inputs: Inputs
@@ -65,6 +63,7 @@ class TableModel:
 
     @property
     def certificate(self) -> Certificate | None:
+        """The certificate of the encoded problem; None for a spectral filter."""
         return self.estimator.certificate_
 
     def predict(self, X: Any) -> Array:
