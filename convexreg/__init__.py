@@ -47,6 +47,7 @@ _MODULES = (
     "offsets",
     "plot",
     "spectral",
+    "svm",
 )
 __all__ = [*_HOMES, *_MODULES]
 

@@ -455,3 +455,8 @@ class Problem:
 def standard_form(problem: Problem) -> tuple[Form, Layout]:
     """For the rest of the package: a problem as the solvers and the judge see it."""
     return problem._form, problem._layout
+
+
+def solution_of(problem: Problem, graded: Graded, solver: str) -> Solution:
+    """For the rest of the package: a point that the judge has graded, as the problem's solution."""
+    return problem._solution(graded, solver)

@@ -153,7 +153,8 @@ def bind(
         _ = form.norms  # Refuses, now, a kernel that lacks the derivatives.
     members = hull.untested_kernels() if hull else [member]
     if untested := [each for each in members if not each.known_semidefinite()]:
-        form = form.observing(noise=gram_noise(untested, sample.X, form.constraints))
+        name = "the precomputed kernel" * precomputed
+        form = form.observing(noise=gram_noise(untested, sample.X, form.constraints, name))
     users = [k for k in members if not all(part.known_semidefinite() for part in k.subkernels())]
     fingerprints = tuple(Fingerprint.of_kernel(each, sample.X) for each in users)
     if bound.space.columns_read(sample.schema.width):

@@ -21,16 +21,21 @@ _MOST_ROWS_TESTED = 4000
 _FINGERPRINT_ROWS = 16
 
 
-def gram_noise(kernels: Sequence[Kernel], X: Matrix, rules: Sequence[Rule]) -> float:
-    """How far from semidefinite the Gram matrices may be, on the rows and the rules' sites."""
+def gram_noise(
+    kernels: Sequence[Kernel], X: Matrix, rules: Sequence[Rule], name: str = ""
+) -> float:
+    """How far from semidefinite the Gram matrices may be, on the rows and the rules' sites.
+
+    A ``name`` is the user's for a kernel that we have put in the place of theirs.
+    """
     points = stack([X, *(rule.sites.points for rule in rules)]) if rules else X
     size = points.shape[0]
     tested = min(size, _MOST_ROWS_TESTED)
-    require_memory(32.0 * tested**2, f"Testing that {kernels[0]!r} is semidefinite")
+    require_memory(32.0 * tested**2, f"Testing that {name or kernels[0]} is semidefinite")
     if tested < size:
         points = points[np.sort(np.random.default_rng(0).choice(size, tested, replace=False))]
     noise = max(
-        semidefinite_noise(kernel.gram(points, points), f"The Gram matrix of {kernel!r}")
+        semidefinite_noise(kernel.gram(points, points), f"The Gram matrix of {name or kernel}")
         for kernel in kernels
     )
     # Shapes add sites while they are solved, and derivatives are not tested at all.

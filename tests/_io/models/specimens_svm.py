@@ -1,14 +1,19 @@
-"""Columns that a model does not read, and the command line's tables."""
+"""The classes of ``convexreg.svm``, columns that a model does not read, and tables."""
 
-from convexreg import estimators, kernels, networks
+from convexreg import estimators, kernels, networks, svm
 from convexreg._io.tables.encoding import NamedColumns, Number
 from convexreg._io.tables.table_model import Quantity, TableModel
-from tests._io.models.specimens import X, Y
+from tests._io.models.specimens import INPUTS, PLACES, X, Y
 
 
 def specimens():
     ridge = estimators.KernelRegressor(loss="square").fit(X[:, :1], Y)
     return {
+        "svc": ("X", svm.SVC(C=9).fit(X, PLACES)),
+        "nu_svc": ("X", svm.NuSVC().fit(X, PLACES % 2)),
+        "svr": ("sparse", svm.SVR(kernel="linear").fit(INPUTS["sparse"], Y)),
+        "nu_svr": ("gram", svm.NuSVR(kernel="precomputed").fit(INPUTS["gram"], Y)),
+        "one_class_svm": ("X", svm.OneClassSVM().fit(X)),
         "unread": ("X", networks.rls(X, Y, kernel=kernels.Gaussian().on(1), lam=0.01).solve()),
         "header": (
             "frame",

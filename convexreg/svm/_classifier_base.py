@@ -1,0 +1,228 @@
+"""What ``SVC`` and ``NuSVC`` share: labels, votes and probabilities."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from inspect import signature
+from typing import Any
+
+import numpy as np
+import sklearn.svm
+from scipy import special
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
+
+from convexreg._fitting.multiclass import class_code
+from convexreg._fitting.platt import couple, fit_sigmoid
+from convexreg._runtime.arrays import Array, Matrix, blocks, require_unmasked
+from convexreg.certificate import Certificate
+from convexreg.errors import InputError
+from convexreg.kernels import Kernel, Precomputed
+from convexreg.svm._base import SupportVectorMachine
+from convexreg.svm._layout import Machine
+
+#: False, or "deprecated" from scikit-learn 1.9 on.
+NO_PROBABILITY: Any = getattr(
+    signature(sklearn.svm.SVC).parameters.get("probability"), "default", "deprecated"
+)
+_FOLDS = 5
+# Rows are predicted in blocks, since each has a value for every pair of classes.
+_BLOCK_ENTRIES = 2**22
+
+
+def _wants_probabilities(classifier: Any) -> bool:
+    return classifier.probability != "deprecated" and bool(classifier.probability)
+
+
+class Classifier(ClassifierMixin, SupportVectorMachine):
+    """A binary problem for each pair of classes. A subclass solves one pair."""
+
+    probability: Any
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+    classes_: Array
+    class_weight_: Array
+    #: Platt's A and B for each pair, or for none.
+    _sigmoids: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """For two classes, f + b, which is positive for ``classes_[1]``.
+
+        For more, "ovo" gives each pair's value, positive for its first class, and "ovr" each
+        class's votes plus a fraction that grows with its margins.
+        """
+        rows = self._new_rows(X)
+        if len(self.classes_) == 2 or self.decision_function_shape == "ovo":
+            return self.model_.predict(rows)
+        return self._in_blocks(self._scores, rows)
+
+    def predict(self, X: Any) -> Array:
+        """The class with most votes. A tie goes to the first, unless ``break_ties``."""
+        check_is_fitted(self)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError('break_ties must be False when decision_function_shape is "ovo".')
+        rule = self._scores if self.break_ties else self._votes
+        return self.classes_[self._in_blocks(lambda v: rule(v).argmax(1), self._new_rows(X))]
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """Each class's probability, by Platt scaling. Its largest need not be ``predict``'s."""
+        rows = self._new_rows(X)
+        if not self._sigmoids.size:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False. Fit again."
+            )
+        (A, B), count = self._sigmoids, len(self.classes_)
+        return self._in_blocks(lambda values: couple(special.expit(-A * values - B), count), rows)
+
+    @available_if(_wants_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of ``predict_proba``."""
+        return np.log(self.predict_proba(X))
+
+    @property
+    def probA_(self) -> Array:
+        """Platt's slope for each pair of classes."""
+        _deprecate("Attribute `probA_`")
+        return self._sigmoids[0]
+
+    @property
+    def probB_(self) -> Array:
+        """Platt's intercept for each pair of classes."""
+        _deprecate("Attribute `probB_`")
+        return self._sigmoids[1]
+
+    def _targets(self, y: Any, rows: int) -> Array:
+        if y is None:
+            name = type(self).__name__
+            raise InputError(f"{name} requires y to be passed, but the target y is None.")
+        require_unmasked("y", y)
+        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+            y = column_or_1d(y, warn=True)
+            assert_all_finite(y, input_name="y")
+            check_classification_targets(y)
+        return y
+
+    def _fit(self, X: Matrix, y: Array, weights: Array, kernel: Kernel) -> Machine:
+        if self.probability != "deprecated":
+            _deprecate("The `probability` parameter")
+        classes, places = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError("The number of classes has to be greater than one; got 1 class.")
+        factors = np.ones(len(classes))
+        if self.class_weight is not None:
+            factors = compute_class_weight(self.class_weight, classes=classes, y=y)
+        weights = self._row_weights(weights, factors[places].clip(0))
+        present = np.bincount(places, weights) > 0
+        if present.sum() < 2:
+            raise InputError(self._one_class_left())
+        places = (np.cumsum(present) - 1).clip(0)[places]
+        machine = self._solve_classes(X, places, weights, kernel)
+        self.classes_, self.class_weight_ = classes[present], factors[present]
+        self._sigmoids = np.zeros((2, 0))
+        if _wants_probabilities(self):
+            self._sigmoids = self._calibrate(machine, X, places, weights, kernel)
+        return machine
+
+    def _row_weights(self, weights: Array, class_factors: Array) -> Array:
+        raise NotImplementedError
+
+    def _one_class_left(self) -> str:
+        return (
+            "Invalid input - all samples with positive weights belong to the same class. Give a "
+            "second class some weight."
+        )
+
+    def _solve_pair(
+        self, X: Matrix, signs: Array, weights: Array, kernel: Kernel
+    ) -> tuple[Array, float, int, Certificate]:
+        """The coefficients, the intercept, the steps and the certificate."""
+        raise NotImplementedError
+
+    def _solve_classes(self, X: Matrix, places: Array, weights: Array, kernel: Kernel) -> Machine:
+        code = class_code(places.max() + 1, "ovo")
+        slots, coef = np.cumsum(code != 0, axis=1) - 1, np.zeros((len(places), len(code) - 1))
+        results = []
+        for pair, signs in enumerate(code.T):
+            rows = np.flatnonzero(signs[places] * weights)
+            own, inputs = places[rows], _training_rows(X, rows, kernel)
+            found, *rest = self._solve_pair(inputs, 1.0 * signs[own], weights[rows], kernel)
+            coef[rows, slots[own, pair]] = found
+            results.append(rest)
+        intercepts, steps, certificates = zip(*results, strict=True)
+        worst = max(certificates, key=lambda each: (not each.optimal, each.relative_gap))
+        return Machine.of(coef, places, np.array(intercepts), np.array(steps), worst)
+
+    def _calibrate(
+        self, machine: Machine, X: Matrix, places: Array, weights: Array, kernel: Kernel
+    ) -> Array:
+        """Sigmoids fitted to held-out values. Rows that cannot be held out keep the full fit's."""
+        # With no seed, a fixed one leaves numpy's global state alone.
+        draws = check_random_state(0 if self.random_state is None else self.random_state)
+        rows = draws.permutation(np.flatnonzero(weights))
+        rows = rows[np.argsort(places[rows], kind="stable")]
+        folds = np.where(
+            np.bincount(places[rows])[places[rows]] > 1, np.arange(len(rows)) % _FOLDS, -1
+        )
+        code = class_code(len(self.classes_), "ovo")
+        values = np.empty((len(rows), code.shape[1]))
+        for fold in np.unique(folds):
+            held, model = folds == fold, machine.model(kernel, X)
+            if fold >= 0:
+                rest = np.where(np.isin(np.arange(len(places)), rows[held]), 0.0, weights)
+                with suppress(InputError):  # A fold can make nu infeasible.
+                    model = self._solve_classes(X, places, rest, kernel).model(kernel, X)
+            values[held] = _by_pair(model.predict(X[rows[held]]))
+        signs = (code if len(code) > 2 else -code)[places[rows]]
+        pairs = zip(values.T, signs.T, strict=True)
+        return np.array([fit_sigmoid(v[s != 0], s[s != 0] > 0) for v, s in pairs]).T
+
+    def _in_blocks(self, rule: Callable[[Array], Array], rows: Matrix) -> Array:
+        spans = blocks(rows.shape[0], _BLOCK_ENTRIES // len(self.classes_) ** 2)
+        parts = [rows] if len(spans) == 1 else (rows[span] for span in spans)
+        return np.concatenate([rule(_by_pair(self.model_.predict(part))) for part in parts])
+
+    def _votes(self, values: Array) -> Array:
+        return self._summed(values > 0) + np.arange(len(self.classes_))
+
+    def _scores(self, values: Array) -> Array:
+        if len(self.classes_) == 2:
+            return self._votes(values)
+        margins = self._summed(values)
+        votes = self._summed(values >= 0) + np.arange(len(self.classes_))
+        return votes + margins / (3 * (np.abs(margins) + 1))
+
+    def _summed(self, values: Array) -> Array:
+        """For each class, the sum over its pairs, negated where it is the second."""
+        count = len(self.classes_)
+        totals, start = np.zeros((len(values), count)), 0
+        for first in range(count - 1):
+            own = values[:, start : (start := start + count - 1 - first)]
+            totals[:, first] += own.sum(axis=1)
+            totals[:, first + 1 :] -= own
+        return totals
+
+
+def _by_pair(values: Array) -> Array:
+    """A column for each pair, positive for its first class. scikit-learn negates a lone pair."""
+    return values if values.ndim == 2 else -values[:, None]
+
+
+def _training_rows(X: Matrix, rows: Array, kernel: Kernel) -> Matrix:
+    return X[np.ix_(rows, rows)] if isinstance(kernel, Precomputed) else X[rows]
+
+
+def _deprecate(what: str) -> None:
+    if NO_PROBABILITY == "deprecated":
+        warnings.warn(
+            f"{what} was deprecated by scikit-learn 1.9, and convexreg follows it. Use "
+            "CalibratedClassifierCV(SVC(), ensemble=False).",
+            FutureWarning,
+            stacklevel=4,
+        )
