@@ -104,8 +104,10 @@ def _pinned(normals: Array, coercive: Array) -> bool:
 
 def _has_dual_point(form: Form) -> bool:
     """Any feasible dual point bounds P below, and is far cheaper to find than a direction."""
-    zero = Candidate.zero(form)
-    return feasible_dual(form, zero.dual, zero.multipliers) is not None
+    # From the middle of the box, every variable can help to meet the equalities.
+    middle = np.nan_to_num(form.loss.slopes(form.y), posinf=0.0, neginf=0.0).mean(axis=0)
+    found = feasible_dual(form, -form.dual_scale * middle, Candidate.zero(form).multipliers)
+    return found is not None
 
 
 def _verdict(form: Form, direction: Array, falling: bool) -> Existence:

@@ -35,7 +35,8 @@ class DualSet:
 
     def residual(self, w: Array) -> Array:
         """rhs − normals' w, or exactly 0 in the entries where that is only rounding."""
-        missing = self.rhs - w @ self.normals
+        # A pairwise sum: in BLAS's, the errors of many equal terms all lean the same way.
+        missing = self.rhs - np.multiply(self.normals.T, w, order="C").sum(axis=1)
         rounding = 8 * EPS * (np.abs(w) @ np.abs(self.normals).max(axis=1, initial=0.0))
         return np.where(np.abs(missing) <= rounding, 0.0, missing)
 

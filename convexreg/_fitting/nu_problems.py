@@ -1,5 +1,6 @@
 """The problems that ``networks.nu_svm`` and ``networks.nu_svr`` return, and their solutions."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +19,9 @@ from convexreg.errors import InputError
 from convexreg.model import Model
 from convexreg.problem import Problem
 from convexreg.solution import Solution
+
+# Below this share of K(x, x), an objective is 0 to rounding.
+_ZERO = 1e-15
 
 
 class MarginLayout(Layout):
@@ -127,6 +131,17 @@ class NuSvm(NuProblem):
 
         rho = cp.Variable(name="rho")
         return cp.pos(rho - cp.multiply(y, u)) - self._nu * rho
+
+    def _solve(self, *arguments: Any) -> Solution:
+        solution = super()._solve(*arguments)
+        if abs(solution.objective) + solution.certificate.gap < _ZERO * self._form.norms.max() ** 2:
+            warnings.warn(
+                f"nu={self._nu:g} is too small for classes that overlap this much: f and the "
+                "margin are 0, so the signs of the predictions mean nothing. Raise nu, or use a "
+                "narrower kernel.",
+                stacklevel=3,
+            )
+        return solution
 
 
 class NuSvr(NuProblem):

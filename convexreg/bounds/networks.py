@@ -15,6 +15,11 @@ from convexreg.losses import Loss, Square
 def loss_limits(loss: Loss, reach: float, y_max: float) -> tuple[float, float]:
     """The largest slope and value of the loss on |u| ≤ reach. By convexity both are at an end."""
     require_instance("loss", loss, Loss, "losses.Hinge()")
+    if type(loss).read_targets is not Loss.read_targets:
+        raise InputError(
+            f"These bounds need a loss of one output that takes every |y| ≤ y_max, and {loss!r} "
+            "is not one. Use a loss such as losses.Logistic() or losses.Huber()."
+        )
     targets = np.linspace(-y_max, y_max, 41) if loss.targets == "real" else np.array([-1.0, 1.0])
     y, u = (grid.reshape(-1, 1) for grid in np.meshgrid(targets, [-reach, reach]))
     return float(np.abs(loss.subdifferential(y, u)).max()), float(loss.value(y, u).max())

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from sklearn.svm import NuSVC, NuSVR
 
 from convexreg import constraints, kernels, losses, networks, offsets
+from convexreg._core.dual_set import DualSet
 from convexreg.errors import InputError
+from convexreg.problem import standard_form
 from tests.samples import blobs, gaussian_gram, minimum, ramp, sample_for, square_root
 
 KERNEL = kernels.Gaussian(0.5)
@@ -60,6 +62,18 @@ def test_infeasible_nu_is_refused_with_the_largest_feasible_one():
         networks.nu_svm(X, y, kernel=KERNEL, nu=0.27)
     for options in ({"nu": 0.266666}, {"nu": 8 / 30}, {"nu": 0.9, "class_weight": "balanced"}):
         assert networks.nu_svm(X, y, kernel=KERNEL, **options).solve().certificate.optimal
+
+
+def test_nu_too_small_for_the_overlap_warns_that_the_margin_is_zero():
+    with pytest.warns(UserWarning, match="too small"):
+        solution = networks.nu_svm(*blobs(60), kernel=kernels.Linear(), nu=0.05).solve()
+    assert solution.margin == pytest.approx(0, abs=1e-12)
+
+
+def test_dual_point_is_found_among_thousands_of_equal_terms():
+    y = np.where(np.arange(4000) % 3, 1, -1)
+    dual = DualSet.of(standard_form(networks.nu_svm(y, y, kernel=KERNEL, nu=0.4))[0])
+    assert y @ dual.repair((dual.lower + dual.upper) / 2) == pytest.approx(0.4)
 
 
 def test_corrupted_solutions_are_rejected():

@@ -42,6 +42,14 @@ def solve(X, y, loss, kernel=NYSTROM, **options):
     return Problem(X, y, loss=loss, kernel=kernel, lam=1e-3, **options).solve()
 
 
+@pytest.mark.parametrize(
+    "loss", [losses.Poisson(), losses.Gamma(), losses.Expectile(0.9), losses.Multinomial()], ids=str
+)
+def test_counts_and_classes_are_fitted_as_on_one_machine(serial, loss):
+    y = np.digitize(Y, [-0.5, 0.5]) + (loss == losses.Gamma())
+    assert_same(solve(da.from_array(X, chunks=(300, 3)), y, loss), solve(X, y, loss))
+
+
 def assert_same(ours, local):
     assert ours.certificate.optimal
     assert ours.objective == pytest.approx(local.objective, rel=1e-8)
