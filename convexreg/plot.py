@@ -10,7 +10,8 @@ from convexreg import spectral
 from convexreg._runtime.arrays import as_floats, dense, require_instance, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
-from convexreg.kernels.mixture import Mixture, as_gaussian
+from convexreg.kernels.mixture import Mixture, summands
+from convexreg.kernels.widths import as_width
 from convexreg.model import Model, contents
 from convexreg.solution import Solution, judgement
 
@@ -229,7 +230,10 @@ def certificate(solution: Solution, *, ax: Any = None) -> Any:
 
 @shares_parameters(_AX)
 def weights(solution: Solution, *, ax: Any = None) -> Any:
-    """A hull's learned weights: over gamma for Gaussians of the same columns, else as bars.
+    """A hull's learned weights, as a bar for each of ``solution.kernel.components``.
+
+    So a hull of one hull for each column has a bar for each column, which names its widths.
+    Gaussians or Laplacians that all read the same columns are drawn over gamma instead.
 
     Parameters
     ----------
@@ -250,16 +254,18 @@ def weights(solution: Solution, *, ax: Any = None) -> Any:
     2
     """
     require_instance("solution", solution, Solution, "problem.solve()")
-    kernel = solution.kernel
+    kernel, schema = solution.kernel, contents(solution.model).schema
     if not isinstance(kernel, Mixture):
         raise InputError(f"{kernel!r} has no learned weights. Solve with a Hull or GaussianHull.")
     ax = _axes(ax)
-    gaussians = [found for found in map(as_gaussian, kernel.components) if found is not None]
-    if len(gaussians) < len(kernel.components) or len({found[0] for found in gaussians}) > 1:
-        ax.barh(range(len(kernel.weights)), kernel.weights)
-        ax.set_yticks(range(len(kernel.weights)), labels=list(map(repr, kernel.components)))
+    widths = [found for found in map(as_width, kernel.components) if found is not None]
+    if len(widths) < len(kernel.components) or len({metric for metric, _ in widths}) > 1:
+        pairs = zip(kernel.components, kernel.weights, strict=True)
+        labels = [_component_label(each, weight, schema) for each, weight in pairs]
+        ax.barh(range(len(labels)), kernel.weights)
+        ax.set_yticks(range(len(labels)), labels=labels)
         return _finish(ax, xlabel="weight")
-    ax.stem([gamma for _, gamma in gaussians], kernel.weights, basefmt=" ")
+    ax.stem([gamma for _, gamma in widths], kernel.weights, basefmt=" ")
     return _finish(ax, xscale="log", xlabel="gamma", ylabel="weight", ylim=(0, None))
 
 
@@ -313,6 +319,21 @@ def effects(estimator: Any, columns: Any = None, *, level: float = 0.95, ax: Any
     for each in curves[:1]:
         _finish(each)
     return axes
+
+
+def _component_label(component: Any, weight: float, schema: Any) -> str:
+    """A kernel as it prints; the member of an inner hull, by its columns and heaviest widths."""
+    if not isinstance(component, Mixture):
+        return repr(component)
+    read = sorted(component.columns_read(schema.width))
+    names = [str(schema.names[j]) if schema.names else f"column {j}" for j in read]
+    label = ", ".join(names) if len(read) <= 3 else f"{len(read)} columns"
+    terms = sorted(summands(component), key=lambda pair: -pair[0])[:3] if weight else []
+    widths = [as_width(term) for _, term in terms]
+    if not all(widths):
+        return f"{label}: {terms[0][1]!r}" + " + …" * (len(terms) > 1)
+    gammas = ", ".join(f"{width[1]:.3g}" for width in widths if width)
+    return f"{label}: gamma {gammas}" if gammas else label
 
 
 def _surface(ax: Any, model: Model, grid: Any, points: Any, targets: Any) -> None:

@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from convexreg._data.schema import Column, Sample, as_columns
 from convexreg._runtime.arrays import LARGEST, require_count
@@ -15,7 +14,8 @@ from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.searched import Searched
 from convexreg.kernels.strands import Strand
-from convexreg.kernels.width_profile import EXPONENTIAL_KINDS, WIDEST_RATIO, Widths
+from convexreg.kernels.width_profile import WIDEST_RATIO, Widths
+from convexreg.kernels.widths import as_width
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,10 +103,10 @@ class Family(KernelSet):
 
     def bound_to(self, sample: Sample) -> "Family":
         atoms: Interval = Searched(float(self.low), float(self.high), _Binder(self, sample))
-        kind: Any = next((kind for kind in EXPONENTIAL_KINDS if kind is self.make), None)
-        if kind is not None and self.high <= WIDEST_RATIO * self.low:
-            columns = getattr(atoms.varying(atoms.low), "columns", None)
-            atoms = Widths(atoms.low, atoms.high, kind, columns)
+        # Only these classes themselves are known to give that kernel at every t.
+        width = as_width(atoms.varying(atoms.low))
+        if width and self.make is width[0].kind and self.high <= WIDEST_RATIO * self.low:
+            atoms = Widths(atoms.low, atoms.high, width[0])
         return BoundFamily(self.make, self.low, self.high, _columns=self._columns, atoms=atoms)
 
     def _kernel(self, t: float) -> Kernel:

@@ -16,7 +16,7 @@ from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.strands import Strand
 from convexreg.kernels.width_profile import WIDEST_RATIO, Widths
-from convexreg.kernels.widths import squared_distances
+from convexreg.kernels.widths import Metric, squared_distances
 
 # The default interval looks at every pair of rows up to this many, and else at evenly spaced rows.
 _MOST_PAIRS = 2 * 10**8
@@ -118,7 +118,7 @@ class GaussianHull(KernelSet):
 
     @cached_property
     def strands(self) -> tuple[Strand, ...]:
-        return (Strand(Widths(*self.gamma_range, Gaussian, self._columns)),)
+        return (Strand(Widths(*self.gamma_range, Metric(Gaussian, self._columns))),)
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,11 +12,10 @@ from scipy import sparse
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
-from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.integrals import Factors
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.tiles.recipe import Recipe
-from convexreg.kernels.widths import add_widths, width_products
+from convexreg.kernels.widths import Metric, Multiples, add_widths, as_width, width_products
 
 _MOST_SHOWN = 6
 
@@ -34,18 +33,17 @@ class Mixture(Kernel):
         object.__setattr__(self, "weights", weights)
 
     def __repr__(self) -> str:
-        terms = self._sum.terms
-        heaviest = np.sort(np.argsort(-self.weights[self.weights > 0])[:_MOST_SHOWN])
+        terms = [Scaled(term, factor) for factor, term in _opened(self)]
+        heaviest = np.sort(np.argsort([-term.factor for term in terms])[:_MOST_SHOWN])
         rest = f" + {len(terms) - _MOST_SHOWN} more" if len(terms) > _MOST_SHOWN else ""
         return repr(Sum(tuple(terms[k] for k in heaviest))) + rest
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        terms = self._sum.terms
+        terms = [Scaled(term, factor) for factor, term in summands(self)]
         families, others = _families(terms)
         total = Sum(tuple(terms[k] for k in others)).gram(X, Z)
-        for columns, (_, gammas, factors) in families.items():
-            left = _select(X, columns)
-            add_widths(total, gammas, factors, left, left if Z is X else _select(Z, columns))
+        if families:
+            add_widths(total, families, X, Z)
         return total
 
     def diagonal(self, X: Matrix) -> Array:
@@ -114,15 +112,24 @@ def products(
             others: Sequence[int] = range(len(kernels))
             if left is right and not left.partial.order:
                 families, others = _families(kernels)
-                for chosen, (numbers, gammas, factors) in families.items():
+                for metric, (numbers, gammas, factors) in families.items():
                     error = 1e-6 * factors.max() * (coef**2).sum()
                     rough = error < accuracy < 1e30 and 1e-20 < gammas.min() <= gammas.max() < 1e20
                     dtype = np.float32 if rough and len(rows) > 500 else np.float64
-                    found = width_products(gammas, _select(left.points, chosen), coef[rows], dtype)
+                    found = width_products(metric, gammas, left.points, coef[rows], dtype)
                     values[np.ix_(numbers, rows)] += factors[:, None, None] * found
             for k in others:
                 values[k, rows] += left.apply(kernels[k], right, coef[columns])
     return values
+
+
+def _opened(kernel: Kernel, weight: float = 1.0) -> Iterator[tuple[float, Kernel]]:
+    """The components in use, with those of inner mixtures in their place."""
+    if not isinstance(kernel, Mixture):
+        yield weight, kernel
+        return
+    for k in np.flatnonzero(kernel.weights).tolist():
+        yield from _opened(kernel.components[k], weight * float(kernel.weights[k]))
 
 
 def summands(kernel: Kernel, factor: float = 1.0) -> Iterator[tuple[float, Kernel]]:
@@ -154,32 +161,20 @@ def alike(first: Any, second: Any) -> bool:
     return bool(first == second)
 
 
-def as_gaussian(term: Kernel) -> tuple[Any, float] | None:
-    """The columns (None for all) and the gamma of a Gaussian of one width, or else None."""
-    columns, inner = (term.columns, term.kernel) if isinstance(term, OnColumns) else (None, term)
-    if type(inner) is not Gaussian or isinstance(inner.gamma, tuple):
-        return None
-    return columns, float(inner.gammas(1)[0])
-
-
 def shares_distances(kernel: Kernel) -> bool:
-    """Whether this is a multiple of one Gaussian, whose distances serve other widths too."""
+    """Whether this is a multiple of one kernel whose distances serve other widths too."""
     return not _families([kernel])[1]
 
 
-def _families(kernels: Sequence[Kernel]) -> tuple[dict[Any, tuple[Array, ...]], list[int]]:
-    """For each set of columns, its Gaussians' numbers, gammas and factors; the other numbers."""
-    found: dict[Any, list[tuple[int, float, float]]] = {}
+def _families(kernels: Sequence[Kernel]) -> tuple[dict[Metric, Multiples], list[int]]:
+    """The kernels that share each metric, and the numbers of the others."""
+    found: dict[Metric, list[tuple[int, float, float]]] = {}
     others = []
     for number, kernel in enumerate(kernels):
         terms = list(summands(kernel))
-        if len(terms) == 1 and (gaussian := as_gaussian(terms[0][1])):
-            found.setdefault(gaussian[0], []).append((number, gaussian[1], terms[0][0]))
+        if len(terms) == 1 and (width := as_width(terms[0][1])):
+            found.setdefault(width[0], []).append((number, width[1], terms[0][0]))
         else:
             others.append(number)
-    families = {key: tuple(map(np.array, zip(*rows, strict=True))) for key, rows in found.items()}
-    return families, others
-
-
-def _select(X: Matrix, columns: Any) -> Matrix:
-    return X if columns is None else X[:, list(columns)]
+    columns = {metric: map(np.array, zip(*rows, strict=True)) for metric, rows in found.items()}
+    return {metric: Multiples(*each) for metric, each in columns.items()}, others

@@ -1,6 +1,6 @@
-"""Products with the Gaussians of very many widths, from one pass over the pairs of rows.
+"""Products with exp(−gamma·d) for very many widths, from one pass over the pairs of rows.
 
-Each row's squared distances d fall into bins, eight to an octave. In the bin around c,
+Each row's distances d fall into bins, eight to an octave. In the bin around c,
 
     exp(−gamma·d) = Σ_k exp(−gamma·c)·(−gamma·c)^k/k! · δ^k,    with δ = d/c − 1 and |δ| ≤ 1/17.
 
@@ -10,7 +10,6 @@ So the sums of coef·δ^k in each bin serve every gamma, through one small matri
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
 
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.compilation import compiled
@@ -34,7 +33,7 @@ def moment_products(gammas: Array, distances: Callable[[slice], Array], coef: Ar
     sizes, k = np.outer(np.append(edge, centres), gammas)[:, None, :], np.arange(_TERMS)[:, None]
     levels = np.where(sizes < 2 * _FAR, np.exp(-sizes.clip(max=2 * _FAR)), 0.0)
     levels[0] = 1.0
-    table = levels * (-sizes.clip(1e-18, 2 * _FAR)) ** k / special.factorial(k)
+    table = np.concatenate([levels, -sizes.clip(1e-18, 2 * _FAR) / k[1:]], axis=1).cumprod(axis=1)
     table, columns = table.reshape(-1, len(gammas)), np.ascontiguousarray(coef.T)
     values = np.empty((len(gammas), *coef.shape))
 

@@ -20,14 +20,12 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
-from convexreg._data.schema import Column
 from convexreg._runtime.arrays import EPS, Array, blocks
 from convexreg.kernels.alignment import Probe, Profile, local_maxima, top_eigenvalues
 from convexreg.kernels.atoms import Interval
-from convexreg.kernels.base import BLOCK_ENTRIES, Kernel, OnColumns
-from convexreg.kernels.gaussian import Gaussian
-from convexreg.kernels.rough import Laplacian
+from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.term_table import Table
+from convexreg.kernels.widths import Metric
 
 # The half-width of the strip that the error bound uses.
 _STRIP = 1.5
@@ -39,28 +37,22 @@ WIDEST_RATIO = 1e20
 # Mixing atoms this far apart in s imitates any atom between them to about a percent.
 _LANDMARK_SPACING = 0.4
 
-#: The kernels exp(−gamma·d), each with its c as a function of the dimension.
-EXPONENTIAL_KINDS = {Gaussian: lambda p: (2 * p + 1) / 4, Laplacian: lambda p: p}
-
 
 @dataclass(frozen=True, eq=False)
 class Widths(Interval):
-    """kind(gamma).on(columns), for each gamma of an interval."""
+    """A metric's kernel for each gamma of an interval."""
 
-    kind: type[Gaussian | Laplacian]
-    columns: tuple[Column, ...] | None
+    metric: Metric
 
     def varying(self, place: float) -> Kernel:
-        return (
-            self.kind(place) if self.columns is None else OnColumns(self.kind(place), self.columns)
-        )
+        return self.metric.kernel(place)
 
     @property
     def narrowest(self) -> float | None:
         return self.high if self.high >= 1.25 * self.low else None
 
     def locate(self, terms: Table, width: int) -> Array:
-        gammas = [key.numbers[0] for key in terms if type(key.base) is self.kind]
+        gammas = [key.numbers[0] for key in terms if type(key.base) is self.metric.kind]
         return np.unique([gamma for gamma in gammas if self.low <= gamma <= self.high])
 
     def largest(self, probe: Probe, accuracy: float) -> float:
@@ -101,8 +93,7 @@ class WidthProfile(Profile):
         self.curvature += 8 * rounding
         if any(each.partial.order for each in probe.sites):
             self.curvature = math.inf
-        dimension = len(narrow.columns_read(probe.sites[0].points.shape[1]))
-        self.relative_curvature = EXPONENTIAL_KINDS[atoms.kind](dimension)
+        self.relative_curvature = atoms.metric.relative_curvature(probe.sites[0].points.shape[1])
 
     def pulls(self, places: Array) -> Array:
         shares = self._basis(self.atoms.to_line(places)) @ self._to_series

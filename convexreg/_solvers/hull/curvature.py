@@ -24,13 +24,18 @@ _WAY_OUT = "Use a Hull of kernels.Nystrom kernels, or fewer rows"
 def whitened(fit: Graded, columns: Array) -> Array:
     """R with R'R = V'MV. ``columns`` holds each V, with the shape of the fit's coefficients."""
     form, candidate = fit.form, fit.candidate
-    parts, found = form.parts(), []
+    parts, found, bends = form.parts(), [], None
+    if not form.loss.piecewise_quadratic:
+        bends = form.loss.curvature(form.y, fit.evaluation.fitted)
+    if bends is not None and not form.loss.separable:
+        # Each row's block, diag(p) − p·p', is stood in for by a diagonal with the same mean
+        # eigenvalue. Steps then converge linearly, but need no factor over all the outputs.
+        bends = bends * (1 - bends) / (1 - 1 / form.outputs)
+        parts = [form.observing(y=form.y[:, [t]]) for t in range(form.outputs)]
     for t, part in enumerate(parts):
         own = slice(None) if len(parts) == 1 else slice(t, t + 1)
-        dual, fitted = candidate.dual[:, own], fit.evaluation.fitted[:, own]
-        free, normals, whiten = _half_inverse(
-            part, pack(dual, candidate.multipliers, form.lam), fitted
-        )
+        w = pack(candidate.dual[:, own], candidate.multipliers, form.lam)
+        free, normals, whiten = _half_inverse(part, w, None if bends is None else bends[:, t])
         if not free.size:
             continue
         packed = [columns[:, span, own].T.reshape(-1, len(columns)) for span in part.spans]
@@ -47,11 +52,11 @@ def whitened(fit: Graded, columns: Array) -> Array:
 
 
 def _half_inverse(
-    form: Form, w: Array, fitted: Array
+    form: Form, w: Array, curvature: Array | None
 ) -> tuple[Array, Array, Callable[[Array], Array]]:
     """The free variables, their equalities, and L⁻¹ for a factor L of their Hessian."""
-    if not form.loss.piecewise_quadratic:
-        bend = (form.dual_scale * form.loss.curvature(form.y, fitted))[:, 0]
+    if curvature is not None:
+        bend = form.dual_scale[:, 0] * curvature
         free = np.flatnonzero(bend > 1e-12 * bend.max())
         ridge, normals, absorbed = (
             1 / bend[free],
