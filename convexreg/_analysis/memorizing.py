@@ -26,10 +26,10 @@ def caution(graded: Graded) -> str | None:
     narrow, upper_end = _memorizing_share(graded), _gathered_at_end(graded)
     if narrow:
         return (
-            f"The learned kernel memorizes the training rows: {100 * narrow:.3g}% of its weight is on "
-            "kernels so narrow that each row fits its own residual, which predicts nothing, yet is "
-            f"optimal when lam is small. {upper_end or ''}Check the error on held-out rows: if it "
-            "is poor, raise lam, or leave the narrowest kernels out of the hull."
+            f"The learned kernel memorizes the training rows: {100 * narrow:.3g}% of its weight is "
+            "on kernels so narrow that each row fits its own residual, which predicts nothing, yet "
+            f"is optimal when lam is small. {upper_end or ''}Check the error on held-out rows: if "
+            "it is poor, raise lam, or leave the narrowest kernels out of the hull."
         )
     return upper_end and (
         f"{upper_end}Check the error on held-out rows. A very narrow kernel memorizes the training "

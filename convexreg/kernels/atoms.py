@@ -199,6 +199,8 @@ class Interval(Atoms):
         return np.union1d(load.places, self.from_line(near)) if near.size else self.starts()
 
     def near(self, load: Load, peaks: Array, resolution: float, *, few: bool) -> Array:
+        if few:  # Each place costs a whole matrix, and an interior point leaves traces on all.
+            load = self.tidy(load.scaled(load.weights > 1e-3 * resolution))
         # Two atoms imitate one between them, so the next step is offered their mean.
         own, weights = self.to_line(load.places), load.weights
         means = (weights[:-1] * own[:-1] + weights[1:] * own[1:]) / (weights[:-1] + weights[1:])

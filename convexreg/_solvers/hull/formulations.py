@@ -208,6 +208,7 @@ class Qcqp(Statement):
         low, high = np.flatnonzero(box.lower > -np.inf), np.flatnonzero(box.upper < np.inf)
         walls = [x[low] >= unit * box.lower[low]] if low.size else []
         walls += [x[high] <= unit * box.upper[high]] if high.size else []
+        walls += [] if form.loss.separable else [cp.sum(own, axis=1) == 0]
         conditions = [self.link, *self.ties, *self.term.conditions, *walls]
         self.problem = cp.Problem(cp.Maximize(-cost - self.term.cost), conditions)
         self.values = cp.CallbackParam(self._values, copy.shape)

@@ -99,18 +99,22 @@ def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Trian
     Z = triangle.matrix(slope(X))
     level = -2 * float(np.linalg.norm(Z)) - scale
     Z -= level * np.eye(order)
-    axes = None
+    axes, turn_at = np.eye(order), 1e-3 * scale
     for _ in range(80):
         if (gap := float((X * Z).sum())) <= 1e-12 * scale:
             break
-        if axes is None and gap <= 1e-6 * scale:
+        if gap <= turn_at:
             # Along X's own axes, the barrier's huge entries do not swamp the others.
-            axes = triangle.axes(X)
-            rotation = triangle.rotation(axes)
+            turn, turn_at = triangle.axes(X), 1e-4 * gap
+            rotation, axes = triangle.rotation(turn), axes @ turn
             root, gain = root @ rotation, gain @ rotation
-            X, Z, hessian = axes.T @ X @ axes, axes.T @ Z @ axes, 2 * root.T @ root
+            X, Z, hessian = (
+                _symmetric(turn.T @ X @ turn),
+                _symmetric(turn.T @ Z @ turn),
+                2 * root.T @ root,
+            )
         try:
-            inverse = np.linalg.inv(X)
+            inverse = _symmetric(np.linalg.inv(X))
             centre = centring * gap / order * inverse
             system = linalg.cho_factor(hessian + triangle.sandwich(inverse, Z), check_finite=False)
             sides = np.column_stack(
@@ -126,4 +130,8 @@ def spectraplex_minimum(root: Array, target: Array, gain: Array, triangle: Trian
         length = 0.95 / max(fall, 0.95)
         X, Z, level = X + length * dX, Z + length * dZ, level + length * rise
         centring = float(np.clip(1 - length, 0.05, 0.5))
-    return X if axes is None else axes @ X @ axes.T
+    return axes @ X @ axes.T
+
+
+def _symmetric(matrix: Array) -> Array:
+    return (matrix + matrix.T) / 2
