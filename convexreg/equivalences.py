@@ -268,12 +268,34 @@ def slack_form(problem: Problem) -> Equivalence:
     scale = 2 * form.lam * form.rows
     least = _minimum(scale * cost, conditions) / scale
     return _compared(
-        "The form ½‖f‖² + C·Σ ξ with slack variables ξ has the minimum P / (2·lam).",
+        f"The form {_textbook(form)} with slack variables ξ has the minimum P / (2·lam).",
         declared,
         2 * form.lam * least,
         float(np.linalg.norm(value(theta) - factor.T @ declared.candidate.coef)),
         {"C": C, "minimum": least},
     )
+
+
+def _textbook(form: Form) -> str:
+    """The objective of the slack form, with the offset's penalty."""
+    bound, normals = form.offset.bound, form.offset.basis
+    constant = normals.shape[1] == 1 and np.ptp(normals) == 0
+    terms = ["½‖f‖²", *["½b²" if constant else "½d'Rd"] * bool(bound.root.size)]
+    terms += ["½b"] * bool(bound.linear.any())
+    weighted = np.ptp(form.weights) > 0
+    return " + ".join([*terms, f"C·Σ {'s·' * int(weighted)}{_slack_cost(form)}"])
+
+
+def _slack_cost(form: Form) -> str:
+    """A row's cost, in the slack variables of ``_slacks``."""
+    if not form.loss.piecewise_quadratic:
+        return "ξ"
+    prices = np.abs(form.loss.slopes(form.y))
+    linear = prices[(prices > 0) & (prices < np.inf)]
+    terms = ["ξ²"] * bool(form.loss.dual_pieces(form.y).softness)
+    if linear.size:
+        terms.append("ξ" if (linear == 1).all() else "slope·ξ" + "′" * len(terms))
+    return terms[0] if len(terms) == 1 else f"({' + '.join(terms)})"
 
 
 def _slacks(form: Form, u: Any) -> tuple[Any, list[Any]]:

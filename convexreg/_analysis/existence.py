@@ -51,40 +51,61 @@ def existence(form: Form) -> Existence:
             False, f"Recession test: {reason}.", -np.tile(slide[:, None], form.outputs)
         )
     if not frame.rhs.size:
-        return Existence(True, "Proposition 5: with no free offset, the penalty bounds the model.")
+        return _coercive(form, "Proposition 5", "with no free offset, the penalty bounds the model")
     lowest, highest = loss.slopes(form.y)
-    constant = len(frame.rhs) == 1 and np.ptp(frame.normals) == 0
+    own, rules = frame.normals[: form.rows], form.constraints
+    constant = len(frame.rhs) == 1 and np.ptp(own) == 0 and bool(own.any())
+    # The loss cannot hold an offset function that vanishes on all the training rows.
+    held = not rules or np.linalg.matrix_rank(own) == own.shape[1]
+    # A curved boundary can be approached forever, where a polyhedron's is reached.
+    flat = all(rule.linear and (rule.finite or constant) for rule in rules)
+    attained = loss.piecewise_quadratic and flat
     if not frame.rhs.any():
-        if (lowest < 0).all() and (highest > 0).all():
+        if held and (lowest < 0).all() and (highest > 0).all():
             source = "Proposition 7" if constant else "Proposition 7, for a finite offset space"
-            return Existence(True, f"{source}: the loss is coercive.")
+            return _coercive(form, source, "the loss is coercive")
         both = (form.y > 0).any(axis=0) & (form.y < 0).any(axis=0)
         if constant and loss.targets == "labels" and both.all():
-            return Existence(True, "Proposition 6: a margin loss, and both classes occur.")
+            return _coercive(form, "Proposition 6", "a margin loss, and both classes occur")
         if constant and not loss.separable and form.y.any(axis=0).all():
-            return Existence(True, "Proposition 6, for several classes: every class occurs.")
-        if loss.piecewise_quadratic:
+            return _coercive(form, "Proposition 6, for several classes", "every class occurs")
+        if attained:
             return Existence(True, _ATTAINED)
-        if _pinned(frame.normals[: form.rows], (lowest < 0) & (highest > 0)):
+        if _pinned(own, (lowest < 0) & (highest > 0)):
             return Existence(True, "Recession test: rows whose loss is coercive pin the offset.")
     elif not loss.separable and not form.constraints:
         slide = -np.tile((frame.free @ frame.rhs)[:, None], form.outputs)
         reason = "a shift of all the classes changes no loss, so its linear penalty falls forever"
         return Existence(False, f"Recession test: {reason}.", slide)
-    elif loss.piecewise_quadratic and len(frame.rhs) > 1 and _has_dual_point(form):
+    elif attained and len(frame.rhs) > 1 and _has_dual_point(form):
         return Existence(True, _ATTAINED)
 
     parts = form.parts()
     for output, part in enumerate(parts):
-        if escape := _escape(part, level_counts=not loss.piecewise_quadratic):
+        if escape := _escape(part, level_counts=not attained):
             direction = np.zeros((len(frame.free), form.outputs))
             steps = frame.free @ escape[0].reshape(part.outputs, -1).T
             direction[:, output : output + part.outputs] = steps
             direction[np.abs(direction) < 16 * EPS * np.abs(direction).max()] = 0.0
             return _verdict(form, direction, falling=escape[1])
-    if loss.piecewise_quadratic:
+    if attained:
         return Existence(True, _ATTAINED)
-    return Existence(True, "Recession test: the objective rises along every offset direction.")
+    if not (held or flat):
+        return Existence(None, "Only the constraints see some offset, which may escape along them.")
+    allowed = " that the constraints allow" if rules else ""
+    reason = f"Recession test: the objective rises along every offset direction{allowed}."
+    return Existence(True, reason)
+
+
+def _coercive(form: Form, source: str, reason: str) -> Existence:
+    """The propositions are stated without constraints, but what they prove is coercivity."""
+    if not form.constraints:
+        return Existence(True, f"{source}: {reason}.")
+    return Existence(
+        True,
+        f"The constraints leave a closed set of models, and the objective is coercive on it: {reason}"
+        f" (as in {source}).",
+    )
 
 
 _ATTAINED = (
@@ -119,7 +140,9 @@ def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
         if form.offset.rhs.any():
             reason += "; with a linear penalty, lam must not exceed the weight that resists it"
         return Existence(False, f"Recession test: {reason}.", direction)
-    if form.loss.strictly_convex or not form.loss.separable:
+    moves = np.abs(form.offset.basis @ direction)
+    seen = moves[: form.rows].max() > 1e-9 * moves.max()
+    if seen and (form.loss.strictly_convex or not form.loss.separable):
         reason = f"{form.loss.escape}, so the loss falls forever"
         return Existence(False, f"Recession test: {reason}.", direction)
     reason = "the objective never rises along an offset direction, and may or may not level off"

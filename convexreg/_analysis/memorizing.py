@@ -9,7 +9,8 @@ from convexreg.kernels.strands import decompose
 from convexreg.kernels.term_table import term_table
 
 # A term is narrow if a typical row has fewer neighbours in it than this: too few to average noise.
-_FEWEST_NEIGHBOURS = 4.0
+# In a small sample, it must also have less than this share of the rows.
+_FEWEST_NEIGHBOURS, _LEAST_SHARE = 4.0, 0.04
 # The rows are memorized if the objective rises by this share without their own narrow terms. In
 # simulations, that is about where the test error starts to grow as lam falls.
 _RISE = 1 / 3
@@ -46,7 +47,7 @@ def _memorizing_share(graded: Graded) -> float:
         term = OnColumns(key.base, key.columns)
         if key in fixed or 2 * term.feature_count(width) < rows:
             continue
-        if _neighbours(term, X) < _FEWEST_NEIGHBOURS:
+        if _neighbours(term, X) < min(_FEWEST_NEIGHBOURS, _LEAST_SHARE * rows):
             own, share = own + weight * term.diagonal(X), share + weight
     if not share:
         return 0.0

@@ -11,10 +11,13 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.memory import fits
 from convexreg._runtime.report import report
+from convexreg.kernels.definite import are_distinct, is_definite
 from convexreg.losses import Hinge
 
 # The rank of a larger Gram matrix is not computed.
 _MOST_ROWS_RANKED = 3000
+# Eigenvalues that drop by this factor to the level of rounding are 0; others may just be small.
+_CLIFF = 1e6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,16 +33,19 @@ class Uniqueness:
     offset_range: Array
     function_unique: bool | None
     offset_unique: bool | None
-    #: Whether only one vector ``coef`` gives f: False when K is singular to rounding.
+    #: Whether only one vector ``coef`` gives f: whether the exact K is nonsingular.
     coef_unique: bool | None
+    #: Whether K is singular to rounding, so that ``coef`` is poorly determined even if unique.
+    ill_conditioned: bool | None
 
     def __repr__(self) -> str:
         words = {True: "unique", False: "not unique", None: "undecided"}
+        doubtful = bool(self.ill_conditioned) and self.coef_unique is not False
         fields = [
             ("reason", self.reason),
             ("function f", words[self.function_unique]),
             ("offset", words[self.offset_unique]),
-            ("coefficients", words[self.coef_unique]),
+            ("coefficients", words[self.coef_unique] + ", but ill-conditioned" * doubtful),
         ]
         if self.offset_unique is False:
             ranges = np.moveaxis(self.offset_range, 1, -1).reshape(-1, 2)
@@ -61,13 +67,15 @@ def uniqueness(graded: Graded, several: bool) -> Uniqueness:
     if function_unique is None:
         ranges = np.full(ranges.shape, np.nan)
     offset_unique = None if np.isnan(ranges).any() else bool((ranges[:, 0] == ranges[:, 1]).all())
+    nonsingular, ill_conditioned = _rank(form)
     return Uniqueness(
         function_unique and offset_unique,
         reason,
         ranges if several else ranges[:, :, 0],
         function_unique,
         offset_unique,
-        function_unique and _has_full_rank(form),
+        function_unique and nonsingular,
+        ill_conditioned,
     )
 
 
@@ -164,10 +172,17 @@ def _proposition_9(graded: Graded) -> str:
     )
 
 
-def _has_full_rank(form: Form) -> bool | None:
-    if form.gram.rank < form.rows:
-        return False
+def _rank(form: Form) -> tuple[bool | None, bool | None]:
+    """Whether the exact K is nonsingular, and whether it is singular to rounding."""
+    X, kernel = form.gram.X, form.kernel
+    if form.gram.rank < form.rows or not are_distinct(X, kernel.columns_read(X.shape[1])):
+        return False, True
+    known = is_definite(kernel, X) or None
     if form.rows > _MOST_ROWS_RANKED or not fits(16.0 * form.rows**2):
-        return None
+        return known, None
     values = np.linalg.eigvalsh(form.gram.block(None, None))
-    return bool(values[0] > max(form.observations.noise, EPS) * form.rows * values[-1])
+    rounding = max(form.observations.noise, EPS) * form.rows * values[-1]
+    if values[0] > rounding:
+        return True, False
+    cliff = values[values > rounding].min(initial=np.inf) > _CLIFF * rounding
+    return known or (False if cliff else None), True

@@ -24,6 +24,8 @@ class Row:
     objective: float = math.nan
     relative_gap: float = math.nan
     #: ‖f − f_ref‖, from the closed form if there is one, and else from the best certified answer.
+    #: Under a hull the functions lie in different spaces, so it is the root-mean-square distance
+    #: between their fitted values.
     distance: float = math.nan
     seconds: float = math.nan
     reason: str | None = None
@@ -34,6 +36,7 @@ class Comparison:
     """The answer of ``problem.compare()``."""
 
     rows: tuple[Row, ...]
+    _distance: str = "distance"
 
     def __repr__(self) -> str:
         def cells(row: Row) -> list[str]:
@@ -42,7 +45,7 @@ class Comparison:
             gap, distance = f"{row.relative_gap:.1e}", f"{row.distance:.1e}"
             return [row.solver, f"{row.objective:.12g}", gap, distance, f"{row.seconds:.3f}", ""]
 
-        header = "solver", "objective", "relative gap", "distance", "seconds", ""
+        header = "solver", "objective", "relative gap", self._distance, "seconds", ""
         return table(header, map(cells, self.rows))
 
 
@@ -83,13 +86,14 @@ def compare(form: Form, time_limit: float | None) -> Comparison:
             answers.values(), key=lambda each: each.certificate.gap
         )
         rows[name] = replace(rows[name], distance=_distance(graded, best))
-    return Comparison(tuple(rows.values()))
+    label = "distance in fitted values" if form.regularizer.learns_kernel else "distance"
+    return Comparison(tuple(rows.values()), label)
 
 
 def _distance(first: Graded, second: Graded) -> float:
-    """‖f₁ − f₂‖. Under a hull the two lie in different spaces, and there is none."""
     if first.form.regularizer.learns_kernel:
-        return math.nan
+        squares = (first.evaluation.fitted - second.evaluation.fitted) ** 2
+        return math.sqrt(np.average(squares.mean(axis=1), weights=first.form.weights[:, 0]))
     rows, one, other = first.form.rows, first.candidate.coef, second.candidate.coef
     both = first.form.with_constraints(first.form.constraints + second.form.constraints)
     return math.sqrt(both.square(np.vstack([one[:rows] - other[:rows], one[rows:], -other[rows:]])))

@@ -46,6 +46,12 @@ class Kernel(ABC):
 
     # Makes numpy leave ``np.float64(2) * kernel`` to us.
     __array_ufunc__ = None
+
+    @property
+    def strictly_definite(self) -> bool:
+        """Whether a theorem makes the Gram matrix of any distinct rows nonsingular."""
+        return False
+
     #: Whether it is Nyström's: restricted to the span of its sections at some centres.
     has_centres: ClassVar[bool] = False
 

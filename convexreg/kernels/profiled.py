@@ -45,5 +45,9 @@ class ProfileKernel(Kernel):
 class RadialKernel(ProfileKernel):
     """A function of a distance that is 1 at 0."""
 
+    @property
+    def strictly_definite(self) -> bool:
+        return type(self).gram is ProfileKernel.gram  # Bochner: its spectral density is positive.
+
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])

@@ -1,7 +1,9 @@
 """CVXPY's solvers, run on the primal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -35,23 +37,40 @@ class Conic(Solver):
     def why_not(self, form: Form) -> str | None:
         return self.lacks_cones(form)
 
-    def lacks_cones(self, form: Form, *extra: object) -> str | None:
-        """Asks CVXPY about a small problem with the same cones, and the ``extra`` ones."""
+    def lacks_cones(self, form: Form, extra: Mapping[str, list[Any]] | None = None) -> str | None:
+        """Asks CVXPY about a small problem with the same cones, and the ``extra`` ones by name."""
         import cvxpy as cp
 
         if self.name.upper() not in cp.installed_solvers():
             return "it is not installed"
         y = form.y[:1] if form.loss.has_native_solver else form.y
-        u = cp.Variable(y.shape)
-        conditions = form.regularizer.cvxpy_term(1, norm=cp.norm(cp.Variable(2))).conditions
-        for rule in form.constraints:
-            conditions += rule.conditions(cp.Variable((len(rule.sites), form.outputs)))
-        cost = cp.sum(form.loss.expression(y, u)) + cp.sum_squares(u)
-        try:
-            cp.Problem(cp.Minimize(cost), [*conditions, *extra]).get_problem_data(self.name.upper())
-        except cp.SolverError:
-            return f"it lacks the cones that this problem, with {form.loss!r}, needs"
-        return None
+        u, bound = (
+            cp.Variable(y.shape),
+            form.regularizer.cvxpy_term(1, norm=cp.norm(cp.Variable(2))),
+        )
+        rules = [r.conditions(cp.Variable((len(r.sites), form.outputs))) for r in form.constraints]
+        needs = {
+            "max_norm": bound.conditions,
+            "its constraints": list(chain(*rules)),
+            **(extra or {}),
+        }
+        risk = cp.sum(form.loss.expression(y, u))
+
+        def refuses(cost: Any, conditions: list[Any]) -> bool:
+            problem = cp.Problem(cp.Minimize(cost + cp.sum_squares(u)), conditions)
+            try:
+                problem.get_problem_data(self.name.upper())
+            except cp.SolverError:
+                return True
+            return False
+
+        if not refuses(risk, list(chain(*needs.values()))):
+            return None
+        if refuses(0, []):
+            return "it takes no quadratic objective"
+        causes = [repr(form.loss)] * refuses(risk, [])
+        causes += [name for name, conditions in needs.items() if refuses(0, conditions)]
+        return f"it lacks the cones that this problem, with {' and '.join(causes)}, needs"
 
     def require_affordable(self, form: Form, retry: bool) -> None:
         work = form.size * form.outputs * min(form.size, form.gram.rank) ** 2

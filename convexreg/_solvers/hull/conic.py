@@ -99,8 +99,12 @@ class HullConic(Conic):
     def _lacks(self, form: Form, semidefinite: bool) -> str | None:
         import cvxpy as cp
 
-        cone = cp.Variable((3, 3)) >> 0 if semidefinite else cp.norm(cp.Variable(3)) <= 1
-        return self.lacks_cones(form, cone)
+        if semidefinite:
+            return self.lacks_cones(
+                form, {"the hull's semidefinite cone": [cp.Variable((3, 3)) >> 0]}
+            )
+        cone = cp.norm(cp.Variable(3)) <= 1
+        return self.lacks_cones(form, {"the hull's second-order cone": [cone]})
 
     def _solve(self, stated: Statement, settings: Settings) -> list[Candidate]:
         settings.tell(f"{self.name}: solving")
