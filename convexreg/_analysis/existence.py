@@ -101,11 +101,8 @@ def _coercive(form: Form, source: str, reason: str) -> Existence:
     """The propositions are stated without constraints, but what they prove is coercivity."""
     if not form.constraints:
         return Existence(True, f"{source}: {reason}.")
-    return Existence(
-        True,
-        f"The constraints leave a closed set of models, and the objective is coercive on it: {reason}"
-        f" (as in {source}).",
-    )
+    closed = "The constraints leave a closed set of models, on which the objective is coercive"
+    return Existence(True, f"{closed}: {reason} (as in {source}).")
 
 
 _ATTAINED = (
