@@ -29,13 +29,7 @@ def worst_tenth(X, score, u, norm_squared):
     return cp.sum_largest(cp.abs(u - score), count) / count + LAM * norm_squared
 
 
-def by_eigenvectors(K):
-    values, vectors = linalg.eigh(K)
-    kept = values > 1e-14 * values[-1]
-    return vectors[:, kept] * np.sqrt(values[kept])
-
-
-def by_cholesky(K):
+def cholesky_factor(K):
     """Pivoted, so that it stops at K's rank, and triangular, so that half of it is 0."""
     lower, order, rank, _ = linalg.lapack.dpstrf(K, lower=True)
     return np.tril(lower)[np.argsort(order), :rank]
@@ -50,8 +44,8 @@ def compare(model, rows, columns):
         f = Function(kernel)
         return Program(cp.Minimize(model(X, score, f(X), f.norm_squared))).solve()
 
-    def by_hand(factorize):
-        factor = factorize(kernel(X))
+    def by_hand():
+        factor = cholesky_factor(kernel(X))
         theta, u = cp.Variable(factor.shape[1]), cp.Variable(rows)
         values, ties = factor @ theta + cp.Variable(), []
         if model is not nu_svm:  # A model that reads each value twice is faster on a copy.
@@ -59,16 +53,14 @@ def compare(model, rows, columns):
         cost = model(X, score, values, cp.sum_squares(theta))
         return cp.Problem(cp.Minimize(cost), ties).solve("CLARABEL")
 
-    seconds, result = timed(ours, seconds=1.0)
-    triangular, objective = timed(lambda: by_hand(by_cholesky), seconds=1.0)
-    dense, _ = timed(lambda: by_hand(by_eigenvectors), seconds=0.5)
+    seconds, result = timed(ours, seconds=4.0)
+    theirs, objective = timed(by_hand, seconds=4.0)
     return [
         model.__name__.replace("_", " "),
         f"{rows:,} × {columns}",
         seconds,
         f"{result.certificate.relative_gap:.0e}",
-        f"{seconds / triangular:.2f}",
-        f"{seconds / dense:.2f}",
+        f"{seconds / theirs:.2f}",
         f"{abs(objective / result.objective - 1):.0e}",
     ]
 
@@ -77,13 +69,5 @@ def run(data):
     compare(nu_svm, 20, 2)  # Imports.
     cases = [(nu_svm, 5), (laplacian_svm, 5), (worst_tenth, 5), (nu_svm, 1)]
     rows = [compare(model, size, columns) for model, columns in cases for size in (200, 1000)]
-    header = [
-        "model",
-        "X",
-        "Program, s",
-        "gap",
-        "÷ Cholesky",
-        "÷ eigenvectors",
-        "objectives differ by",
-    ]
+    header = ["model", "X", "seconds", "gap", "time ÷ by hand", "objectives differ by"]
     yield Table("programs", header, rows)
