@@ -39,7 +39,8 @@ class Residue:
             basis[:, functions], axis=0, return_index=True, return_inverse=True
         )
         idle = idle[functions]
-        if len(rows) <= len(functions) - idle.shape[1] or _vanish_exactly(rows, idle):
+        too_few_rows = rows.any(axis=1).sum() <= len(functions) - idle.shape[1]
+        if too_few_rows or _vanish_exactly(rows, idle):
             return None
         values = rows @ idle
         values -= kept[first] @ np.linalg.lstsq(kept[first], values)[0]

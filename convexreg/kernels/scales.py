@@ -1,10 +1,11 @@
-"""Features that a kernel loses to rounding, because one column dwarfs the others."""
+"""Features that a kernel loses to rounding, because its columns are unequal or nearly dependent."""
 
 import numpy as np
 from scipy import linalg, sparse
 
 from convexreg._data.schema import Schema
-from convexreg._runtime.arrays import Matrix, dense
+from convexreg._runtime.arrays import EPS, Matrix, dense
+from convexreg._runtime.memory import fits
 from convexreg.kernels.base import Kernel
 
 # A direction is counted only well above the rounding that each caller cuts off at.
@@ -29,3 +30,16 @@ def lost_to_scale(kernel: Kernel, points: Matrix, rank: int, schema: Schema) -> 
         f"column {schema.label(largest)} reaches {sizes[largest]:.3g}, and at that scale rounding "
         f"leaves {rank} of the {clear_rank} or more directions of {kernel!r}"
     )
+
+
+def lost_to_squaring(kernel: Kernel, points: Matrix, rank: int) -> str | None:
+    """Why the Gram matrix has only this rank, if the features, with twice its digits, have more."""
+    count, size = points.shape[0], kernel.feature_count(points.shape[1])
+    if not (rank < min(count, size) and fits(24.0 * count * size)):
+        return None
+    features = kernel.feature_map(points)
+    largest = np.abs(features).max(axis=0)
+    scaled = features / np.where(largest > 0, largest, 1.0)
+    if (whole := np.linalg.matrix_rank(scaled, rtol=8 * EPS * size**0.5)) <= rank:
+        return None
+    return f"the features of {kernel!r} are nearly dependent, and rounding leaves {rank} of {whole}"

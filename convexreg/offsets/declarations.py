@@ -16,7 +16,7 @@ from convexreg._linalg.cholesky import pivoted_cholesky, semidefinite_noise
 from convexreg._runtime.arrays import EPS, Array, as_floats, dense, require_count, require_instance
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.kernels.scales import lost_to_scale
+from convexreg.kernels.scales import lost_to_scale, lost_to_squaring
 from convexreg.offsets.spaces import (
     BoundOffset,
     Eigenfunctions,
@@ -84,11 +84,11 @@ class Polynomial(Offset):
             for factors in combinations_with_replacement(range(len(columns)), degree)
         ]
         values = dense(sample.X[:, list(columns)])
-        low, high = values.min(axis=0), values.max(axis=0)
-        scale = np.where(high > low, (high - low) / 2, 1.0)
-        return BoundOffset.free(
-            Monomials(columns, np.array(exponents, int), (low + high) / 2, scale)
-        )
+        # Measured from the middle of the range, one far value would round the others' powers away.
+        centre = np.quantile(values, 0.5, axis=0, weights=sample.weights, method="inverted_cdf")
+        spread = np.abs(values - centre).max(axis=0)
+        scale = np.where(spread > 0, spread, 1.0)
+        return BoundOffset.free(Monomials(columns, np.array(exponents, int), centre, scale))
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,11 @@ class Kernel(Offset):
             raise too_rich
         spread = X[np.union1d(pivots, np.arange(0, X.shape[0], 1 + X.shape[0] // 1000))]
         short = len(pivots) < (self.rank or math.inf)
-        if short and (cause := lost_to_scale(kernel, spread, len(pivots), sample.schema)):
+        cause = short and (
+            lost_to_scale(kernel, spread, len(pivots), sample.schema)
+            or lost_to_squaring(kernel, spread, len(pivots))
+        )
+        if cause:
             raise InputError(
                 f"offsets.Kernel would lack some of its functions: {cause}. Standardize the "
                 "columns, or use offsets.Polynomial, which scales them."

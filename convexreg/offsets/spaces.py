@@ -59,7 +59,7 @@ class Space(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Monomials(Space):
-    """Monomials of columns mapped to [−1, 1]. With no column, the constant."""
+    """Monomials of columns mapped into [−1, 1]. With no column, the constant."""
 
     columns: tuple[int, ...]
     exponents: Array

@@ -172,3 +172,20 @@ def test_an_optimum_that_rests_on_the_rounding_floor_says_so():
 def test_what_is_not_rigorous_says_why(changes, reason):
     certificate = ridge(**changes).solve().certificate
     assert not certificate.rigorous and reason in certificate.note
+
+
+@pytest.mark.parametrize("sentinel", [99.0, 99999.0, 1e9, -1e15])
+def test_a_sentinel_does_not_round_a_polynomials_functions_away(sentinel, recwarn):
+    found = offset_alone(np.append(Z, sentinel), np.append(CURVE, 0), offsets.Polynomial(3)).solve()
+    # A cubic can pass through the far row at almost no cost to the others.
+    attainable = 1.001 * offset_alone(Z, CURVE, offsets.Polynomial(2)).solve().objective
+    assert found.certificate.dual <= attainable
+    named = any("nearly dependent" in str(warning.message) for warning in recwarn)
+    assert found.objective <= attainable if found.certificate.optimal else named
+
+
+@pytest.mark.parametrize("difference", [1e-9, 1e-13])
+def test_a_kernels_offset_does_not_drop_a_nearly_dependent_feature(difference):
+    rows = np.column_stack([Z, Z + difference * Z**2])
+    with pytest.raises(InputError, match="nearly dependent, and rounding leaves 1 of 2"):
+        offset_alone(rows, CURVE, offsets.Kernel(kernels.Linear()))
