@@ -52,8 +52,9 @@ def test_time_limit_returns_a_point_with_an_honest_gap(solver):
     assert cut.certificate.dual <= problem.solve().objective <= cut.objective
 
 
-def test_interrupt_stops_a_solve_and_leaves_the_problem_usable(monkeypatch):
-    problem = networks.svm(*blobs(4000), kernel=kernels.Gaussian(5), C=1e4)
+@pytest.mark.parametrize(("rows", "driver"), [(1000, "solve_stack"), (7000, "descend")])
+def test_interrupt_stops_a_solve_and_leaves_the_problem_usable(monkeypatch, rows, driver):
+    problem = networks.svm(*blobs(rows), kernel=kernels.Gaussian(5), C=1e4)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as stopped:
@@ -64,7 +65,7 @@ def test_interrupt_stops_a_solve_and_leaves_the_problem_usable(monkeypatch):
             problem.solve()
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert "descend" in [frame.name for frame in stopped.traceback]
+    assert driver in [frame.name for frame in stopped.traceback]
     assert problem.path([0.1])[0].certificate.optimal
 
 

@@ -94,6 +94,10 @@ def settled(graded: Graded) -> Graded:
         return _centred(graded)
     if not (graded.certificate.optimal and decidable(form) and form.offset.rhs.size):
         return graded
+    if form.offset.is_intercept and form.outputs == 1:
+        low, high = _room(form, graded.evaluation.fitted, graded.subgradients)
+        if (low == high).any():  # One row on its kink pins an intercept.
+            return graded
     sets = optimal_offsets(graded)
     if not any(each.directions.size for each in sets):
         return graded

@@ -1,6 +1,7 @@
 """The set of feasible dual points, and the way into it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -33,11 +34,16 @@ class DualSet:
         parts = np.concatenate(lower) + 0.0, np.concatenate(upper) + 0.0, normals, rhs
         return cls(*parts) if form.loss.separable else SimplexSet(*parts, form.y.shape)
 
+    @cached_property
+    def _sizes(self) -> Array:
+        sizes = np.abs(self.normals)
+        return sizes[:, 0] if sizes.shape[1] == 1 else sizes.max(axis=1, initial=0.0)
+
     def residual(self, w: Array) -> Array:
         """rhs − normals' w, or exactly 0 in the entries where that is only rounding."""
         # A pairwise sum: in BLAS's, the errors of many equal terms all lean the same way.
         missing = self.rhs - np.multiply(self.normals.T, w, order="C").sum(axis=1)
-        rounding = 8 * EPS * (np.abs(w) @ np.abs(self.normals).max(axis=1, initial=0.0))
+        rounding = 8 * EPS * (np.abs(w) @ self._sizes)
         return np.where(np.abs(missing) <= rounding, 0.0, missing)
 
     def repair(self, w: Array) -> Array | None:

@@ -17,6 +17,8 @@ from convexreg.kernels.sites import Sites
 
 # Up to this many rows, the compiled loops do not repay the import of numba.
 _FEW_ROWS = 300
+# From this many columns, a product computes only half of their own block.
+_MIRRORED = 1000
 # The range of √K(x, x) in which float32 has room for the entries and their products.
 _SINGLE_RANGE = 1e-6, 1e6
 # Up to this many rows or columns, or from this share of non-zeros, dense blocks are faster.
@@ -174,7 +176,7 @@ class TiledGram(Gram):
 
     @property
     def cheap(self) -> bool:
-        return super().cheap or (self.size > _FEW_ROWS and bool(self._plan.cost <= 1))
+        return super().cheap or (self.size > _FEW_ROWS and bool(self._plan.cost <= 2))
 
     def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
         if self.size <= _FEW_ROWS:
@@ -185,7 +187,12 @@ class TiledGram(Gram):
         by_features = self.rank <= min(len(columns) // 8, 256) or self.rank == self.X.shape[1]
         if by_features or self.size <= _FEW_ROWS:
             return super()._stream(rows, columns, coef, dtype)
-        return self.tiles(rows, columns, dtype).product(coef)
+        if rows is not None or not coef.size == len(columns) >= max(_MIRRORED, self.size / 8):
+            return self.tiles(rows, columns, dtype).product(coef)
+        values, others = np.empty(self.size), np.delete(np.arange(self.size), columns)
+        values[columns] = self.tiles(columns, columns, dtype).symmetric_product(coef.ravel())
+        values[others] = self.tiles(others, columns, dtype).product(coef.ravel())
+        return values.reshape(-1, *coef.shape[1:])
 
     def columns(self, members: Array) -> Callable[[Array, Array], Any]:
         if self.held is not None:

@@ -11,7 +11,7 @@ from convexreg._core.form import Form
 from convexreg._core.stack import Stack, can_stack
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
-from convexreg._solvers.dual.cached import MOST_ROWS, cache_entries, solve_stack
+from convexreg._solvers.dual.cached import cache_entries, most_rows, solve_stack
 from convexreg.certificate import Certificate
 
 # Variables in one stack: so few that the judge's vectors stay in the processor's cache.
@@ -41,7 +41,7 @@ def solve_stacks(form: Form, labels: Array, code: Array, settings: Settings) -> 
     from convexreg._core.stacked_gram import StackedGram
 
     room = np.empty(min(form.rows**2, cache_entries()))  # Unwritten pages cost no memory.
-    for columns, members, pairs in _stacks(*_groups(labels, code), len(room)):
+    for columns, members, pairs in _stacks(*_groups(labels, code), len(room), most_rows(form)):
         if settings.expired:
             return
         gram = StackedGram(form.gram, members, pairs, room)
@@ -66,24 +66,24 @@ def _groups(labels: Array, code: Array) -> tuple[list[Array], Array]:
 
 
 def _stacks(
-    members: list[Array], pairs: Array, entries: int
+    members: list[Array], pairs: Array, entries: int, most: int
 ) -> Iterator[tuple[Array, list[Array], Array]]:
     """Each stack's problems, the groups that they use, and their pairs among those."""
     sizes = [*map(len, members), 0]
     rows, variables = sum(sizes), 2 * len(pairs) * sum(sizes) / len(members)
-    if rows <= MOST_ROWS and rows**2 <= entries and variables <= _MOST_VARIABLES:
+    if rows <= most and rows**2 <= entries and variables <= _MOST_VARIABLES:
         yield np.arange(len(pairs)), members, pairs
         return
-    for columns in _split(np.array(sizes), pairs, entries):
+    for columns in _split(np.array(sizes), pairs, entries, most):
         used = np.flatnonzero(np.bincount(pairs[columns].ravel() + 1)[1:])
         renumbered = np.where(pairs[columns] < 0, -1, np.searchsorted(used, pairs[columns]))
         yield columns, [members[group] for group in used], renumbered
 
 
-def _split(sizes: Array, pairs: Array, entries: int) -> Iterator[Array]:
+def _split(sizes: Array, pairs: Array, entries: int, most: int) -> Iterator[Array]:
     """The problems of each stack. Those that share classes stay together, and so share rows."""
     first, second = sizes[pairs].T
-    lengths, small = first + second, np.flatnonzero(first + second <= MOST_ROWS)
+    lengths, small = first + second, np.flatnonzero(first + second <= most)
     # Few problems need as much as half of their entries.
     load = np.maximum(lengths / _MOST_VARIABLES, first * (second + 1) / entries)
     if load[small].sum() <= 1:

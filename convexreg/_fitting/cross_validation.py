@@ -106,14 +106,11 @@ def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Cand
     The path ends early at the deadline.
     """
     path: list[Candidate] = []
-    if solver == "auto" and form.rows > _SMALL and not form.loss.quadratic:
-        from convexreg._solvers.dual.rough_path import is_one_working_set, rough_path
-
-        for candidate in rough_path(form, lams) if is_one_working_set(form) else ():
-            path.append(candidate)
-            if settings.expired:
-                break
     quiet = Settings(settings.tol, deadline=settings.deadline)
+    if solver == "auto" and form.rows > _SMALL and not form.loss.quadratic:
+        from convexreg._solvers.dual.rough_path import has_rough_path, rough_path
+
+        path += rough_path(form, lams, quiet) if has_rough_path(form) else ()
     for lam in lams[len(path) :]:
         if settings.expired:
             break

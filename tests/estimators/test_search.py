@@ -134,7 +134,8 @@ def test_rough_path_is_near_the_certified_one(loss, units):
     y = y if loss.targets == "labels" else y + points[:, 0]
     problem = Problem(points, y, loss=loss, kernel=units * kernels.Gaussian(1.0), lam=1)
     lams = units * np.geomspace(1, 1e-4, 6)
-    for rough, exact in zip(rough_path(problem._form, lams), problem.path(lams), strict=True):
+    path = rough_path(problem._form, lams, Settings(1e-8))
+    for rough, exact in zip(path, problem.path(lams), strict=True):
         values = problem._form.function(rough.coef, rough.offset).at(problem._form.sites[0])[:, 0]
         assert values == pytest.approx(exact.predict(points), abs=0.01)
 

@@ -158,3 +158,14 @@ def test_normal_product_is_two_products(name, gamma, X, dtype, error):
     there, back = tiles.normal_product(coef, weights, start)
     assert np.abs(there - start - K @ coef).max() <= 40 * error
     assert np.abs(back - (weights * (start + K @ coef)) @ K).max() <= 40 * error
+
+
+@pytest.mark.parametrize("support", [1000, 1153, 1200])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_product_from_half_of_the_tiles_is_the_whole_product(support, dtype):
+    draws = np.random.default_rng(support)
+    X, coef = draws.normal(size=(1200, 3)), draws.normal(size=support)
+    columns = draws.permutation(1200)[:support]
+    expected = np.exp(-cdist(X, X[columns], "sqeuclidean")) @ coef
+    found = Gram.of(kernels.Gaussian(1.0), X).product(None, columns, coef, dtype)
+    assert found == pytest.approx(expected, abs=1000 * np.finfo(dtype).eps)

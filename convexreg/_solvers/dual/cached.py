@@ -1,7 +1,8 @@
 """Dual programs whose one equality is their sum, solved side by side over a cache of rows.
 
-This is the driver for problems whose rows of K fit in memory. ``smo`` is for the others: it keeps
-no rows, and takes any offset and constraints. Both take their pair steps in ``dense_descent``.
+This driver is compiled whole, so that a small problem, or each of a thousand pairs of classes,
+costs microseconds and not the milliseconds of ``smo``'s numpy. That one stays for what does not fit
+here: many rows, other offsets, constraints. Both take their pair steps in ``dense_descent``.
 """
 
 from functools import cache
@@ -17,8 +18,9 @@ from convexreg._runtime.memory import budget_bytes
 from convexreg._runtime.threads import parallel_map, serial_blas
 from convexreg._solvers.base import Settings
 
-#: On more rows, reading whole rows of K costs more than computing afresh the parts that matter.
-MOST_ROWS = 6000
+# On more rows, reading whole rows of K costs more than computing afresh the parts that matter:
+# for a cheap kernel, and for any.
+_MOST_CHEAP_ROWS, _MOST_ROWS = 2400, 6000
 # A problem of up to this many rows needs too many of them to be worth choosing among.
 _ALL_ROWS = 256
 
@@ -27,8 +29,13 @@ def cache_entries() -> int:
     return int(min(budget_bytes() / 4, 3e8) / 8)
 
 
+def most_rows(form: Form) -> int:
+    """The size up to which a problem on some of the form's rows is solved here."""
+    return _MOST_CHEAP_ROWS if form.rows <= _MOST_CHEAP_ROWS or form.gram.cheap else _MOST_ROWS
+
+
 def suits_cache(form: Form) -> bool:
-    return form.rows <= MOST_ROWS and can_stack(form)
+    return form.rows <= most_rows(form) and can_stack(form)
 
 
 def solve_cached(form: Form, settings: Settings) -> tuple[Candidate, bool]:

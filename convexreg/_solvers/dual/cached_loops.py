@@ -17,7 +17,7 @@ from convexreg._runtime.addresses import call_at
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 from convexreg._runtime.fortran import LOWER, PLAIN, TRANSPOSED, potrf, trsv
-from convexreg._solvers.dual.loops import INDEX_MASK
+from convexreg._solvers.dual.loops import INDEX_MASK, slopes_at
 
 #: The columns of a problem's record: its status, its counts of pair steps and of rounds that
 #: needed no new rows, the work that it may spend on Newton steps, its largest target, and its
@@ -66,10 +66,8 @@ def _slopes(w: Array, gradient: Array, box: Any, starts: Array, out: Array) -> t
     lower, upper, width = box
     low, high = _INFINITY, ~_INFINITY  # Only for integers does min vectorize.
     for k in range(len(w)):
-        rise = gradient[k] + (width[k] if w[k] >= 0 else -width[k])
-        fall = gradient[k] + (width[k] if w[k] > 0 else -width[k])
-        out[0, k] = rise = rise if w[k] < upper[k] else np.inf
-        out[1, k] = fall = fall if w[k] > lower[k] else -np.inf
+        rise, fall = slopes_at(w[k], gradient[k], lower[k], upper[k], width[k])
+        out[0, k], out[1, k] = rise, fall
         absent = (starts[0, k] | starts[1, k]) < 0
         low = min(low, _ordered(np.float64(rise if absent else np.inf).view(np.int64)))
         high = max(high, _ordered(np.float64(fall if absent else -np.inf).view(np.int64)))

@@ -1,6 +1,11 @@
-"""Sequential minimal optimization, in single precision, on working sets of a dual program."""
+"""Sequential minimal optimization, in single precision, on working sets of a dual program.
 
-from dataclasses import dataclass, field, replace
+This driver takes any offset and constraints, and any number of rows. ``cached`` is the other.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +13,7 @@ from convexreg._core.dual_set import DualSet
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import budget_bytes
 from convexreg._solvers.base import Settings
-from convexreg._solvers.dual.loops import INDEX_MASK, dense_descent
+from convexreg._solvers.dual.loops import INDEX_MASK, dense_descent, survey
 from convexreg._solvers.dual.program import DualProgram
 
 
@@ -18,7 +23,10 @@ class Allowance:
 
     steps: int
     settings: Settings
-    draws: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    @cached_property
+    def draws(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def __bool__(self) -> bool:
         return self.steps > 0 and not self.settings.expired
@@ -36,9 +44,14 @@ def descend(
         return np.zeros(0)
     gradient += _restore_sum(program, w)
     _descend(program, w, gradient, tolerance, allowance)
+    return multiplier_of_sum(program, w, gradient)
+
+
+def multiplier_of_sum(program: DualProgram, w: Array, gradient: Array) -> Array:
+    """β of the one equality, midway between the extreme slopes."""
     above, below = program.slopes(w, gradient)
     ends = [end for end in (above.min(), below.max()) if np.isfinite(end)]
-    return np.array([-np.mean(ends or [0.0]) / normals[0, 0]])
+    return np.array([-sum(ends) / max(len(ends), 1) / program.feasible.normals[0, 0]])
 
 
 def _restore_sum(program: DualProgram, w: Array) -> Array | float:
@@ -87,37 +100,24 @@ def _with_multipliers(
 def _descend(
     program: DualProgram, w: Array, gradient: Array, tolerance: float, allowance: Allowance
 ) -> None:
-    keeps_sum, carried = bool(program.feasible.rhs.size), np.flatnonzero(program.is_free(w))
+    box, keeps_sum = program.feasible, bool(program.feasible.rhs.size)
+    urges, marks = np.empty((2, len(w))), np.empty((2, len(w)), bool)
     while allowance:
-        above, below = program.slopes(w, gradient)
-        low, high = float(above.min()), float(below.max())
-        if not keeps_sum:
-            low, high = min(low, 0.0), max(high, 0.0)
-        if not high - low > tolerance:
+        spread = survey(gradient, w, box.lower, box.upper, program.width, keeps_sum, urges, marks)
+        if not spread > tolerance:
             return
-        allowance.settings.tell(f"SMO: violation {high - low:.1e} among {len(w):,} rows")
-        size = _working_set_size(len(w), len(carried))
+        allowance.settings.tell(f"SMO: violation {spread:.1e} among {len(w):,} rows")
+        free, active = marks[0].nonzero()[0], marks[1]
+        size = _working_set_size(len(w), len(free))
         if len(w) <= size:
-            _solve_working_set(program, None, w, gradient, (low, high), tolerance, allowance)
-            continue
-        threshold = 0.0
-        if keeps_sum:
-            threshold = float(np.median(above[carried])) if carried.size else (low + high) / 2
-        rise, fall = threshold - above, below - threshold
-        # A variable that its slope holds firmly at a bound can rest for a while.
-        violation = np.maximum(rise, fall)
-        active = violation >= -min(2 * float(violation[violation >= 0].mean()), high - low)
-        active[[above.argmin(), below.argmax()]] = True
-        if np.count_nonzero(active) < max(len(w) // 2, size):
+            WorkingSet(program).solve(program, w, gradient, spread, tolerance, allowance)
+        elif np.count_nonzero(active) < max(len(w) // 2, size):
             # The more free variables, the more each new working set costs, and must achieve.
-            goal = max(tolerance, (high - low) / (16 + len(carried) ** 2 / 1e5))
+            goal = max(tolerance, spread / (16 + len(free) ** 2 / 1e5))
             _descend_on(program, active, w, gradient, goal, allowance)
-            carried = np.flatnonzero(program.is_free(w))
-            continue
-        chosen = _working_set(rise, fall, carried, size, allowance.draws)
-        goal = max(tolerance / 2, (high - low) / 8)
-        _solve_working_set(program, chosen, w, gradient, (low, high), goal, allowance)
-        carried = np.flatnonzero(program.is_free(w))
+        else:
+            chosen = WorkingSet(program, _working_set(urges, free, size, allowance.draws))
+            chosen.solve(program, w, gradient, spread, max(tolerance / 2, spread / 8), allowance)
 
 
 def _descend_on(
@@ -128,7 +128,7 @@ def _descend_on(
     tolerance: float,
     allowance: Allowance,
 ) -> None:
-    inside, outside = np.flatnonzero(active), np.flatnonzero(~active)
+    inside, outside = active.nonzero()[0], (~active).nonzero()[0]
     part, slopes = w[inside], gradient[inside]
     _descend(program.restricted(inside, w), part, slopes, tolerance, allowance)
     change = part - w[inside]
@@ -140,71 +140,79 @@ def _descend_on(
 
 def _working_set_size(variables: int, free: int) -> int:
     """Room for the free variables and many more; or for all, if that is not much larger."""
-    most = int(np.clip((budget_bytes() / 16) ** 0.5, 32, INDEX_MASK))
-    size = max(640 + 3 * free // 2, min(variables // 12, 1536))
+    most = min(max(int((budget_bytes() / 16) ** 0.5), 32), INDEX_MASK)
+    size = max(512 + 3 * free // 2, min(variables // 16, 1536))
     return min(variables if variables <= 2 * size - free else size, most)
 
 
-def _working_set(
-    rise: Array, fall: Array, carried: Array, size: int, draws: np.random.Generator
-) -> Array:
+def _working_set(urges: Array, free: Array, size: int, draws: np.random.Generator) -> Array:
     """Variables that want to rise or fall, and the free ones, against zigzags.
 
     The very worst offenders tend to be neighbours, whom a few steps satisfy together. Scaling
     each violation by a random factor spreads the set over the data.
     """
-    carried = draws.permutation(carried)[: 2 * size // 3]
-    count, chosen = (size - len(carried)) // 2 - 1, [carried]
-    luck = np.exp(-draws.standard_exponential(len(rise)).clip(max=4) * 16)
-    for violation in (rise, fall):
-        score = np.minimum(violation, violation * luck)
-        best = np.argpartition(score, -count)[-count:]
-        chosen += [best[violation[best] > -np.inf], np.array([violation.argmax()])]
-    return np.unique(np.concatenate(chosen))
+    chosen, carried = np.zeros(urges.shape[1], bool), draws.permutation(free)[: 2 * size // 3]
+    chosen[carried], count = True, (size - len(carried)) // 2 - 1
+    for violation in urges:
+        if len(best := (violation > 0).nonzero()[0]) > count:
+            luck = np.exp(-16 * np.minimum(draws.standard_exponential(len(best)), 4))
+            best = best[(violation[best] * luck).argpartition(-count)[-count:]]
+        elif len(best := (violation > -np.inf).nonzero()[0]) > count:
+            best = best[violation[best].argpartition(-count)[-count:]]
+        chosen[best] = chosen[violation.argmax()] = True
+    return chosen.nonzero()[0]
 
 
-def _solve_working_set(
-    program: DualProgram,
-    chosen: Array | None,
-    w: Array,
-    gradient: Array,
-    ends: tuple[float, float],
-    tolerance: float,
-    allowance: Allowance,
-) -> None:
-    """Run pair steps on some variables, or on all; ``ends`` are the extreme slopes."""
-    feasible, taken = program.feasible, slice(None) if chosen is None else chosen
-    matrix = program.block(chosen, chosen, np.float32)
-    size = len(matrix)
-    matrix.ravel()[:: size + 1] += program.ridge[taken]
-    columns = np.array(
-        [x[taken] for x in (gradient, w, feasible.lower, feasible.upper, program.width)]
-    )
-    if not feasible.rhs.size:
-        # A variable with no cost and no bounds absorbs the sum, so that others can move alone.
-        matrix = np.pad(matrix, (0, 1))
-        columns = np.column_stack([columns, [0.0, 0.0, -np.inf, np.inf, 0.0]])
-    # Scaling by powers of two keeps float32 in range, and bounds exact.
-    curvature, spread = (
-        _power_of_two(float(matrix.diagonal().max())),
-        _power_of_two(ends[1] - ends[0]),
-    )
-    if 2**-8 <= curvature <= 2**8:
-        curvature = 1.0
-    else:
-        matrix /= curvature
-    unit = spread / curvature
-    slopes, point, *limits = columns / np.array([[spread], [unit], [unit], [unit], [spread]])
-    goal, steps = max(tolerance / spread, 1e-6), min(allowance.steps, 64 * size)
-    allowance.steps -= dense_descent(matrix, slopes, point, *limits, goal, steps) + size // 4 + 1
-    w[taken] = point[:size] * unit
-    if chosen is None:
-        gradient[:] = slopes[:size] * spread
-    else:
-        change = w[chosen] - columns[1, :size]
-        moved = np.flatnonzero(change)
-        gradient += program.response(None, chosen[moved], change[moved], np.float32)
+class WorkingSet:
+    """Some variables, or all, with their block of K in float32. It serves any lam."""
+
+    def __init__(self, program: DualProgram, chosen: Array | None = None) -> None:
+        self.chosen, self.taken = chosen, slice(None) if chosen is None else chosen
+        self.matrix = program.block(chosen, chosen, np.float32)
+        # Scaling by powers of two keeps float32 in range, and bounds exact.
+        self.curvature = _power_of_two((self.matrix.diagonal() + program.ridge[self.taken]).max())
+        if 2**-8 <= self.curvature <= 2**8:
+            self.curvature = 1.0
+        else:
+            self.matrix /= self.curvature
+        self.diagonal = self.matrix.diagonal().copy()
+        if not program.feasible.rhs.size:
+            # A variable with no cost and no bounds absorbs the sum, so that others can move alone.
+            self.matrix = np.pad(self.matrix, (0, 1))
+
+    def solve(
+        self,
+        program: DualProgram,
+        w: Array,
+        gradient: Array,
+        violation: float,
+        tolerance: float,
+        allowance: Allowance,
+        steps_each: int = 64,
+    ) -> None:
+        """Run pair steps, from slopes that differ by ``violation``; update w and its gradient."""
+        feasible, taken, size = program.feasible, self.taken, len(self.diagonal)
+        ridged = self.diagonal + program.ridge[taken] / self.curvature
+        np.fill_diagonal(self.matrix[:size, :size], ridged)
+        columns = np.array(
+            [x[taken] for x in (gradient, w, feasible.lower, feasible.upper, program.width)]
+        )
+        if size < len(self.matrix):
+            columns = np.column_stack([columns, [0.0, 0.0, -np.inf, np.inf, 0.0]])
+        spread = _power_of_two(violation)
+        unit = spread / self.curvature
+        slopes, point, *limits = columns / np.array([[spread], [unit], [unit], [unit], [spread]])
+        goal, most = max(tolerance / spread, 1e-6), min(allowance.steps, steps_each * size)
+        steps = dense_descent(self.matrix, slopes, point, *limits, goal, most)
+        allowance.steps -= steps + size // 4 + 1
+        w[taken] = point[:size] * unit
+        if self.chosen is None:
+            gradient[:] = slopes[:size] * spread
+        else:
+            change = w[taken] - columns[1, :size]
+            moved = np.flatnonzero(change)
+            gradient += program.response(None, self.chosen[moved], change[moved], np.float32)
 
 
 def _power_of_two(value: float) -> float:
-    return float(np.ldexp(1.0, np.frexp(value)[1]))
+    return math.ldexp(1.0, math.frexp(value)[1])

@@ -68,15 +68,18 @@ def transpose(rows: Array, numbers: Array, order: Array, factors: Array, panels:
 
 
 @compiled
-def fill(
-    plan: Any, left: Any, right: Any, panels: Any, matrix: Array, coef: Array, product: Array
-) -> None:
-    """Write some panels to ``matrix``, if that has room; add them times coef' to ``product``."""
+def fill(plan: Any, left: Any, right: Any, panels: Any, matrix: Array, sums_of: Any) -> None:
+    """Write some panels to ``matrix``, if that has room, and multiply them by vectors.
+
+    ``sums_of`` is (coef, product, back, mirrored). K·coef' is added to ``product``. Unless ``back``
+    is empty, K'·back is added to ``mirrored``, in all the panels but the first.
+    """
+    coef, product, back, mirrored = sums_of
     prefer_wide_vectors()
     _, length, width = right[0].shape
     height, outputs, real = min(len(left[2]), _TILE_ROWS), len(coef), coef.dtype
     stack, room = np.empty((plan[2], height * width), real), np.empty((height, length), real)
-    sums, tile = np.empty((height, outputs), real), stack[0]
+    sums, tile = np.empty((max(height, width), outputs), real), stack[0]
     for top in range(0, len(left[2]), height):
         count = min(height, len(left[2]) - top)
         rows = room[:count]
@@ -95,24 +98,15 @@ def fill(
             if outputs == 1:
                 gemv(TRANSPOSED, used, count, 1, tile, width, own, 1, 0, sums, 1)
             else:
-                gemm(
-                    TRANSPOSED,
-                    PLAIN,
-                    outputs,
-                    count,
-                    used,
-                    1,
-                    own,
-                    stride,
-                    tile,
-                    width,
-                    0,
-                    sums,
-                    outputs,
-                )
+                m = outputs
+                gemm(TRANSPOSED, PLAIN, m, count, used, 1, own, stride, tile, width, 0, sums, m)
             for i in range(count):
                 for output in range(outputs):
                     product[top + i, output] += sums[i, output]
+            if len(back) and panel > panels[0]:
+                gemv(PLAIN, used, count, 1, tile, width, back[top:], 1, 0, sums, 1)
+                for j in range(used):
+                    mirrored[start + j] += sums[j, 0]
 
 
 @compiled

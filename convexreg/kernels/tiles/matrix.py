@@ -9,14 +9,14 @@ import numpy as np
 
 from convexreg._runtime.addresses import address_of
 from convexreg._runtime.arrays import Array, blocks, read_only
-from convexreg._runtime.threads import parallel_map
+from convexreg._runtime.threads import parallel_map, serial_blas
 from convexreg.kernels.tiles import steps
 from convexreg.kernels.tiles.loops import fill, normal_product, transpose
 from convexreg.kernels.tiles.measures import Measure
 from convexreg.kernels.tiles.recipe import DIFFERENCES, JOIN, MENDED, PRODUCT, Recipe
 
 # Entries for one thread's task: enough to hide its start, few enough for Ctrl-C to get through.
-_SMALLEST_TASK, _LARGEST_TASK = 2**17, 2**26
+_SMALLEST_TASK, _LARGEST_TASK = 2**18, 2**26
 _PANEL_WIDTH = 384
 
 
@@ -133,27 +133,45 @@ class Tiles:
         self._run(np.empty((count, 0), dtype), columns, out)
         return out.reshape(count, *coef.shape[1:])
 
+    def symmetric_product(self, coef: Array) -> Array:
+        """``product`` for a vector, from half of the tiles. The panels must be of the same rows."""
+        right, program, real = self.right.arrays, self.left.steps, self.left.rows.dtype
+        (panels, _, width), size = right[0].shape, len(self)
+        own, total, nothing = coef.astype(real), np.zeros(size), np.empty((0, 0), real)
+
+        def strip(panel: int) -> Array:
+            rows, part = slice(panel * width, (panel + 1) * width), np.zeros(size)
+            if len(back := own[rows]):
+                sums = own[None], part[rows, None], back, part
+                fill(program, self._side(rows), right, (panel, panels), nothing, sums)
+            return part
+
+        with serial_blas() as threads:
+            for wave in blocks(panels, 4 * threads):
+                total = sum(parallel_map(strip, range(wave.start, wave.stop)), total)
+        return total
+
     def _side(self, part: slice) -> tuple[Array, Array, Array]:
         return self.left.rows, self.left.points, np.array(self.rows[part], np.int64)
 
     def _run(self, matrix: Array, coef: Array, sums: Array) -> None:
         plan, program, right = self.left.plan, self.left.steps, self.right.arrays
         count, cost, panels = len(self), self.right.size * plan.cost, len(right[0])
-        if not (count and cost):
-            return
-        if count * cost <= _SMALLEST_TASK:
-            fill(program, self._side(slice(None)), right, (0, panels), matrix, coef, sums)
-            return
+        unmirrored = np.empty(0, coef.dtype), np.empty(0)
 
         def task(parts: tuple[slice, slice]) -> None:
             rows, span = parts[0], (parts[1].start, parts[1].stop)
-            fill(program, self._side(rows), right, span, matrix[rows], coef, sums[rows])
+            products = coef, sums[rows], *unmirrored
+            fill(program, self._side(rows), right, span, matrix[rows], products)
 
-        entries = min(max(count * cost // 16, _SMALLEST_TASK), _LARGEST_TASK)
-        height = min(128 * -(-entries // (128 * cost)), count)
-        # A product's sums must not depend on the threads, so only a matrix is split across.
-        across = panels if len(coef) else -(-panels * entries // (height * cost))
-        parallel_map(task, list(product(blocks(count, height), blocks(panels, across))))
+        if count * cost > 2 * _SMALLEST_TASK:
+            entries = min(max(count * cost // 16, _SMALLEST_TASK), _LARGEST_TASK)
+            height = min(128 * -(-entries // (128 * cost)), count)
+            # A product's sums must not depend on the threads, so only a matrix is split across.
+            across = panels if len(coef) else -(-panels * entries // (height * cost))
+            parallel_map(task, list(product(blocks(count, height), blocks(panels, across))))
+        elif count and cost:
+            task((slice(count), slice(0, panels)))
 
 
 def _address(kind: int, loop: str, real: str) -> int:

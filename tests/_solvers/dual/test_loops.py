@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from convexreg._solvers.dual.loops import combine_rows, dense_descent, remove_from_factor
+from convexreg._solvers.dual.loops import combine_rows, dense_descent, remove_from_factor, survey
 
 
 def definite(size, seed):
@@ -73,3 +73,19 @@ def test_removing_from_a_factor_equals_factoring_afresh(removed, scale):
     remove_from_factor(factor, 9, removed)
     rest = np.delete(np.delete(matrix, removed, 0), removed, 1)
     assert np.triu(factor[:8, :8]) == pytest.approx(np.linalg.cholesky(rest).T, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("width", [0.0, 0.3])
+@pytest.mark.parametrize("keeps_sum", [True, False])
+def test_survey_finds_the_violators(width, keeps_sum):
+    draws = np.random.default_rng(0)
+    w, target = draws.choice([-1, -0.5, 0, 1], 90), draws.normal(size=90) + 5
+    limits = -np.ones(90), np.ones(90), np.full(90, width)
+    above, below = slopes(np.zeros((90, 90)), target, w, *limits)
+    urges, marks = np.empty((2, 90)), np.empty((2, 90), bool)
+    spread = survey(-target, w, *limits, keeps_sum, urges, marks)
+    middle = above[above == below].mean() if keeps_sum else 0.0
+    assert spread == pytest.approx((below.max() if keeps_sum else 0.0) - above.min())
+    assert urges == pytest.approx(np.array([middle - above, below - middle]))
+    assert np.array_equal(marks[0], above == below)
+    assert marks[1][urges.max(axis=0) >= 0].all()
