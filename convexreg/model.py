@@ -7,11 +7,15 @@ import numpy as np
 
 from convexreg._data.schema import Schema, is_dask, is_mapped, mapped_rows
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.memory import require_memory
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.constraints.guarantees import Guarantee, warn_if_outside
 from convexreg.kernels.sites import Sites
 from convexreg.offsets.expansion import Expansion
+
+# The budget does not count a few vectors of the data's length, or a result no larger than X.
+_FEW_OUTPUTS = 8
 
 
 class Contents(NamedTuple):
@@ -83,6 +87,10 @@ class Model:
         points = self._schema.encode(X)
         if not self._warned and warn_if_outside(self.guarantees, self._schema, points):
             object.__setattr__(self, "_warned", True)
+        (rows, width), outputs = points.shape, self._function.offset.shape[1]
+        if outputs > max(width, _FEW_OUTPUTS):
+            what = f"Predicting {outputs:,} outputs for {rows:,} rows"
+            require_memory(8.0 * rows * outputs, what, "Predict fewer rows at a time")
         values = self._function.at(Sites(points))
         if self._diagonal_shift:
             values += (

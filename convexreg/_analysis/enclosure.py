@@ -12,7 +12,8 @@ import numpy as np
 
 from convexreg._analysis.polyhedron import Polyhedron
 from convexreg._certify.judge import Graded
-from convexreg._runtime.arrays import EPS, Array, Matrix
+from convexreg._runtime.arrays import EPS, Array, Matrix, blocks
+from convexreg._runtime.memory import block_rows
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Loss, Poisson
 from convexreg.losses.multinomial import log_probabilities
@@ -25,28 +26,29 @@ def prediction_errors(graded: Graded, points: Matrix) -> tuple[Array, Array]:
     if radius == np.inf or (form.constraints and frame.rhs.size and not form.loss.separable):
         unknown = np.full((len(norms), form.outputs), np.inf)
         return -unknown, unknown
-    basis, candidate = frame.bound.space.at(Sites(points)), graded.candidate
-    terms = np.outer(norms, form.norms @ np.abs(candidate.coef)) + np.abs(basis) @ np.abs(
-        candidate.offset
-    )
-    error = radius * _joint_norms(norms, basis @ frame.penalized) + 8 * EPS * terms
-    error[np.abs(basis @ frame.idle).max(axis=1, initial=0.0) > 1e-9] = np.inf
-    below, above = -error, error.copy()
-
-    rows = slice(form.rows)
-    play = (
-        radius * _joint_norms(form.gram.norms, frame.absorbed[rows])
-        + graded.evaluation.rounding[rows]
-    )
+    rows, candidate, extents = slice(form.rows), graded.candidate, []
     if frame.rhs.size:
-        fall, rise = (room + play for room in _rooms(graded))
+        play = radius * _joint_norms(form.gram.norms, frame.absorbed[rows])
+        fall, rise = (room + play + graded.evaluation.rounding[rows] for room in _rooms(graded))
         for output in range(form.outputs):
             moves = Polyhedron(frame.normals[rows], -fall[:, output], rise[:, output])
-            for column, axis in zip((basis @ frame.free).T, np.eye(len(frame.rhs)), strict=True):
+            extents.append([moves.extent(axis) for axis in np.eye(len(frame.rhs))])
+
+    sites, (below, above) = Sites(points), np.empty((2, len(norms), form.outputs))
+    frame.bound.space.require_known(sites)
+    for part in blocks(len(sites), block_rows(sum(candidate.offset.shape))):
+        basis = frame.bound.space.at(sites.take(part))
+        terms = np.outer(norms[part], form.norms @ np.abs(candidate.coef))
+        terms += np.abs(basis) @ np.abs(candidate.offset)
+        error = radius * _joint_norms(norms[part], basis @ frame.penalized) + 8 * EPS * terms
+        error[np.abs(basis @ frame.idle).max(axis=1, initial=0.0) > 1e-9] = np.inf
+        below[part], above[part] = -error, error
+        for output, own in enumerate(extents):
+            for column, extent in zip((basis @ frame.free).T, own, strict=True):
                 used = column != 0
-                ends = np.outer(column[used], moves.extent(axis))
-                below[used, output] += ends.min(axis=1)
-                above[used, output] += ends.max(axis=1)
+                ends = np.outer(column[used], extent)
+                below[part][used, output] += ends.min(axis=1)
+                above[part][used, output] += ends.max(axis=1)
     return below, above
 
 

@@ -7,6 +7,7 @@ output of its own, and there are no binary problems.
 
 import threading
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy import special
@@ -42,7 +43,7 @@ def class_code(classes: int, scheme: str) -> Array:
 
 
 def is_joint(code: Array) -> bool:
-    return bool(code.min() == 0)
+    return bool(code[:, 0].min() == 0)
 
 
 def class_scores(code: Array, values: Array, logistic: bool) -> Array:
@@ -55,16 +56,23 @@ def class_scores(code: Array, values: Array, logistic: bool) -> Array:
     if code.all():
         scores = values * code.T if len(code) == 2 else values
         return special.log_softmax(special.log_expit(scores), axis=1) if logistic else scores
-    # Each class's own pairs, with the rows on the last axis.
-    places = np.flatnonzero(code != 0).reshape(len(code), -1)
-    signs, own = code.take(places)[:, :, None], values.T.take(places % code.shape[1], axis=0)
+    columns, signs = _own_pairs(len(code))
+    own = values.T.take(columns, axis=0)  # The rows are on the last axis.
     if logistic:
         # p_i = 1 / (1 + Σ_j p_j/p_i), and each pair estimates one of those ratios.
         logs = -np.logaddexp(0.0, special.logsumexp(-own * signs, axis=1))
         return special.log_softmax(logs.T, axis=1)
     votes = ((own >= 0) == (signs > 0)).sum(axis=1, dtype=np.int32)
-    margins = (signs.transpose(0, 2, 1).astype(float) @ own)[:, 0]
+    margins = (signs.transpose(0, 2, 1) @ own)[:, 0]
     return np.ascontiguousarray((votes + margins / (3 * (np.abs(margins) + 1))).T)
+
+
+@lru_cache(maxsize=4)
+def _own_pairs(classes: int) -> tuple[Array, Array]:
+    """For each class, the columns of "ovo" in which it takes part, and its signs there."""
+    code = class_code(classes, "ovo")
+    places = np.flatnonzero(code != 0).reshape(classes, -1)
+    return places % code.shape[1], code.take(places)[:, :, None].astype(float)
 
 
 def binary_problems(form: Form, code: Array) -> list[slice]:

@@ -48,6 +48,11 @@ def budget_bytes() -> float:
         raise InputError(f"CONVEXREG_MEMORY_GB is {setting!r}; give a positive number.") from None
 
 
+def block_rows(width: int) -> int:
+    """How many rows of this many numbers to treat at once, where a few copies of them are made."""
+    return max(int(min(budget_bytes() / 128, 2**21)) // max(width, 1), 1)
+
+
 def fits(size: float) -> bool:
     return size <= budget_bytes()
 

@@ -17,18 +17,16 @@ from convexreg._fitting.multiclass import class_code, class_scores, is_joint, so
 from convexreg._fitting.solving import settings_for, solve, warn_if_doubtful
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.docstrings import shares_parameters
-from convexreg._runtime.memory import budget_bytes
+from convexreg._runtime.memory import block_rows
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.kernels import Precomputed
+from convexreg.kernels.sites import Sites
 from convexreg.losses import Logistic, Multinomial
 from convexreg.model import contents
 from convexreg.problem import standard_form
 from convexreg.solution import Solution
-
-# The values of pairs of classes that are held at once in predicting.
-_BLOCK_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +81,18 @@ class Classifier(ClassifierMixin, Estimator):
     def _in_blocks(self, X: Any, rule: Callable[[Array], Array]) -> Array:
         """A rule's results on the model's values, of which a row has one for each pair."""
         X, model = self._new_inputs(X), self.model_
-        height = int(min(_BLOCK_VALUES, budget_bytes() / 128)) // self.code_.shape[1]
-        if X.shape[0] <= height or self.code_.shape[1] <= len(self.code_):
+        count, height = X.shape[0], block_rows(self.code_.shape[1])
+        if count <= height:
             return rule(model.predict(X))
-        if not is_mapped(X):
-            contents(model).schema.encode(X)  # An error then names the row by its own number.
-        rows, parts = getattr(X, "iloc", X), blocks(X.shape[0], height)
-        return np.concatenate([rule(model.predict(rows[part])) for part in parts])
+        if not is_mapped(X):  # An error then names the row by its own number.
+            schema, function = contents(model)[:2]
+            function.space.require_known(Sites(schema.encode(X)))
+        rows, result = getattr(X, "iloc", X), np.empty(0)
+        for part in blocks(count, height):
+            own = rule(model.predict(rows[part]))
+            result = result if part.start else np.empty((count, *own.shape[1:]), own.dtype)
+            result[part] = own
+        return result
 
     def _decision(self, values: Array) -> Array:
         if len(self.classes_) > 2:

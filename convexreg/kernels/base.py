@@ -120,8 +120,10 @@ class Kernel(ABC):
         if tiles := self._tiles(X, Z, whole=False):
             return tiles.product(coef)
 
+        width = max(1024, BLOCK_ENTRIES // max(rows, 1))
+
         def fill(part: slice) -> None:
-            for piece in blocks(columns, 1024):
+            for piece in blocks(columns, width):
                 total[part] += self.gram(X[part], Z[piece]) @ coef[piece]
 
         parallel_map(fill, blocks(rows, BLOCK_ENTRIES // min(max(columns, 1), 1024)))

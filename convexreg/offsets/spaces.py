@@ -33,6 +33,10 @@ class Space(ABC):
     def columns_read(self, width: int) -> set[int]:
         """The columns that the functions depend on."""
 
+    def require_known(self, sites: Sites) -> None:
+        """Refuse a row at which ``at`` has no value, by its number among all these sites."""
+        return
+
     def with_targets(self, values: Array, y: Array) -> Array:
         """``values`` at training rows, with the columns that depend on y written anew."""
         return values
@@ -74,7 +78,7 @@ class Monomials(Space):
         column, order = sites.partial
         if order > 0 and column not in self.columns:
             return np.zeros((len(sites), self.size))
-        values = np.tile(sites.volumes[:, None], self.size)
+        values = sites.volumes[:, None].repeat(self.size, axis=1)
         for j, position in enumerate(self.columns):
             (points, half, taken), scale = sites.factor(position), self.scale[j]
             half = None if half is None else half / scale
@@ -135,15 +139,17 @@ class Indicators(Space):
             if sites.partial.column == self.column:
                 raise InputError("A column of groups has no slope. Put the shape on another one.")
             return np.zeros((len(sites), self.size))
+        self.require_known(sites)
+        return (dense(sites.points[:, [self.column]]) == self.levels).astype(np.float64)
+
+    def require_known(self, sites: Sites) -> None:
         cells = dense(sites.points[:, [self.column]])
-        matches = cells == self.levels
-        if not (known := matches.any(axis=1)).all():
+        if not (sites.partial.order or (known := np.isin(cells[:, 0], self.levels)).all()):
             row = int(known.argmin())
             raise InputError(
                 f"Row {row} is in a group (value {cells[row, 0]:g} of column {self.column}) that "
                 "the training rows lack, so it has no intercept. Drop the row, or refit with it."
             )
-        return matches.astype(np.float64)
 
     def columns_read(self, width: int) -> set[int]:
         return {self.column}
@@ -229,6 +235,10 @@ class Span(Space):
 
     def at(self, sites: Sites) -> Array:
         return np.hstack([np.zeros((len(sites), 0)), *(part.at(sites) for part in self.parts)])
+
+    def require_known(self, sites: Sites) -> None:
+        for part in self.parts:
+            part.require_known(sites)
 
     def with_targets(self, values: Array, y: Array) -> Array:
         split = np.hsplit(values, np.cumsum([part.size for part in self.parts], dtype=int))

@@ -166,6 +166,6 @@ def test_a_product_from_half_of_the_tiles_is_the_whole_product(support, dtype):
     draws = np.random.default_rng(support)
     X, coef = draws.normal(size=(1200, 3)), draws.normal(size=support)
     columns = draws.permutation(1200)[:support]
-    expected = np.exp(-cdist(X, X[columns], "sqeuclidean")) @ coef
-    found = Gram.of(kernels.Gaussian(1.0), X).product(None, columns, coef, dtype)
+    expected = by_differences(1.0, X, X[columns]) @ coef
+    found = Gram.of(Gaussian(1.0), X).product(None, columns, coef, dtype)
     assert found == pytest.approx(expected, abs=1000 * np.finfo(dtype).eps)
