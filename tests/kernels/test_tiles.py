@@ -168,4 +168,4 @@ def test_a_product_from_half_of_the_tiles_is_the_whole_product(support, dtype):
     columns = draws.permutation(1200)[:support]
     expected = by_differences(1.0, X, X[columns]) @ coef
     found = Gram.of(Gaussian(1.0), X).product(None, columns, coef, dtype)
-    assert found == pytest.approx(expected, abs=1000 * np.finfo(dtype).eps)
+    assert found == pytest.approx(expected, abs=1000 * float(np.finfo(dtype).eps))
