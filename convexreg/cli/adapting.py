@@ -1,6 +1,8 @@
 """A saved model and a table, made to fit each other."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from convexreg._data.schema import Schema
 from convexreg._io.models import load
 from convexreg._io.tables import libsvm
 from convexreg._io.tables.encoding import Category, IndexedColumns, NamedColumns, Number
+from convexreg._io.tables.raw_columns import Date, RawColumns
 from convexreg._io.tables.table import Table, listed, positions
 from convexreg._io.tables.table_model import (
     Classes,
@@ -18,7 +21,7 @@ from convexreg._io.tables.table_model import (
     encodings,
     training_header,
 )
-from convexreg._runtime.arrays import Array, Matrix
+from convexreg._runtime.arrays import Array, Matrix, dense
 from convexreg.cli.data import read
 from convexreg.cli.options import Options, say
 from convexreg.errors import InputError
@@ -68,18 +71,58 @@ def _table_model(model: Any, table: Table) -> TableModel:
     schema, target = _schema(model), _target(model)
     if table.features is not None and not schema.levels:
         indexed = IndexedColumns(libsvm.first_index(table, schema.width), schema.width)
-        return TableModel(indexed, target, _Decoding(model, ()))
+        return TableModel(indexed, target, _Decoding(model, partial(_from_features, model)))
     names, levels = schema.names or tuple(table.columns), dict(schema.levels)
     if len(names) != schema.width:
         raise InputError(
             f"This model was fitted on {schema.width} unnamed columns, and {table.source} has "
             f"{len(names)}. Give just those columns, in their order."
         )
+    if hasattr(model, "summary"):
+        return _of_table_estimator(model, names)
     columns = tuple(
         Category(name, tuple(map(str, levels[place]))) if place in levels else Number(name)
         for place, name in enumerate(names)
     )
-    return TableModel(NamedColumns(columns), target, _Decoding(model, columns))
+    decode = partial(_from_indicators, schema, columns)
+    return TableModel(NamedColumns(columns), target, _Decoding(model, decode))
+
+
+def _of_table_estimator(estimator: Any, names: tuple[str, ...]) -> TableModel:
+    from convexreg.estimators._table.estimators import columns_of
+
+    own = dict(zip(names, columns_of(estimator), strict=True))
+    levels = {
+        name: {str(level): level for level in getattr(column, "levels", ()) if level is not None}
+        for name, column in own.items()
+    }
+    readers: dict[str, Any] = {"number": Number, "date": Date}
+    columns = tuple(
+        readers[unit](name)
+        if (unit := getattr(column, "unit", "")) in readers
+        else Category(name, tuple(levels[name]))
+        for name, column in own.items()
+    )
+
+    def decode(frame: Any) -> Any:
+        for name in filter(levels.get, names):
+            frame[name] = [levels[name].get(cell, cell) for cell in frame[name].tolist()]
+        return frame.set_axis([column.name for column in own.values()], axis=1)
+
+    return TableModel(RawColumns(columns), _target(estimator), _Decoding(estimator, decode))
+
+
+def _from_features(model: Any, X: Matrix) -> Any:
+    fitted_on_dense = isinstance(getattr(model, "support_vectors_", None), np.ndarray)
+    return _schema(model).decode(dense(X) if fitted_on_dense or hasattr(model, "summary") else X)
+
+
+def _from_indicators(schema: Schema, columns: tuple[Number | Category, ...], X: Matrix) -> Any:
+    parts = np.split(X, np.cumsum([column.width for column in columns[:-1]], dtype=int), 1)
+    text = dict(schema.levels)
+    return schema.decode(
+        np.column_stack([p.argmax(1) if place in text else p for place, p in enumerate(parts)])
+    )
 
 
 @dataclass(frozen=True)
@@ -87,28 +130,25 @@ class _Decoding:
     """Takes encoded rows to the model's own inputs, and its labels to their places."""
 
     model: Any
-    columns: tuple[Number | Category, ...]
+    decode: Callable[[Any], Any]
 
-    def predict(self, X: Matrix) -> Array:
-        predicted = self.model.predict(self._rows(X))
+    def predict(self, X: Any) -> Array:
+        predicted = self.model.predict(self.decode(X))
         classes = getattr(self.model, "classes_", None)
         return predicted if classes is None else np.searchsorted(classes, predicted)
 
-    @property
-    def predict_proba(self) -> Any:
-        method = self.model.predict_proba  # Its AttributeError is ours.
-        return lambda X: method(self._rows(X))
-
-    def _rows(self, X: Matrix) -> Any:
-        if self.columns:
-            ends = np.cumsum([column.width for column in self.columns[:-1]], dtype=int)
-            pairs = zip(self.columns, np.split(X, ends, 1), strict=True)
-            X = np.column_stack([p.argmax(1) if isinstance(c, Category) else p for c, p in pairs])
-        return _schema(self.model).decode(X)
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self.model, name)  # The model has the method, or else we lack it too.
+        return lambda X, **options: method(self.decode(X), **options)
 
 
 def _schema(model: Any) -> Schema:
-    return contents(getattr(model, "model_", model)).schema
+    """An estimator may keep the names that its model lacks."""
+    if not hasattr(model, "n_features_in_"):
+        return contents(model).schema
+    inner = contents(model.model_).schema if hasattr(model, "model_") else None
+    names = tuple(getattr(model, "feature_names_in_", ())) or None
+    return replace(inner or Schema(model.n_features_in_), names=names)
 
 
 def _target(model: Any) -> Classes | Quantity:

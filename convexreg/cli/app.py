@@ -48,6 +48,8 @@ def fit(
     data: o.Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     target: o.Target = None,
+    auto: o.Auto = False,
+    additive: o.Additive = False,
     task: o.Task = None,
     network: o.Network = None,
     kernel: o.Kernel = "gaussian",

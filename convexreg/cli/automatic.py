@@ -5,49 +5,39 @@ from typing import Any
 
 from scipy import sparse
 
-from convexreg._io.tables.raw_columns import RawColumns
-from convexreg.cli.data import Training, monotone_positions
+from convexreg.cli.data import Training
 from convexreg.cli.options import Options
+from convexreg.cli.plan import Plan
 from convexreg.errors import InputError
 
-_MODEL = "kernel gamma degree rank offset lam C nu epsilon cv filter quantiles"
-_SOLVE = "solver tol time_limit"
-# The networks whose loss a table estimator has, with that loss and its task.
-_NETWORKS = {
-    "ls_svm": ("square", None),
-    "poisson": ("poisson", "regression"),
-    "gamma": ("gamma", "regression"),
-    "logistic": (None, "classification"),
-}
+_OWN_CHOICES = (
+    "kernel gamma degree rank offset lam C nu epsilon expectile cv filter quantiles solver tol "
+    "time_limit standardize"
+)
+# The networks whose loss a table estimator has.
+_NETWORKS = ("ls_svm", "poisson", "gamma", "logistic", "multinomial")
 
 
 @dataclass(frozen=True)
-class AutomaticPlan:
-    options: Options
-    loss: str | None
-    task: str | None
-    quantiles: tuple[float, ...] = ()
-
+class AutomaticPlan(Plan):
     @classmethod
-    def read(cls, options: Options) -> "AutomaticPlan":
+    def read(cls, options: Options) -> Plan:
         flag = "--additive" if options.additive else "--auto"
-        for name in [*_MODEL.split(), *_SOLVE.split()]:
+        for name in _OWN_CHOICES.split():
             if getattr(options, name) != getattr(Options, name):
+                given = name.replace("standardize", "no_standardize").replace("_", "-")
                 raise InputError(
-                    f"--{name.replace('_', '-')} does not go with {flag}, which makes its own "
-                    "choices. Leave one of them out."
+                    f"--{given} does not go with {flag}, which makes its own choices. Leave one "
+                    "of them out."
                 )
-        if not options.standardize:
-            raise InputError(f"--no-standardize does not go with {flag}. Leave one of them out.")
-        network = options.network and options.network.lower().replace("-", "_")
-        if network and network not in _NETWORKS:
-            raise InputError(
-                f"With {flag}, --network is one of {', '.join(_NETWORKS)}, or left out."
-            )
-        loss, task = _NETWORKS[network] if network else ("square", None)
-        if task and options.task and task != options.task:
-            raise InputError(f"{network} does {task}, and not {options.task}. Leave --task out.")
-        return cls(replace(options, standardize=False), loss, task or options.task)
+        plan = super().read(replace(options, standardize=False))
+        if plan.network not in (None, *_NETWORKS):
+            raise InputError(f"With {flag}, --network is {', '.join(_NETWORKS)}, or left out.")
+        if plan.network != "ls_svm":
+            return plan
+        if plan.task == "classification":
+            raise InputError(f"With {flag}, ls_svm does regression. Leave --network out.")
+        return replace(plan, task="regression")
 
     def method(self, data: Training) -> str:
         return "additive" if self.options.additive else "auto"
@@ -59,11 +49,14 @@ class AutomaticPlan:
             raise InputError(
                 f"{data.inputs.width:,} features are too many to tune one by one. Use --cv 5."
             )
-        settings: dict[str, Any] = {"terms": "additive" if self.options.additive else "joint"}
-        for direction in ("increasing", "decreasing"):
-            places = monotone_positions(data, getattr(self.options, direction) or ())
-            named = isinstance(data.inputs, RawColumns)
-            settings[direction] = tuple(data.inputs.names[p] if named else p for p in places)
+        settings: dict[str, Any] = {
+            "terms": "additive" if self.options.additive else "joint",
+            "increasing": data.monotone_positions(self.options.increasing),
+            "decreasing": data.monotone_positions(self.options.decreasing),
+        }
         if data.task == "classification":
             return TableClassifier(**settings)
-        return TableRegressor(loss=self.loss or "square", **settings)
+        return TableRegressor(loss=str(self.network) if self.log_link else "square", **settings)
+
+    def fit(self, estimator: Any, data: Training) -> dict[str, Any]:
+        return {"summary": estimator.fit(data.X, data.y).summary(), "tuned": True}

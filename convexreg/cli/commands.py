@@ -11,8 +11,9 @@ import numpy as np
 from convexreg._core.weights import lam_from
 from convexreg._data.schema import Sample
 from convexreg._io.models import save
-from convexreg._io.tables.table_model import Classes, Quantity, TableModel
+from convexreg._io.tables.table_model import TableModel
 from convexreg.cli import reports
+from convexreg.cli.automatic import AutomaticPlan
 from convexreg.cli.data import Training, prepare, require_output
 from convexreg.cli.options import Options, say
 from convexreg.cli.plan import Plan
@@ -24,17 +25,15 @@ from convexreg.problem import Problem
 
 def fit(options: Options, output: Path) -> bool:
     """Fit and save. False if the model, saved all the same, is not proved optimal."""
-    plan = Plan.read(options)
+    plan = (AutomaticPlan if options.automatic else Plan).read(options)
     require_output(options)
-    data = prepare(options, plan.task, plan.log_link)
+    data = prepare(plan.options, plan.task, plan.log_link)
     estimator = plan.estimator(data)
     say(f"Fitting {plan.method(data)} to {data.X.shape[0]:,} rows of {options.data}")
-    cv_score = plan.fit(estimator, data)
-    target = data.target
-    if isinstance(target, Quantity):
-        target = replace(target, quantiles=plan.quantiles)
+    facts = plan.fit(estimator, data)
+    target = replace(data.target, quantiles=plan.quantiles) if plan.quantiles else data.target
     save(TableModel(data.inputs, target, estimator, data.header), output)
-    found = reports.of_data(data, options) | reports.of_fit(data, plan, estimator, cv_score)
+    found = reports.of_data(data, plan.options) | reports.of_fit(data, plan, estimator) | facts
     guarantees = () if options.filter else estimator.guarantees_
     found["guarantees"] = [reports.of_guarantee(data, each) for each in guarantees]
     found["model"] = str(output)
@@ -80,7 +79,7 @@ def _problems(data: Training, plan: Plan) -> Iterator[tuple[str, Problem]]:
         return
     loss = Pinball(estimator.quantile) if plan.quantiles else None
     lam, kernel = lam_from(estimator.C, estimator.lam, weights), estimator.kernel
-    if not isinstance(data.target, Classes) or plan.network == "multinomial":
+    if not data.target.labels or plan.network == "multinomial":
         yield plan.method(data), problem_of(estimator, X, y, loss, kernel, lam)
         return
     # As in a fit, the pairs share C and a width that comes from all the rows.

@@ -9,16 +9,16 @@ import numpy as np
 
 from convexreg._io.tables import libsvm, numbers
 from convexreg._io.tables.encoding import (
-    Category,
     IndexedColumns,
     NamedColumns,
     Number,
     complete_rows,
     respellings,
 )
+from convexreg._io.tables.raw_columns import RawColumns
 from convexreg._io.tables.reading import read_table
-from convexreg._io.tables.table import Table, listed
-from convexreg._io.tables.table_model import Classes, Quantity
+from convexreg._io.tables.table import Table, folded, listed
+from convexreg._io.tables.table_model import Classes, Inputs, Quantity
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.cli.options import Options
 from convexreg.errors import InputError
@@ -29,7 +29,7 @@ _MOST_NUMBERED_CLASSES = 10
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    inputs: NamedColumns | IndexedColumns
+    inputs: Inputs
     target: Classes | Quantity
     X: Matrix
     #: None for one class.
@@ -38,6 +38,21 @@ class Training:
     dropped_rows: list[int]
     notes: list[str]
     header: tuple[str, ...]
+
+    def monotone_positions(self, names: Collection[str] | None) -> list[int]:
+        """Where the columns of ``--increasing`` or ``--decreasing`` stand in X."""
+        positions, found = self.inputs.positions(), []
+        for name in names or ():
+            alike = [own for own in positions if folded(own) == folded(name)]
+            if name not in positions and len(alike) != 1:
+                raise InputError(
+                    f"A monotone column must be an input that holds numbers, and {name!r} is "
+                    f"not among those: {listed(list(positions))}."
+                )
+            found.append(positions[name if name in positions else alike[0]])
+        if found and len(self.target.labels) > 2:
+            raise InputError("A monotone column needs a target of numbers, or of two classes.")
+        return found
 
 
 def read(options: Options, expected: Collection[str]) -> Table:
@@ -88,7 +103,9 @@ def prepare(options: Options, task: str | None, loss: Loss | None = None) -> Tra
         cells = {cell for cell in table.columns[target] if cell.lower() not in numbers.NO_NUMBER}
         numeric[target] &= all(map(numbers.is_number, cells))
     kept = np.ones(len(table), dtype=bool)
-    if numeric and len(table):
+    if target and options.automatic and not options.drop_incomplete:
+        kept = ~table.missing(target, numeric[target])  # The estimator takes gaps in its inputs.
+    elif numeric and len(table):
         kept = complete_rows(table, numeric, options.drop_incomplete)
     dropped, notes, table = table.lines[~kept].tolist(), list(table.notes), table.take(kept)
     if not len(table):
@@ -104,16 +121,17 @@ def prepare(options: Options, task: str | None, loss: Loss | None = None) -> Tra
         decoded, y = _target(table, target, numeric.pop(target), task, scaled, notes)
         if loss:  # Here an error can name the row by its line in the file.
             loss.read_targets(y, table.lines)
-        task = "classification" if isinstance(decoded, Classes) else "regression"
-    inputs: NamedColumns | IndexedColumns
+        task = decoded.task
+    inputs: Inputs
     if table.features is not None:
         inputs = IndexedColumns.learn(table, options.standardize)
+    elif numeric and options.automatic:
+        inputs = RawColumns.learn(table, numeric, text)
     elif numeric:
         inputs = NamedColumns.learn(table, numeric, text, options.standardize)
-        for column in inputs.columns:
-            notes += _doubts(table, column.name) if isinstance(column, Category) else []
     else:
         raise InputError(f"{table.source} has no input column. Add one, or check --separator.")
+    notes += [note for name in inputs.categories() for note in _doubts(table, name)]
     X, header = inputs.encode(table), tuple(table.columns)
     return Training(inputs, decoded, X, y, str(task), dropped, notes, header)
 
@@ -166,7 +184,7 @@ def _target(
 
 def _doubts(table: Table, name: str) -> list[str]:
     """What a user may not expect of a column of text."""
-    notes, levels = [], Counter(table.columns[name])
+    notes, levels = [], Counter(filter(None, table.columns[name]))
     if lone := [level for level, count in levels.items() if count == 1]:
         notes.append(f"only one row has {listed(lone, 5)} in {name!r}")
     if marks := [level for level in levels if level.lower() in numbers.NO_NUMBER]:

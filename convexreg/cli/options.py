@@ -157,6 +157,10 @@ class Options:
     prove: bool = False
     json: bool = False
 
+    @property
+    def automatic(self) -> bool:
+        return self.auto or self.additive
+
 
 def say(text: str) -> None:
     """Progress and errors go to standard error."""

@@ -1,5 +1,6 @@
 """From the options to an estimator."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from inspect import signature
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from convexreg import constraints, kernels, offsets
-from convexreg._io.tables.table import folded, listed
 from convexreg._runtime.arrays import require_number
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
@@ -97,7 +97,7 @@ class Plan:
             method = "--cv" if options.cv else "--filter" if options.filter else self.method(data)
             raise InputError(f"--{flag} does not go with {method}. Leave one of them out.")
         if options.epsilon is not None:
-            given["epsilon"] = options.epsilon / getattr(data.target, "scale", 1.0)
+            given["epsilon"] = options.epsilon / data.target.scale
         settings = {
             "loss": loss if options.expectile is None else Expectile(options.expectile),
             "kernel": self._kernel(data, [shape.column for shape in shapes]),
@@ -109,7 +109,19 @@ class Plan:
         }
         return cls(**{name: value for name, value in settings.items() if name in accepted}, **given)
 
-    def fit(self, estimator: Any, data: Training) -> float | None:
+    def fit(self, estimator: Any, data: Training) -> dict[str, Any]:
+        """Fit the estimator, and give the report's facts about it."""
+        options, cv_score = self.options, self._search(estimator, data)
+        return {
+            "kernel": " ".join(repr(estimator.kernel_).split()),
+            "lam": estimator.lam_,
+            "C": 1 / (2 * estimator.lam_ * data.X.shape[0]) if estimator.lam_ else math.inf,
+            "support": len(estimator.support_),
+            "cv_score": cv_score,
+            "tuned": bool(options.cv or (options.filter and options.lam is None)),
+        }
+
+    def _search(self, estimator: Any, data: Training) -> float | None:
         """Fit the estimator, and give its cross-validated score if ``--cv`` asks for one."""
         if not (self.options.cv and self.quantiles):
             return getattr(estimator.fit(data.X, data.y), "best_score_", None)
@@ -139,20 +151,10 @@ class Plan:
         return getattr(estimators, name)
 
     def _shapes(self, data: Training) -> list[Any]:
-        positions = data.inputs.positions()
-        shapes: list[Any] = []
-        for kind in (constraints.Increasing, constraints.Decreasing):
-            for name in getattr(self.options, kind.__name__.lower()) or ():
-                alike = [own for own in positions if folded(own) == folded(name)]
-                if name not in positions and len(alike) != 1:
-                    raise InputError(
-                        f"A monotone column must be an input that holds numbers, and {name!r} is "
-                        f"not among those: {listed(list(positions))}."
-                    )
-                shapes.append(kind(positions[name if name in positions else alike[0]]))
-        if shapes and len(getattr(data.target, "labels", ())) > 2:
-            raise InputError("A monotone column needs a target of numbers, or of two classes.")
-        return shapes
+        rising, falling = map(
+            data.monotone_positions, (self.options.increasing, self.options.decreasing)
+        )
+        return [*map(constraints.Increasing, rising), *map(constraints.Decreasing, falling)]
 
     def _kernel(self, data: Training, monotone: list[int]) -> Any:
         options, width = self.options, data.inputs.width

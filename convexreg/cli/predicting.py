@@ -38,7 +38,7 @@ def predict(path: Path, options: Options) -> None:
     usable, more = table.take(kept), {}
     if options.probabilities:
         chances = probabilities(model, usable).T
-        labelled = zip(getattr(target, "labels", ()), chances, strict=True)
+        labelled = zip(target.labels, chances, strict=True)
         more = {f"probability_{label}": column for label, column in labelled}
     if options.interval is not None:
         ends = intervals(model, usable, options.interval).T

@@ -7,39 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._io.tables.encoding import Category, NamedColumns
 from convexreg._io.tables.table import listed
-from convexreg._io.tables.table_model import Classes, Quantity
 from convexreg._runtime.report import report
 from convexreg.cli.data import Training
 from convexreg.cli.options import Options
 from convexreg.cli.plan import Plan
 from convexreg.solution import Guarantee
 
+_SCALED = {True: ", standardized", False: ", as given"}
 _SCORES = {"classification": "accuracy", "regression": "r2"}
 
 
 def of_data(data: Training, options: Options) -> dict[str, Any]:
     inputs, target = data.inputs, data.target
-    columns = inputs.columns if isinstance(inputs, NamedColumns) else ()
     return {
         "task": data.task,
         "target": None if data.y is None else data.target.name,
-        "classes": data.target.labels if isinstance(data.target, Classes) else None,
+        "classes": target.labels or None,
         "rows": data.X.shape[0],
         "dropped_rows": data.dropped_rows,
         "inputs": inputs.width,
-        "numeric_columns": list(inputs.positions()) if columns else [],
-        "text_columns": {c.name: c.levels for c in columns if isinstance(c, Category)},
+        "numeric_columns": list(inputs.positions()) if inputs.names else [],
+        "text_columns": inputs.categories(),
         "standardized": options.standardize and isinstance(data.X, np.ndarray),
-        "target_standardized": isinstance(target, Quantity)
-        and (target.centre, target.scale) != (0, 1),
+        "target_standardized": (target.centre, target.scale) != (0, 1),
         "notes": data.notes,
     }
 
 
-def of_fit(data: Training, plan: Plan, estimator: Any, cv_score: float | None) -> dict[str, Any]:
-    certificate, rows, options = estimator.certificate_, data.X.shape[0], plan.options
+def of_fit(data: Training, plan: Plan, estimator: Any) -> dict[str, Any]:
+    certificate, rows = estimator.certificate_, data.X.shape[0]
     if data.y is None:
         score = {"outlier_share": float(np.mean(estimator.predict(data.X) < 0))}
     else:
@@ -47,16 +44,10 @@ def of_fit(data: Training, plan: Plan, estimator: Any, cv_score: float | None) -
         score = {name: float(estimator.score(data.X, data.y))} if rows > 1 else {}
     return {
         "method": plan.method(data),
-        "kernel": " ".join(repr(estimator.kernel_).split()),
-        "lam": estimator.lam_,
-        "C": 1 / (2 * estimator.lam_ * rows) if estimator.lam_ else math.inf,
         "increasing": plan.options.increasing or [],
         "decreasing": plan.options.decreasing or [],
         "quantiles": plan.quantiles,
-        "support": len(estimator.support_),
         "training_score": score,
-        "cv_score": cv_score,
-        "tuned": bool(options.cv or (options.filter and options.lam is None)),
         "certified": None if certificate is None else certificate.optimal,
         "certificate": certificate,
     }
@@ -67,7 +58,7 @@ def of_guarantee(data: Training, guarantee: Guarantee) -> dict[str, Any]:
     names = {place: name for name, place in data.inputs.positions().items()}
     # NonCrossing names no column, and has an interval only if there is just one.
     place = getattr(guarantee.constraint, "column", 0 if data.inputs.width == 1 else -1)
-    column, interval = names.get(place), None
+    column, interval = place if isinstance(place, str) else names.get(place), None
     if column is not None and guarantee.interval is not None:
         unit = data.inputs.number(column)
         # Rounding to the column's own size lets an end at 0 come back as 0.
@@ -82,36 +73,45 @@ def of_guarantee(data: Training, guarantee: Guarantee) -> dict[str, Any]:
 
 
 def as_text(found: dict[str, Any]) -> str:
-    def scaled(key: str) -> str:
-        return ", standardized" if found[key] else ", as given"
-
     target = repr(found["target"]) if found["target"] is not None else "none"
-    detail = f": {listed(found['classes'])}" if found["classes"] else scaled("target_standardized")
+    detail = (
+        f": {listed(found['classes'])}"
+        if found["classes"]
+        else _SCALED[found["target_standardized"]]
+    )
     fields = [("target", target + detail), ("rows", f"{found['rows']:,}")]
     if dropped := found["dropped_rows"]:
         fields.append(("dropped", f"{len(dropped):,} incomplete: rows {listed(dropped)}"))
-    if found["numeric_columns"] or not found["text_columns"]:
-        names = listed(found["numeric_columns"]) or f"{found['inputs']:,} LIBSVM features"
-        fields.append(("numbers", names + scaled("standardized")))
-    for name, levels in found["text_columns"].items():
-        fields.append(("text", f"{name!r}, an indicator for each of {listed(levels)}"))
+    fields += [] if "summary" in found else _column_fields(found)
     fields += [("note", note) for note in found["notes"]]
     if "method" in found:
         fields += _fit_fields(found)
-    return report(found["task"].capitalize(), fields)
+    text = report(found["task"].capitalize(), fields)
+    return f"{text}\n\n{found['summary']}" if "summary" in found else text
+
+
+def _column_fields(found: dict[str, Any]) -> list[tuple[str, str]]:
+    fields = []
+    if found["numeric_columns"] or not found["text_columns"]:
+        names = listed(found["numeric_columns"]) or f"{found['inputs']:,} LIBSVM features"
+        fields.append(("numbers", names + _SCALED[found["standardized"]]))
+    for name, levels in found["text_columns"].items():
+        fields.append(("text", f"{name!r}, an indicator for each of {listed(levels)}"))
+    return fields
 
 
 def _fit_fields(found: dict[str, Any]) -> list[tuple[str, str]]:
-    fields = [
-        ("method", found["method"]),
-        ("kernel", found["kernel"][:300]),
-        ("lam", f"{found['lam']:.4g} (C = {found['C']:.4g})"),
+    fields = [("method", found["method"])]
+    if "lam" in found:
+        fields.append(("kernel", found["kernel"][:300]))
+        fields.append(("lam", f"{found['lam']:.4g} (C = {found['C']:.4g})"))
+    fields += [
         *((k, listed(found[k])) for k in ("increasing", "decreasing", "quantiles") if found[k]),
         *(("constraint", _where(**guarantee)) for guarantee in found["guarantees"]),
-        ("support", f"{found['support']:,} rows"),
+        *([("support", f"{found['support']:,} rows")] if "support" in found else []),
         *((f"training {name}", f"{score:.4f}") for name, score in found["training_score"].items()),
     ]
-    if found["cv_score"] is not None:
+    if found.get("cv_score") is not None:
         fields.append(("cross-validated", f"{found['cv_score']:.4f}"))
     if not found["tuned"] and found["task"] != "one-class":
         fields.append(("untuned", "no setting was searched; --auto tunes them all"))
@@ -126,7 +126,7 @@ def _where(constraint: str, column: str | None, interval: list[float] | None, ho
     subject = constraint if column is None else f"{constraint} in {column!r}"
     where = "at the training rows only"
     if interval is not None:
-        where = "everywhere on [{:.6g}, {:.6g}]".format(*interval)
+        where = "everywhere on [{:.6g}, {:.6g}]".format(*interval).removesuffix(" on [-inf, inf]")
     return f"{subject} {'holds' if holds else 'is NOT shown to hold'} {where}"
 
 

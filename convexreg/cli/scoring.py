@@ -27,7 +27,7 @@ from convexreg.errors import InputError
 def score(path: Path, options: Options) -> None:
     model, table = model_and_table(path, options)
     inputs, target = encodings(model)
-    if hasattr(getattr(model.estimator, "model", model.estimator), "score_samples"):
+    if hasattr(model.estimator, "score_samples"):
         raise InputError("A one-class model has no target to score. Use predict.")
     name = _target_name(table, target, options.target)
     numeric = isinstance(target, Quantity) or target.values is not None

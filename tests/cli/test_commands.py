@@ -188,7 +188,7 @@ def test_an_uncertified_fit_is_saved_and_has_its_own_status(run):
         ("fit cost.csv -o m", "--target"),
         ("fit cost.csv --target cost -o cost.csv", "overwrite"),
         ("fit cost.csv --target cost -o no/m", "folder"),
-        ("fit cost.csv --target cost -o m --lam -1", "positive"),
+        ("fit cost.csv --target cost -o m --lam -1", "≥ 0"),
         ("fit cost.csv --target cost -o m --cv 3 --lam 1", "--lam does not go with --cv"),
         ("fit cost.csv --target cost -o m --increasing site", "holds numbers"),
         ("fit cost.csv --target cost -o m --quantiles 50", "between 0 and 1"),

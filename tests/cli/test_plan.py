@@ -8,11 +8,11 @@ from convexreg.estimators._names import declaration
 from tests.samples import blobs
 
 
-def test_every_network_but_svdd_is_offered():
-    assert set(_NETWORKS) == set(networks.__all__) - {"svdd"}
+def test_every_network_that_an_estimator_fits_is_offered():
+    assert set(networks.__all__) - set(_NETWORKS) == {"svdd", "nu_svm", "nu_svr"}
 
 
-@pytest.mark.parametrize("name", sorted(set(_NETWORKS) - {"one_class_svm"}))
+@pytest.mark.parametrize("name", sorted(set(_NETWORKS) & set(networks.__all__) - {"one_class_svm"}))
 def test_network_has_the_same_loss_and_offset(name):
     problem = getattr(networks, name)(*blobs(6), kernel=kernels.Linear(), C=1)
     loss, offset, task = _NETWORKS[name]

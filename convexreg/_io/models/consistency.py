@@ -77,7 +77,8 @@ def table_model(fitted: TableModel) -> None:
         require(places == list(range(len(target.labels))), "labels ≠ classes")
         require(target.values is None or len(target.values) == len(target.labels), "values differ")
     else:
-        outputs = contents(estimator.model_).function.offset.shape[1]
+        inner = getattr(estimator, "model_", None)  # A table estimator checks that it has one.
+        outputs = 1 if inner is None else contents(inner).function.offset.shape[1]
         require(classes is None and outputs == max(len(target.quantiles), 1), "outputs ≠ target")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -38,6 +39,12 @@ class Number:
     def encode(self, table: Table) -> Array:
         return (table.numbers(table.find(self.name))[:, None] - self.centre) / self.scale
 
+    def raw(self, table: Table) -> Any:
+        """For a data frame: the values in their own units, with NaN in the gaps."""
+        name = table.find(self.name)
+        way_out = f"Correct the cell, declare it --missing, or fit with --text {name!r}."
+        return table.numbers(name, way_out, gaps=True)
+
 
 @dataclass(frozen=True)
 class Category:
@@ -62,6 +69,19 @@ class Category:
 
     def encode(self, table: Table) -> Array:
         return self.codes(table)[:, None] == np.arange(self.width)
+
+    def raw(self, table: Table) -> Any:
+        """For a data frame: categories, which nothing takes for numbers. New ones are kept."""
+        import pandas as pd
+
+        cells = zip(table.columns[table.find(self.name)], self.codes(table), strict=True)
+        new = dict.fromkeys(numbers.NO_NUMBER)
+        return pd.Categorical(
+            [
+                self.levels[code] if code >= 0 else new.get(cell.lower(), cell)
+                for cell, code in cells
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -105,17 +125,17 @@ class NamedColumns:
         pairs = zip(self.columns, starts, strict=False)
         return {column.name: start for column, start in pairs if isinstance(column, Number)}
 
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        return {c.name: c.levels for c in self.columns if isinstance(c, Category)}
+
     def number(self, name: str) -> Number:
         """The scaling of one of the ``positions``."""
         return next(c for c in self.columns if isinstance(c, Number) and c.name == name)
 
     def usable(self, table: Table, drop: bool) -> Array:
         """The rows with no missing value and no unseen category. Others need ``drop``."""
-        if table.features is not None:
-            raise InputError(f"{table.source} is a LIBSVM file, but this model reads CSV columns.")
-        numeric = {table.find(c.name, "input column"): isinstance(c, Number) for c in self.columns}
-        if len(numeric) < len(self.columns):
-            raise InputError(f"{table.source} lacks one of the columns {listed(self.names)}.")
+        names, text = table.find_inputs(self.names), self.categories()
+        numeric = {own: name not in text for own, name in zip(names, self.names, strict=True)}
         kept = complete_rows(table, numeric, drop)
         for column in (column for column in self.columns if isinstance(column, Category)):
             unseen = kept & (column.codes(table) < 0)
@@ -164,6 +184,9 @@ class IndexedColumns:
 
     def positions(self) -> dict[str, int]:
         return {} if self.centre is None else {str(self.first + j): j for j in range(self.width)}
+
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        return {}
 
     def number(self, name: str) -> Number:
         """The scaling of one of the ``positions``."""

@@ -9,9 +9,8 @@ import numpy as np
 
 from convexreg._io.tables import numbers
 from convexreg._io.tables.encoding import Category, Number
-from convexreg._io.tables.table import Table, listed
+from convexreg._io.tables.table import Table
 from convexreg._runtime.arrays import Array
-from convexreg.errors import InputError
 
 # Only ISO 8601, since 01/02/2024 is two different days.
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
@@ -22,6 +21,18 @@ class Date:
     """A column of ISO dates or times. Those with no time zone are taken for UTC."""
 
     name: str
+
+    def raw(self, table: Table) -> Any:
+        import pandas as pd
+
+        name = table.find(self.name)
+        cells = table.columns[name]
+        written = [cell if _DATE.fullmatch(cell) else None for cell in cells]
+        times = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
+        if (bad := np.flatnonzero(times.isna() & ~table.missing(name, numeric=True))).size:
+            message = f"{cells[bad[0]][:60]!r} is no date like 2024-01-31. Correct the cell."
+            raise table.fault(bad[0], name, message)
+        return times.tz_localize(None)
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,7 @@ class RawColumns:
             cells = table.columns[name]
             filled = [cell for cell in cells if cell.lower() not in numbers.NO_NUMBER]
             dates = sum(bool(_DATE.fullmatch(cell)) for cell in filled)
-            if is_numeric:
+            if is_numeric or not any(cells):
                 columns.append(Number(name))
             elif name not in text and 2 * dates >= len(filled) > 0:
                 columns.append(Date(name))
@@ -55,48 +66,21 @@ class RawColumns:
         return len(self.columns)
 
     def positions(self) -> dict[str, int]:
-        return {c.name: place for place, c in enumerate(self.columns) if isinstance(c, Number)}
+        text = self.categories()
+        return {name: place for place, name in enumerate(self.names) if name not in text}
+
+    def categories(self) -> dict[str, tuple[str, ...]]:
+        return {c.name: c.levels for c in self.columns if isinstance(c, Category)}
 
     def number(self, name: str) -> Number:
         return Number(name)
 
     def usable(self, table: Table, drop: bool) -> Array:
         """Every row: the estimator takes gaps and unseen categories."""
-        if table.features is not None:
-            raise InputError(f"{table.source} is a LIBSVM file, but this model reads CSV columns.")
-        if len({table.find(name, "input column") for name in self.names}) < self.width:
-            raise InputError(f"{table.source} lacks one of the columns {listed(self.names)}.")
+        table.find_inputs(self.names)
         return np.ones(len(table), dtype=bool)
 
     def encode(self, table: Table) -> Any:
         import pandas as pd
 
-        readers: dict[type, Any] = {Number: _numbers, Category: _texts, Date: _dates}
-        return pd.DataFrame({c.name: readers[type(c)](c, table) for c in self.columns})
-
-
-def _numbers(column: Number, table: Table) -> Array:
-    name = table.find(column.name)
-    way_out = f"Correct the cell, declare it --missing, or fit with --text {name!r}."
-    return table.numbers(name, way_out, gaps=True)
-
-
-def _texts(column: Category, table: Table) -> Any:
-    import pandas as pd
-
-    cells = zip(table.columns[table.find(column.name)], column.codes(table), strict=True)
-    known = [column.levels[code] if code >= 0 else cell or None for cell, code in cells]
-    return pd.Series(known, dtype=object)
-
-
-def _dates(column: Date, table: Table) -> Any:
-    import pandas as pd
-
-    name = table.find(column.name)
-    cells = table.columns[name]
-    written = [cell if _DATE.fullmatch(cell) else None for cell in cells]
-    times = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
-    if (bad := np.flatnonzero(times.isna() & ~table.missing(name, numeric=True))).size:
-        message = f"{cells[bad[0]][:60]!r} is no date like 2024-01-31. Correct the cell."
-        raise table.fault(bad[0], name, message)
-    return times.tz_localize(None)
+        return pd.DataFrame({column.name: column.raw(table) for column in self.columns})

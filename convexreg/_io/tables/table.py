@@ -74,6 +74,15 @@ class Table:
             + hint
         )
 
+    def find_inputs(self, names: Sequence[str]) -> list[str]:
+        """A column of its own for each of a model's inputs."""
+        if self.features is not None:
+            raise InputError(f"{self.source} is a LIBSVM file, but this model reads CSV columns.")
+        found = [self.find(name, "input column") for name in names]
+        if len(set(found)) < len(names):
+            raise InputError(f"{self.source} lacks one of the columns {listed(names)}.")
+        return found
+
     def named(self, names: Sequence[str]) -> "Table":
         return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
 

@@ -1,7 +1,7 @@
 """An estimator together with the encoding of the table that it was fitted on."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +26,9 @@ class Classes:
     #: As the training file spelled them, and their values if all are numbers.
     labels: tuple[str, ...]
     values: tuple[float, ...] | None = None
+    task: ClassVar[str] = "classification"
+    scale: ClassVar[float] = 1.0
+    centre: ClassVar[float] = 0.0
 
     def decode(self, predicted: Array) -> Array:
         known = np.array(self.labels, object) if self.values is None else np.array(self.values)
@@ -40,6 +43,8 @@ class Quantity:
     centre: float = 0.0
     scale: float = 1.0
     quantiles: tuple[float, ...] = ()
+    task: ClassVar[str] = "regression"
+    labels: ClassVar[tuple[str, ...]] = ()
 
     def decode(self, predicted: Array) -> Array:
         return self.centre + self.scale * predicted
@@ -122,7 +127,7 @@ def encoded_predictions(model: TableModel, table: Table) -> Array:
 
 def probabilities(model: TableModel, table: Table) -> Array:
     """A column for each label."""
-    if not (isinstance(model._target, Classes) and hasattr(model.estimator, "predict_proba")):
+    if not (model._target.labels and hasattr(model.estimator, "predict_proba")):
         raise InputError(
             "This model gives no probabilities. Fit a classifier with --auto or --network logistic."
         )

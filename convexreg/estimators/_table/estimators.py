@@ -19,6 +19,7 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.estimators._classifier import Labels
 from convexreg.estimators._table import reports
+from convexreg.estimators._table.columns import Column
 from convexreg.estimators._table.fitted import Fitted
 from convexreg.estimators._table.fitting import fit_table
 from convexreg.estimators._table.inputs import Inputs, as_frame
@@ -359,3 +360,8 @@ class TableClassifier(ClassifierMixin, TableEstimator):
         """The likeliest class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+
+def columns_of(estimator: TableEstimator) -> tuple[Column, ...]:
+    """For the command line: how a fitted estimator reads each column."""
+    return estimator._fitted.inputs.columns

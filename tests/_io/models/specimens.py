@@ -33,6 +33,7 @@ FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "site": np.where(X[:, 2], "NA"
 GRAM = (1 + X @ X.T) ** 2
 INPUTS = {"X": X, "frame": FRAME, "sparse": sparse.csr_array(X), "gram": GRAM, "rows": STEPS}
 INPUTS["two"] = X[:, :2]
+INPUTS["dated"] = FRAME[["a", "site"]].assign(day=pd.date_range("2024-01-01", periods=18))
 DECLARATIONS = [
     *(ls.Square(), ls.Absolute(), ls.EpsilonInsensitive(0.2), ls.Pinball([0.1, 0.9]), ls.Huber(2)),
     *(ls.Hinge(), ls.SquaredHinge(), ls.Logistic(), ls.OneClass()),

@@ -16,5 +16,5 @@ def specimens():
         "poisson": regressor(losses.Poisson()),
         "gamma": regressor(losses.Gamma()),
         "expectile": regressor(losses.Expectile([0.2, 0.8])),
-        "nu_svr": ("X", networks.nu_svr(X, Y, kernel=kernels.Gaussian(), C=10).solve()),
+        "tube": ("X", networks.nu_svr(X, Y, kernel=kernels.Gaussian(), C=10).solve()),
     }

@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("version*/*.model"))
 KINDS = [*kinds.registered(estimators=False), *kinds.registered(estimators=True)]
 HOLD_A_FUNCTION = {"Custom", "Basis", "Functions", "At"}
-ONLY_DURING_A_SOLVE = {"BoundFamily", "BoundTaskHull", "Perceptron", "Rounded", "Width"}
+ONLY_DURING_A_SOLVE = {"BoundFamily", "BoundTaskHull", "Hard", "Perceptron", "Rounded", "Width"}
 ONLY_BASES = {"_SignedDerivative", "Ridge"}
 
 

@@ -13,19 +13,21 @@ from convexreg._io.models.fields import (
     several,
     whole,
 )
-from convexreg._io.tables import encoding, table_model
+from convexreg._io.tables import encoding, raw_columns, table_model
 
 # fmt: off
 KINDS = [
     Kind("table.model", table_model.TableModel, check.table_model,
-         inputs=instance(encoding.NamedColumns | encoding.IndexedColumns, "columns")
-         .held_in("_inputs"),
+         inputs=instance(table_model.Inputs, "columns").held_in("_inputs"),
          target=instance(table_model.Classes | table_model.Quantity, "a target").held_in("_target"),
          estimator=ANYTHING, header=several(TEXT).held_in("_header").since(2, before=())),
     Kind("table.named_columns", encoding.NamedColumns,
          columns=several(instance(encoding.Number | encoding.Category, "a column"), least=1)),
     Kind("table.indexed_columns", encoding.IndexedColumns, check.indexed_columns,
          first=whole(0, 1), width=whole(1), centre=floats(1) | NONE, scale=floats(1) | NONE),
+    Kind("table.raw_columns", raw_columns.RawColumns, columns=several(
+         instance(encoding.Number | encoding.Category | raw_columns.Date, "a column"), least=1)),
+    Kind("table.date", raw_columns.Date, name=TEXT),
     Kind("table.number", encoding.Number, name=TEXT, centre=NUMBER, scale=POSITIVE),
     Kind("table.category", encoding.Category, name=TEXT, levels=several(TEXT, least=1)),
     Kind("table.classes", table_model.Classes, name=TEXT, labels=several(TEXT),
