@@ -105,7 +105,7 @@ def bind(
 
     streams = kernel.has_centres and loss.has_native_solver and not constraints
     X, y, sample_weight = in_step(X, y, sample_weight)
-    schema, matrix = Schema.read(X, in_place=streams)
+    schema, matrix = Schema.read(X, in_place=streams, gaps=_chooses_columns(kernel))
     rows = int(matrix.shape[0])
     targets, several = _targets(y, rows, loss)
     counts = sample_weights(sample_weight, rows)
@@ -135,6 +135,10 @@ def bind(
             "With kernels.Precomputed(), X has no features for constraints, or for an offset other "
             "than a constant. Use kernels.Lookup(K).on(column), with row numbers in that column."
         )
+    if schema.unread:
+        read = member.columns_read(schema.width) | bound.space.columns_read(schema.width)
+        schema = schema.reading(read | set(map(schema.position, labels)), X)
+        sample = replace(sample, schema=schema)
     gram = (ProjectedGram if member.has_centres else Gram.of)(member, sample.X)
     if not gram.norms.max() < LARGEST**0.5:
         raise InputError(f"{member!r} overflows on these rows. Standardize the columns.")
@@ -165,14 +169,17 @@ def bind(
     return form, layout
 
 
+def _chooses_columns(kernel: Kernel | KernelSet) -> bool:
+    return any(isinstance(part, OnColumns | Zero) for part in kernel.subkernels())
+
+
 def _bind_kernel(kernel: Any, sample: Sample, labels: list[Column]) -> Any:
     """A kernel on all columns skips those of text that the rest of the problem reads as groups."""
     schema = sample.schema
     text = {position for position, _ in schema.levels}
-    chosen = any(isinstance(part, OnColumns | Zero) for part in kernel.subkernels())
     if (
         text
-        and not chosen
+        and not _chooses_columns(kernel)
         and text <= set(map(schema.position, labels))
         and len(text) < schema.width
     ):
