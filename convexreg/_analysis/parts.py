@@ -44,8 +44,7 @@ class Parts:
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        kernel = self.form.kernel
-        return kernel_terms(kernel.kernel if isinstance(kernel, Projected) else kernel)
+        return kernel_terms(self.form.kernel.unrestricted)
 
     @cached_property
     def shares(self) -> Array:

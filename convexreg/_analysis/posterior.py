@@ -20,8 +20,6 @@ from convexreg._linalg.cholesky import pivoted_cholesky_of, shifted_cholesky
 from convexreg._runtime.arrays import Array, Matrix, blocks, require_number
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.kernels.base import Kernel
-from convexreg.kernels.nystrom import Projected
 from convexreg.kernels.sites import Sites
 from convexreg.losses import Logistic, Loss, Multinomial
 
@@ -242,7 +240,7 @@ class Posterior:
             design -= self._centring[1] @ self._design(self._centring[0], term)
         if not self._features.has_remainder:
             return Functionals(design, nothing)
-        kernel = _unprojected(self.form.kernel) if term is None else kernels[term]
+        kernel = self.form.kernel.unrestricted if term is None else kernels[term]
         features, shift = design[:, : self._features.size], np.zeros(count)
         if term is not None:
             X, shares = self._centring
@@ -272,10 +270,6 @@ def require_level(level: Any) -> float:
     if require_number("level", level) >= 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
     return float(level)
-
-
-def _unprojected(kernel: Kernel) -> Kernel:
-    return kernel.kernel if isinstance(kernel, Projected) else kernel
 
 
 def _weighted_square(design: Array, weights: Array) -> Array:

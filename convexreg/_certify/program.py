@@ -13,7 +13,6 @@ from convexreg._core.program.form import ProgramCandidate, ProgramForm
 from convexreg._runtime.arrays import EPS
 from convexreg._runtime.scaled_call import Units, call
 from convexreg.certificate import Certificate
-from convexreg.kernels.nystrom import Projected
 
 #: A constraint counts as met within this share of the size of its terms, or within tol if less.
 FEASIBILITY = 1e-8
@@ -95,7 +94,7 @@ class ProgramJudge:
         if sign < 0:
             notes.append("for a maximum, dual is an upper bound")
         kernels = (gram.kernel for unknown in self.form.unknowns for gram in unknown.grams)
-        if any(isinstance(part, Projected) for kernel in kernels for part in kernel.subkernels()):
+        if any(kernel.uses_centres() for kernel in kernels):
             notes.append("for the Nyström problem, not for the full kernel")
         notes += sorted({each.space.note for each in self.form.unknowns} - {""})
         representer, orthogonality = measured.at.residuals

@@ -51,6 +51,8 @@ class Solver(ABC):
     takes_shapes = False
     #: Whether it takes lam = 0 itself. If not, it is run at smaller and smaller lam.
     takes_hard_loss = False
+    #: Whether it moves two dual variables at a time, and so slows with each support vector.
+    takes_pair_steps = False
 
     @abstractmethod
     def why_not(self, form: Form) -> str | None:

@@ -51,12 +51,12 @@ def _catalogue(form: Form) -> _FixedKernel | hull.Catalogue:
 
 def _ordered(form: Form, streaming: list[Solver], others: list[Solver]) -> list[Solver]:
     streaming = [solver for solver in streaming if not solver.why_not(form)]
-    if any(isinstance(solver, Native) for solver in others) and not form.constraints:
+    if any(solver.takes_pair_steps for solver in others) and not form.constraints:
         if form.gram.wide_and_sparse and form.loss.has_native_solver:
             return SPARSE + streaming
         if low_rank.is_huge(form) and form.loss.smooth and form.loss.targets == "real":
             # Nearly every row becomes a support vector, which is too much for pair steps.
-            others = [solver for solver in others if not isinstance(solver, Native)]
+            others = [solver for solver in others if not solver.takes_pair_steps]
     if streaming and low_rank.is_tall(form):
         return streaming if low_rank.is_huge(form) else streaming + others
     ours = [solver for solver in others if not solver.uses_cvxpy]

@@ -174,6 +174,11 @@ class Kernel(ABC):
         """Whether it is Nyström's, or is built from one that is."""
         return any(part.has_centres for part in self.subkernels())
 
+    @property
+    def unrestricted(self) -> "Kernel":
+        """The kernel that Nyström's approximates; any other is its own."""
+        return self._children()[0] if self.has_centres else self
+
     def centre_rows(self, X: Matrix) -> Array:
         """The numbers of its centres among the rows of X; −1 if they are not there, or are none."""
         return np.array([-1])

@@ -28,6 +28,7 @@ _SMALL = 400
 
 class Native(ByOutput):
     name = "native"
+    takes_pair_steps = True
 
     def why_not(self, form: Form) -> str | None:
         return why_no_program(form)
