@@ -16,7 +16,7 @@ from convexreg._fitting.tuning.terms import Term, Terms
 from convexreg._fitting.tuning.widths import GaussianProfile, MaternProfile, Profile
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import budget_bytes, require_memory
-from convexreg._runtime.threads import parallel_map
+from convexreg._runtime.threads import parallel_map, serial_blas
 
 Criterion = Callable[[Rows, Covariance, float], tuple[float, Array]]
 
@@ -118,10 +118,12 @@ class Search:
         self, stage: Stage, terms: Terms, theta: Array, tol: float = 1e-6
     ) -> tuple[float, Array]:
         """The criterion and the prior together, and their gradient."""
-        found = parallel_map(
-            lambda part: self.criterion(part, stage.covariance(terms, theta, part.X), tol),
-            stage.parts,
-        )
+        # Between these short calls, idle BLAS threads would spin on the cores that the strips need.
+        with serial_blas():
+            found = parallel_map(
+                lambda part: self.criterion(part, stage.covariance(terms, theta, part.X), tol),
+                stage.parts,
+            )
         pull = self._precision @ (theta - self._origin)
         value = sum(each for each, _ in found) + pull @ (theta - self._origin) / 2
         return float(value), sum((gradient for _, gradient in found), pull)
