@@ -12,7 +12,8 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array, as_floats, require_count
 from convexreg.errors import InputError
 from convexreg.estimators._nested import by_path, with_parameter
-from convexreg.kernels import Gaussian, Kernel, Laplacian, Matern
+from convexreg.kernels import Gaussian, Kernel
+from convexreg.kernels.profiled import WidthKernel
 
 # A counted grid grows past an edge by this many values at a time, in ratios of at most this.
 _GROWTH, _LARGEST_RATIO = 2, 10.0
@@ -84,25 +85,22 @@ class Widths:
     @classmethod
     def of(cls, kernel: Any, bound: Callable[[Any], Kernel]) -> "Widths | None":
         """``bound`` fills in a kernel's defaults. None if the kernel has no such part."""
-        if not isinstance(kernel, Kernel):
+        parts = _with_widths({"": kernel} | by_path(kernel))
+        if not parts or not isinstance(kernel, Kernel):  # A hull learns its own widths.
             return None
-        parts = {path: p for path, p in ({"": kernel} | by_path(kernel)).items() if _has_width(p)}
-        if not parts:
-            return None
-        is_open = {path: _is_open(part) for path, part in parts.items()}
         # Only a Gaussian takes its default from the data, so one stands in for each open part.
-        twin = kernel
-        for path in filter(is_open.get, parts):
+        twin, opened = kernel, [path for path, part in parts.items() if part._is_open()]
+        for path in opened:
             twin = _with_part(twin, path, Gaussian())
         own, lent = (
-            [k for k in bound(each).subkernels() if _has_width(k)] for each in (kernel, twin)
+            _with_widths(dict(enumerate(bound(each).subkernels()))).values()
+            for each in (kernel, twin)
         )
         centres = {}
-        for (path, part), first, second in zip(parts.items(), own, lent, strict=True):
-            centres[path] = _gammas(second)
-            if is_open[path] and isinstance(part, Laplacian):  # 1/(columns × their deviation)
-                centres[path] = np.sqrt(_gammas(first) * _gammas(second))
-        return cls(kernel, centres, any(is_open.values()))
+        for path, first, second in zip(parts, own, lent, strict=True):
+            gamma = np.array(second._gamma())
+            centres[path] = first._gamma_like(gamma) if path in opened else gamma
+        return cls(kernel, centres, bool(opened))
 
     @property
     def centre(self) -> float:
@@ -112,25 +110,13 @@ class Widths:
     def at(self, gamma: float) -> Any:
         kernel = self.kernel
         for path, centre in self.centres.items():
-            part, gammas = by_path(kernel).get(path, kernel), centre / self.centre * gamma
-            if isinstance(part, Matern):
-                part = replace(part, length_scale=((2 * gammas) ** -0.5).tolist())
-            else:
-                part = replace(part, gamma=gammas.tolist())
-            kernel = _with_part(kernel, path, part)
+            part = by_path(kernel).get(path, kernel)
+            kernel = _with_part(kernel, path, part._with_gamma(centre / self.centre * gamma))
         return kernel
 
 
-def _has_width(part: Any) -> bool:
-    return isinstance(part, Gaussian | Laplacian | Matern)
-
-
-def _is_open(part: Any) -> bool:
-    return bool(part == Matern(part.nu) if isinstance(part, Matern) else part.gamma is None)
-
-
-def _gammas(part: Any) -> Array:
-    return 0.5 / np.square(part.length_scale) if isinstance(part, Matern) else np.array(part.gamma)
+def _with_widths(parts: dict[Any, Any]) -> dict[Any, WidthKernel]:
+    return {key: part for key, part in parts.items() if isinstance(part, WidthKernel)}
 
 
 def _with_part(kernel: Any, path: str, part: Kernel) -> Any:

@@ -13,7 +13,6 @@ from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._classifier import KernelClassifier, NetworkClassifier
 from convexreg.estimators._regressor import KernelRegressor, Regressor
 from convexreg.estimators._search import DEFAULT_CS, Search
-from convexreg.losses import Absolute, EpsilonInsensitive, Pinball
 from convexreg.problem import standard_form
 
 _SEARCH = """
@@ -164,7 +163,7 @@ class KernelRegressorCV(Regressor, Search):
             return standard_form(problem)
 
         # Where the loss grows like |y − u|, C has the units of y.
-        linear = isinstance(loss, Absolute | EpsilonInsensitive | Pinball)
+        linear = loss.targets == "real" and loss.piecewise_quadratic and not loss.smooth
         unit = float(np.sqrt(_variance(y, weights).mean())) if linear else 1.0
         kernel, lam = self._search(X, y, weights, groups, declare, unit or 1.0)
         self._solve(self._problem(X, y, weights, loss, kernel, lam))

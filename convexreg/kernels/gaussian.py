@@ -15,7 +15,7 @@ from convexreg.kernels.geometry import (
     scale_gamma,
 )
 from convexreg.kernels.per_column import PerColumn, settle, shown, spread
-from convexreg.kernels.profiled import RadialKernel
+from convexreg.kernels.profiled import WidthKernel
 from convexreg.kernels.tiles.measures import (
     Measure,
     SquaredDistance,
@@ -24,7 +24,7 @@ from convexreg.kernels.tiles.profiles import Decay, Profile
 
 
 @dataclass(frozen=True)
-class Gaussian(RadialKernel):
+class Gaussian(WidthKernel):
     """exp(−gamma·‖x − x′‖²).
 
     ``gamma=None`` is scikit-learn's "scale": 1 / (columns × the weighted variance of X).

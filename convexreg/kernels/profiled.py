@@ -1,6 +1,8 @@
 """Kernels that are a scalar function of an inner product or a distance."""
 
 from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -51,3 +53,22 @@ class RadialKernel(ProfileKernel):
 
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])
+
+
+class WidthKernel(RadialKernel):
+    """A radial kernel whose width a search can move, by way of its field ``gamma``."""
+
+    def _is_open(self) -> bool:
+        """Whether the width is left at its default."""
+        return bool(self._gamma() is None)
+
+    def _gamma(self) -> Any:
+        """One number or one for each column, which grows as the kernel narrows."""
+        return vars(self)["gamma"]
+
+    def _with_gamma(self: Any, gamma: Array) -> "WidthKernel":
+        return replace(self, gamma=gamma.tolist())
+
+    def _gamma_like(self, gaussian: Array) -> Array:
+        """The gamma that suits the data on which a Gaussian's default is ``gaussian``."""
+        return gaussian

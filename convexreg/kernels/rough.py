@@ -1,7 +1,7 @@
 """Kernels of the distance whose functions have few derivatives."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -11,7 +11,7 @@ from convexreg._runtime.arrays import Array, Matrix, require_number
 from convexreg.kernels import matern_derivatives
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.per_column import PerColumn, settle, spread
-from convexreg.kernels.profiled import RadialKernel
+from convexreg.kernels.profiled import WidthKernel
 from convexreg.kernels.tiles.measures import AbsoluteDistance, Measure, SquaredDistance
 from convexreg.kernels.tiles.profiles import Decay, Profile, RootDecay, Tabulated
 
@@ -20,7 +20,7 @@ _CLOSED_FORMS = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
 
 
 @dataclass(frozen=True)
-class Laplacian(RadialKernel):
+class Laplacian(WidthKernel):
     """exp(−gamma·‖x − x′‖₁). As in scikit-learn, ``gamma=None`` is 1 / columns."""
 
     gamma: PerColumn | None = None
@@ -44,9 +44,12 @@ class Laplacian(RadialKernel):
         super().bound_to(sample)
         return Laplacian(self.gamma or 1 / sample.schema.width)
 
+    def _gamma_like(self, gaussian: Array) -> Array:
+        return np.sqrt(self._gamma() * gaussian)  # 1/(columns × their deviation)
+
 
 @dataclass(frozen=True)
-class Matern(RadialKernel):
+class Matern(WidthKernel):
     """2^(1−nu)/Γ(nu) · r^nu · K_nu(r), with r = √(2·nu)·‖x − x′‖/length_scale and nu ≤ 30."""
 
     nu: float = 1.5
@@ -75,6 +78,16 @@ class Matern(RadialKernel):
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         scales = self.length_scales(X.shape[1])
         return matern_derivatives.differentiate(self.nu, scales, X, Z, left, right)
+
+    def _is_open(self) -> bool:
+        return self == Matern(self.nu)
+
+    def _gamma(self) -> Array:
+        """That of its limit, the Gaussian."""
+        return 0.5 / np.square(self.length_scale)
+
+    def _with_gamma(self, gamma: Array) -> "Matern":
+        return replace(self, length_scale=((2 * gamma) ** -0.5).tolist())
 
 
 def _bessel_profile(squares: Array, nu: float) -> Array:
