@@ -31,6 +31,7 @@ CAUSES = {
     "svr_errors": "a callable's Gram matrix of the wrong shape is refused",
     "nonfinite": "an overflow has another message",
     "custom_kernel_not_array_input[SVR]": "equal Gram matrices agree to rounding, not to the bit",
+    "ovr_tie_breaking": "rounding decides an exact tie",
 }
 
 

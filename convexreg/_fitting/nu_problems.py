@@ -134,14 +134,23 @@ class NuSvm(NuProblem):
 
     def _solve(self, *arguments: Any) -> Solution:
         solution = super()._solve(*arguments)
-        if abs(solution.objective) + solution.certificate.gap < _ZERO * self._form.norms.max() ** 2:
-            warnings.warn(
-                f"nu={self._nu:g} is too small for classes that overlap this much: f and the "
-                "margin are 0, so the signs of the predictions mean nothing. Raise nu, or use a "
-                "narrower kernel.",
-                stacklevel=3,
-            )
+        warn_if_no_margin(solution, self._nu, stacklevel=4)
         return solution
+
+
+def has_margin(solution: Solution) -> bool:
+    """False for a nu-SVM whose objective, and so its f and ρ, are shown to be 0."""
+    size = abs(solution.objective) + solution.certificate.gap
+    return bool(size >= _ZERO * solution._graded.form.norms.max() ** 2)
+
+
+def warn_if_no_margin(solution: Solution, nu: float, stacklevel: int) -> None:
+    if not has_margin(solution):
+        warnings.warn(
+            f"nu={nu:g} is too small for classes that overlap this much: f and the margin are 0, "
+            "so the signs of the predictions mean nothing. Raise nu, or use a narrower kernel.",
+            stacklevel=stacklevel,
+        )
 
 
 class NuSvr(NuProblem):

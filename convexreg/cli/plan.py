@@ -15,8 +15,7 @@ from convexreg.cli.data import Training
 from convexreg.cli.options import Options
 from convexreg.errors import InputError
 from convexreg.estimators._names import declaration
-from convexreg.losses import Expectile
-from convexreg.losses.likelihood import LogLink
+from convexreg.losses import Expectile, Loss
 
 # Each network's loss, the penalty on its intercept, and its task if it has only one.
 _NETWORKS: dict[str, tuple[str | None, str, str | None]] = {
@@ -71,10 +70,10 @@ class Plan:
         return cls(options, network, task or options.task, levels)
 
     @property
-    def log_link(self) -> LogLink | None:
+    def log_link(self) -> Loss | None:
         """The loss, if it takes the target in its own units and has no use for their centre."""
         loss = declaration("loss", _NETWORKS[self.network][0]) if self.network else None
-        return loss if isinstance(loss, LogLink) else None
+        return loss if loss and loss.link == "log" else None
 
     def method(self, data: Training) -> str:
         default = "svm" if data.task == "classification" else "ls_svm"

@@ -70,6 +70,13 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
+    @property
+    def _link(self) -> str:
+        """That of the loss, if there is one. An unknown name is for fit to report."""
+        with suppress(InputError, AttributeError):
+            return declaration("loss", getattr(self, "loss", None)).link
+        return "identity"
+
     def _precomputed(self) -> bool:
         kernel = self.kernel
         return (
@@ -203,7 +210,7 @@ class Network(Estimator):
     solver: str
     tol: float | None
     time_limit: float | None
-    #: Where each constraint holds. Model files do not keep it, since it can hold training rows.
+    #: Where each constraint holds. A model file keeps those of the shapes, less the training rows.
     guarantees_: tuple[Guarantee, ...]
 
     def _problem(

@@ -23,7 +23,6 @@ from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.kernels import Precomputed
 from convexreg.kernels.sites import Sites
-from convexreg.losses import Logistic, Multinomial
 from convexreg.model import contents
 from convexreg.problem import standard_form
 from convexreg.solution import Solution
@@ -57,11 +56,8 @@ class Labels:
         return cls(classes[present], renumbered[places], (weights * present)[places])
 
 
-def _has_probabilities(estimator: Any) -> bool:
-    loss = getattr(estimator, "loss", None)
-    if isinstance(loss, str):
-        return loss in ("logistic", "multinomial")
-    return isinstance(loss, Logistic | Multinomial)
+def _has_probabilities(estimator: Estimator) -> bool:
+    return estimator._link == "logit"
 
 
 class Classifier(ClassifierMixin, Estimator):

@@ -1,7 +1,6 @@
 """Regressors, of the centre and of quantiles."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,6 @@ from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._names import declaration
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.losses import Pinball
-from convexreg.losses.likelihood import LogLink
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -30,14 +28,14 @@ class Regressor(RegressorMixin, Estimator):
         return self._means(self._values(X))
 
     def _means(self, values: Array) -> Array:
-        return declaration("loss", getattr(self, "loss", "square")).mean(values)
+        """A filter has no loss, and a model file leaves out one that has no ``mean`` of its own."""
+        loss = declaration("loss", getattr(self, "loss", None))
+        return loss.mean(values) if hasattr(loss, "mean") else values
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        with suppress(InputError):  # An unknown name is for fit to report.
-            loss = declaration("loss", getattr(self, "loss", None))
-            tags.target_tags.positive_only = isinstance(loss, LogLink)
+        tags.target_tags.positive_only = self._link == "log"
         return tags
 
     def _loss(self) -> Any:

@@ -82,6 +82,8 @@ class Loss(ABC):
     #: What y holds: real numbers, labels ±1, the classes 0, 1, ..., or nothing.
     targets: ClassVar[Literal["real", "labels", "classes", "none"]] = "real"
     strictly_convex: ClassVar[bool] = False
+    #: What u stands for: y itself or a score, the logarithm of y's mean, or a class's log-odds.
+    link: ClassVar[Literal["identity", "log", "logit"]] = "identity"
     #: False where the conjugate is a numerical estimate.
     exact_conjugate: ClassVar[bool] = True
     #: False if it couples the outputs of a row. Its values and gaps then count by their row's sum.

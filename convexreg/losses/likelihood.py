@@ -35,6 +35,7 @@ class LogLink(Loss):
     """A loss under which the model is the logarithm of the mean."""
 
     strictly_convex = True
+    link = "log"
 
     def mean(self, u: Array) -> Array:
         """exp(u), or the largest float where that would overflow."""

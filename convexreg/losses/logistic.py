@@ -25,6 +25,7 @@ class Logistic(Loss):
     """
 
     targets = "labels"
+    link = "logit"
     strictly_convex = True
 
     def value(self, y: Array, u: Array) -> Array:

@@ -45,6 +45,7 @@ class Multinomial(Loss):
     """
 
     targets = "classes"
+    link = "logit"
     separable = False
     escape = "an offset raises some margins and lowers none, as when a class has no row"
 

@@ -135,6 +135,10 @@ class SupportVectorMachine(BaseEstimator):
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
+    def _takes_gram(self) -> bool:
+        """Whether ``_inputs`` gives the kernel's values against the training rows."""
+        return callable(self.kernel) or self._precomputed()
+
     def _inputs(self, X: Any, *, reset: bool) -> Matrix:
         if callable(self.kernel):
             gram = as_floats("The kernel's Gram matrix", self.kernel(X, self._objects))
@@ -151,7 +155,7 @@ class SupportVectorMachine(BaseEstimator):
         return sparse.csr_array(X) if sparse.issparse(X) else X
 
     def _kernel(self, X: Matrix) -> Kernel:
-        if not (callable(self.kernel) or self._precomputed()):
+        if not self._takes_gram():
             return kernel_of(self.kernel, self.gamma, self.degree, self.coef0, X)
         if X.shape[0] != X.shape[1]:
             raise InputError(f"Precomputed matrix must be a square matrix, got shape {X.shape}.")
@@ -169,7 +173,7 @@ class SupportVectorMachine(BaseEstimator):
         return solve_within(problem, self.max_iter, self._gap)
 
     def _keep(self, machine: Machine, kernel: Kernel, X: Matrix, was_sparse: bool) -> None:
-        vectors = np.empty((0, 0)) if isinstance(kernel, Precomputed) else X[machine.support]
+        vectors = np.empty((0, 0)) if self._takes_gram() else X[machine.support]
         self.support_, self.n_support_ = machine.support, machine.counts
         self.support_vectors_ = _as_sparse(vectors) if was_sparse else vectors
         self.dual_coef_ = _as_sparse(machine.dual_coef) if was_sparse else machine.dual_coef

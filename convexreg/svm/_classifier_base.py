@@ -21,7 +21,7 @@ from convexreg._fitting.platt import couple, fit_sigmoid
 from convexreg._runtime.arrays import Array, Matrix, blocks, require_unmasked
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
-from convexreg.kernels import Kernel, Precomputed
+from convexreg.kernels import Kernel
 from convexreg.svm._base import SupportVectorMachine
 from convexreg.svm._layout import Machine
 
@@ -151,7 +151,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         results = []
         for pair, signs in enumerate(code.T):
             rows = np.flatnonzero(signs[places] * weights)
-            own, inputs = places[rows], _training_rows(X, rows, kernel)
+            own, inputs = places[rows], X[np.ix_(rows, rows) if self._takes_gram() else rows]
             found, *rest = self._solve_pair(inputs, 1.0 * signs[own], weights[rows], kernel)
             coef[rows, slots[own, pair]] = found
             results.append(rest)
@@ -212,10 +212,6 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 def _by_pair(values: Array) -> Array:
     """A column for each pair, positive for its first class. scikit-learn negates a lone pair."""
     return values if values.ndim == 2 else -values[:, None]
-
-
-def _training_rows(X: Matrix, rows: Array, kernel: Kernel) -> Matrix:
-    return X[np.ix_(rows, rows)] if isinstance(kernel, Precomputed) else X[rows]
 
 
 def _deprecate(what: str) -> None:

@@ -8,20 +8,18 @@ import sklearn.svm
 
 from convexreg import networks
 from convexreg._fitting.multiclass import class_code, solve_classes
+from convexreg._fitting.nu_problems import has_margin, warn_if_no_margin
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
-from convexreg.kernels import Kernel, Precomputed
+from convexreg.kernels import Kernel
 from convexreg.model import contents
 from convexreg.problem import standard_form
 from convexreg.svm._base import PARAMETERS
 from convexreg.svm._classifier_base import NO_PROBABILITY, Classifier
 from convexreg.svm._layout import Machine
-
-# A margin below this share of the terms that make up f is their rounding error.
-_LEAST_MARGIN = 1e-12
 
 
 @shares_parameters(PARAMETERS)
@@ -130,7 +128,7 @@ class NuSVC(Classifier):
 
         Σ s_i·(max(0, ρ − y_i·(f(x_i) + b)) − nu·ρ) + ‖f‖²/2
 
-    and then divides f and b by ρ. A ``nu`` so small that ρ is 0 is refused.
+    and then divides f and b by ρ. Where ``nu`` is so small that ρ is 0, so is f, and it warns.
 
     Parameters
     ----------
@@ -195,15 +193,7 @@ class NuSVC(Classifier):
         problem = networks.nu_svm(X, signs, kernel=kernel, nu=self.nu, sample_weight=weights)
         solution, steps = self._solve(problem)
         intercept, margin = solution.offset_coef
-        if not margin > _LEAST_MARGIN * np.abs(solution.coef).sum() * _largest_value(X, kernel):
-            if not 0 <= self.max_iter <= steps:
-                raise InputError(
-                    f"nu={self.nu:g} leaves no margin between two classes, so f is 0 and cannot be "
-                    "scaled. Raise nu, or use a kernel that separates them better."
-                )
-            margin = 1.0
-        return solution.coef / margin, intercept / margin, steps, solution.certificate
-
-
-def _largest_value(X: Matrix, kernel: Kernel) -> float:
-    return float((X.diagonal() if isinstance(kernel, Precomputed) else kernel.diagonal(X)).max())
+        if steps < self.max_iter:  # Without a limit, the problem itself has warned.
+            warn_if_no_margin(solution, self.nu, stacklevel=6)
+        scale = margin if margin > 0 and has_margin(solution) else 1.0
+        return solution.coef / scale, intercept / scale, steps, solution.certificate

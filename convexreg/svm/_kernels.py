@@ -22,8 +22,9 @@ def kernel_of(name: str, gamma: Any, degree: int, coef0: float, X: Matrix) -> ke
     if name == "linear":
         return kernels.Linear()
     if isinstance(gamma, str):
-        variance = _variance(X) if gamma == "scale" else 1.0
-        gamma = 1 / (X.shape[1] * variance) if variance else 1.0
+        with np.errstate(over="ignore", invalid="ignore"):  # The problem refuses such values.
+            variance = _variance(X) if gamma == "scale" else 1.0
+        gamma = 1 / (X.shape[1] * variance) if 0 < variance < np.inf else 1.0
     if name == "rbf":
         return kernels.Gaussian(float(gamma)) if gamma else kernels.Custom(partial(_constant, 1.0))
     if not (gamma and degree):

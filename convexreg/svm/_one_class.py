@@ -66,6 +66,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     @property
     def offset_(self) -> Array:
+        """ρ, which ``decision_function`` subtracts from ``score_samples``."""
         return -self.intercept_
 
     def decision_function(self, X: Any) -> Array:

@@ -159,8 +159,13 @@ def test_an_infinite_cost_is_the_hard_margin():
 def test_a_nu_with_no_solution_is_refused():
     with pytest.raises(ValueError, match=r"specified nu is infeasible.* 0\.4 "):
         svm.NuSVC(nu=0.5).fit(X[:5], list("abbbb"))
-    with pytest.raises(ValueError, match="no margin"):
-        svm.NuSVC(nu=0.01, kernel="linear").fit(X, target("NuSVC", 2))
+
+
+@pytest.mark.parametrize("max_iter", [-1, 10**6])
+def test_a_nu_that_leaves_no_margin_warns_once_and_gives_zero(max_iter):
+    with pytest.warns(UserWarning, match="the margin are 0") as caught:
+        model = svm.NuSVC(nu=0.01, kernel="linear", max_iter=max_iter).fit(X, target("NuSVC", 2))
+    assert len(caught) == 1 and np.abs(model.decision_function(X)).max() < 1e-9
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

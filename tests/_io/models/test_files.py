@@ -55,7 +55,13 @@ def test_certificate_and_parameters_survive(path):
     original = specimens()["classifier"][1]
     save(original, path)
     assert load(path).get_params() == original.get_params()
-    assert vars(load(path)).keys() == vars(original).keys() - {"guarantees_"}
+    assert vars(load(path)).keys() == vars(original).keys()
+
+
+def test_a_loaded_estimator_still_says_where_its_shape_holds(path):
+    save(model := KernelRegressor(constraints="increasing").fit(X[:, :1], Y), path)
+    (kept,), (proved,) = load(path).guarantees_, model.guarantees_
+    assert kept.holds and kept.interval == proved.interval is not None
 
 
 @pytest.mark.parametrize("labels", [[True, False, True], [0.0, 2.0, 5.0], np.array([*"abc"], "O")])
@@ -92,10 +98,14 @@ def test_what_cannot_be_saved_is_refused_and_the_old_file_kept(path):
     def solved(**parts):
         return Problem(X, Y, loss=losses.Square(), lam=0.1, **parts).solve()
 
+    class Rates(losses.Poisson):
+        pass
+
     before = path.read_bytes()
     for model, way_out in [
         (solved(kernel=kernels.Custom(lambda A, B: A @ B.T)), "Precomputed"),
         (solved(kernel=None, offset=offsets.Basis(np.sin)), "offsets.Polynomial"),
+        (KernelRegressor(loss=Rates()).fit(X, np.exp(Y)), "your loss's link"),
         (KernelRegressor(), "not fitted"),
         ({"a": 1}, "takes a solution"),
     ]:

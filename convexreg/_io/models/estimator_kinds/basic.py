@@ -7,6 +7,7 @@ import numpy as np
 
 from convexreg import estimators, kernels
 from convexreg._fitting.multiclass import class_scores
+from convexreg._io.models import kinds
 from convexreg._io.models.archive import require
 from convexreg._io.models.codec import Unsavable
 from convexreg._io.models.fields import (
@@ -23,6 +24,7 @@ from convexreg._io.models.fields import (
 )
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
+from convexreg.losses import Loss
 from convexreg.model import Model, contents
 
 LABELS = Field("a list of labels", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
@@ -71,6 +73,19 @@ class ParametrizedKind(Kind):
 class EstimatorKind(ParametrizedKind):
     def __init__(self, name: str, cls: type, **fitted: Field) -> None:
         super().__init__(name, cls, _check, **_FITTED | fitted)
+
+    def take_apart(self, instance: Any) -> dict[str, Any]:
+        loss: Any = getattr(instance, "loss", None)
+        foreign = isinstance(loss, Loss) and not kinds.of_class(type(loss))
+        if foreign and (loss.link != "identity" or type(loss).mean is not Loss.mean):
+            raise Unsavable(loss)
+        return super().take_apart(instance)
+
+    def build(self, values: dict[str, Any]) -> Any:
+        estimator = super().build(values)
+        if hasattr(estimator, "solver"):  # A spectral filter has no constraints.
+            estimator.guarantees_ = estimator.model_.guarantees
+        return estimator
 
 
 def _check(estimator: Any) -> None:

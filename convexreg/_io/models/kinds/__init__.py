@@ -10,9 +10,22 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
-from convexreg import kernels
+from convexreg import kernels, losses
 from convexreg._io.models.fields import Kind
 from convexreg.offsets import spaces
+
+# The bases of what may hold a user's code, with their names in a refusal and the way out.
+_CODE: dict[type, tuple[str, str]] = {
+    kernels.Kernel: (
+        "a kernel of your own",
+        "Build it from the built-in kernels, or fit with kernels.Precomputed()",
+    ),
+    spaces.Space: (
+        "your offset's function",
+        "Add its values to X, and use offsets.Polynomial(1, columns=...) on them",
+    ),
+    losses.Loss: ("your loss's link", "Save its model_, and apply the link to those predictions"),
+}
 
 
 @cache
@@ -41,13 +54,9 @@ def predicts(value: Any) -> bool:
 
 def refusal(value: Any) -> str:
     """Why a model that needs ``value`` to predict cannot be saved, and the way out."""
-    if isinstance(value, kernels.Kernel):
-        what = "a kernel of your own"
-        way_out = "Build it from the built-in kernels, or fit with kernels.Precomputed()"
-    elif isinstance(value, spaces.Space):
-        what = "your offset's function"
-        way_out = "Add its values to X, and use offsets.Polynomial(1, columns=...) on them"
-    else:
-        what = f"a value of type {type(value).__name__}"
-        way_out = "Convert labels and categories to text or numbers, and fit again"
+    other = (
+        f"a value of type {type(value).__name__}",
+        "Convert labels and categories to text or numbers, and fit again",
+    )
+    what, way_out = next((_CODE[base] for base in type(value).__mro__ if base in _CODE), other)
     return f"This model needs {what} to predict, and a model file holds only data. {way_out}."
