@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 
 from convexreg._core.binding import Layout
 from convexreg._core.form import Form
@@ -20,6 +19,7 @@ from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.memory import block_rows
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
+from convexreg.estimators._labels import find_classes
 from convexreg.estimators._parameters import PARAMETERS
 from convexreg.kernels import Precomputed
 from convexreg.kernels.sites import Sites
@@ -38,12 +38,7 @@ class Labels:
 
     @classmethod
     def read(cls, y: Array, sample_weight: Array, class_weight: Any) -> "Labels":
-        if not (plain := y.dtype.kind in "biuU"):
-            check_classification_targets(y)
-        classes = np.unique(y)
-        if plain and 2 * len(classes) > len(y):  # So many may be a regression's: it warns.
-            check_classification_targets(y)
-        places = classes.searchsorted(y)
+        classes, places = find_classes(y)
         totals = np.bincount(places, sample_weight)
         weights = class_weights(class_weight, classes.tolist(), totals)
         present = weights * totals > 0

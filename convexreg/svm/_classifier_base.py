@@ -13,7 +13,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
 
 from convexreg._fitting.multiclass import class_code
@@ -21,6 +20,7 @@ from convexreg._fitting.platt import couple, fit_sigmoid
 from convexreg._runtime.arrays import Array, Matrix, blocks, require_unmasked
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
+from convexreg.estimators._labels import find_classes
 from convexreg.kernels import Kernel
 from convexreg.svm._base import SupportVectorMachine
 from convexreg.svm._layout import Machine
@@ -106,13 +106,12 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
             y = column_or_1d(y, warn=True)
             assert_all_finite(y, input_name="y")
-            check_classification_targets(y)
         return y
 
     def _fit(self, X: Matrix, y: Array, weights: Array, kernel: Kernel) -> Machine:
         if self.probability != "deprecated":
             _deprecate("The `probability` parameter")
-        classes, places = np.unique(y, return_inverse=True)
+        classes, places = find_classes(y)
         if len(classes) < 2:
             raise InputError("The number of classes has to be greater than one; got 1 class.")
         factors = np.ones(len(classes))

@@ -16,6 +16,7 @@ from convexreg import Problem, constraints, kernels, losses, offsets
 from convexreg._fitting.multiclass import class_code, class_scores
 from convexreg.errors import ConvergenceWarning, InputError
 from convexreg.estimators import KernelClassifier
+from convexreg.estimators._labels import find_classes
 from tests.samples import blobs
 
 X, PLACES = make_blobs([40, 25, 30, 15], n_features=3, cluster_std=4.0, random_state=0)
@@ -198,3 +199,16 @@ def test_bad_parameters_are_named_and_leave_no_stale_model(params, message):
     with pytest.raises(InputError, match=message):
         model.fit(X, Y)
     assert not hasattr(model, "model_")
+
+
+@pytest.mark.parametrize("dtype", [object, str])
+def test_text_labels_are_sorted_and_placed_as_numpy_does(dtype):
+    y = np.array(["pear", "Apple", "", "é", "pear", "10", "9"] * 3, dtype=dtype)
+    found, expected = find_classes(y), np.unique(y, return_inverse=True)
+    assert found[0].dtype == y.dtype
+    assert all(map(np.array_equal, found, expected))
+
+
+def test_objects_that_are_not_all_text_get_scikit_learns_check():
+    with pytest.raises(ValueError, match="Unknown label type"):
+        find_classes(np.array([1, "a", "b"], dtype=object))
