@@ -42,6 +42,16 @@ class Kernel(ABC):
 
     ``k(X, Z)`` is the Gram matrix. ``k1 + k2``, ``k1 * k2``, ``2 * k`` and ``k.on(columns)`` are
     kernels too. A new kernel subclasses this and defines ``gram``; ``check_kernel`` tests it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels
+    >>> class Ones(kernels.Kernel):
+    ...     def gram(self, X, Z):
+    ...         return np.ones((X.shape[0], Z.shape[0]))
+    >>> (2 * Ones() + kernels.Linear().on(1))([[5, 3]])
+    array([[11.]])
     """
 
     # Makes numpy leave ``np.float64(2) * kernel`` to us.
@@ -57,15 +67,33 @@ class Kernel(ABC):
 
     @abstractmethod
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        """A new array of K(x, z) for the rows of two float64 matrices, dense or CSR."""
+        """A new array of K(x, z) for the rows of two matrices.
+
+        Parameters
+        ----------
+        X, Z : ndarray or CSR matrix
+            Rows, in float64. Calling the kernel takes any input, and fills in default widths.
+        """
 
     def diagonal(self, X: Matrix) -> Array:
-        """K(x, x) for each row of a float64 matrix."""
+        """K(x, x) for each row.
+
+        Parameters
+        ----------
+        X : ndarray or CSR matrix
+            Rows, in float64.
+        """
         parts = [np.diag(self.gram(X[rows], X[rows])) for rows in blocks(X.shape[0], 128)]
         return np.concatenate([np.empty(0), *parts])
 
     def on(self, columns: Any) -> "Kernel":
-        """This kernel on some columns only, given by position or by name."""
+        """This kernel on some columns only.
+
+        Parameters
+        ----------
+        columns : int, str or sequence of them
+            Positions or names.
+        """
         return OnColumns(self, as_columns(columns))
 
     def __call__(self, X: Any, Z: Any = None) -> Array:

@@ -15,9 +15,21 @@ def check_kernel(kernel: Kernel, X: Any = None, *, seed: int = 0) -> None:
     """Test a kernel on the rows of X, and raise ``InputError`` at the first fault.
 
     The tests are symmetry, positive semidefiniteness, the diagonal, and that an entry depends on
-    its two rows alone. At most 500 rows are used; the default is 60 random points in the plane.
+    its two rows alone.
 
-    >>> check_kernel(Gaussian(0.5) + Linear())
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to test.
+    X : array, sparse matrix or data frame, default=None
+        At most 500 of its rows are used. None is 60 random points in the plane.
+    seed : int, default=0
+        Draws the points, or chooses among the rows.
+
+    Examples
+    --------
+    >>> from convexreg import kernels
+    >>> kernels.check_kernel(kernels.Gaussian(0.5) + kernels.Linear())
     """
     require_instance("kernel", kernel, Kernel, "kernels.Gaussian()")
     rng = np.random.default_rng(seed)

@@ -13,17 +13,21 @@ from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.geometry import inner_products, scale_columns, squared_norms
 from convexreg.kernels.per_column import PerColumn, settle, spread
 from convexreg.kernels.profiled import ProfileKernel
-from convexreg.kernels.tiles.measures import (
-    InnerProduct,
-    Measure,
-)
+from convexreg.kernels.tiles.measures import InnerProduct, Measure
 from convexreg.kernels.tiles.profiles import Power, Profile
 from convexreg.kernels.tiles.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Linear(Kernel):
-    """x·x′."""
+    """x·x′.
+
+    Examples
+    --------
+    >>> from convexreg import kernels
+    >>> kernels.Linear()([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         return inner_products(X, Z)
@@ -61,7 +65,23 @@ class Linear(Kernel):
 
 @dataclass(frozen=True)
 class Polynomial(ProfileKernel):
-    """(gamma·x·x′ + coef0)^degree."""
+    """(gamma·x·x′ + coef0)^degree.
+
+    Parameters
+    ----------
+    degree : int
+        At least 1.
+    gamma : float or sequence of float, default=1.0
+        One number, or one for each column.
+    coef0 : float, default=0.0
+        At least 0. With 0, the space holds only monomials of exactly this degree.
+
+    Examples
+    --------
+    >>> from convexreg import kernels
+    >>> kernels.Polynomial(2, coef0=1.0)([[1, 2]], [[3, 4]])
+    array([[144.]])
+    """
 
     degree: int
     _: KW_ONLY

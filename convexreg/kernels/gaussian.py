@@ -27,7 +27,17 @@ from convexreg.kernels.tiles.profiles import Decay, Profile
 class Gaussian(WidthKernel):
     """exp(−gamma·‖x − x′‖²).
 
-    ``gamma=None`` is scikit-learn's "scale": 1 / (columns × the weighted variance of X).
+    Parameters
+    ----------
+    gamma : float or sequence of float, default=None
+        One number, or one for each column, which gives exp(−Σ gamma_j·(x_j − x′_j)²). None is
+        scikit-learn's "scale": 1 / (columns × the weighted variance of X).
+
+    Examples
+    --------
+    >>> from convexreg import kernels
+    >>> kernels.Gaussian([1.0, 0.25])([[0, 0]], [[1, 0], [0, 1]]).round(3)
+    array([[0.368, 0.779]])
     """
 
     gamma: PerColumn | None = None

@@ -14,7 +14,16 @@ from convexreg.kernels.base import Kernel
 
 @dataclass(frozen=True)
 class Precomputed(Kernel):
-    """X is the Gram matrix, as in scikit-learn: n × n to fit, and test rows × n to predict."""
+    """X is the Gram matrix, as in scikit-learn: n × n to fit, and test rows × n to predict.
+
+    Examples
+    --------
+    >>> from convexreg import kernels, networks
+    >>> K = [[2.0, 1.0], [1.0, 2.0]]
+    >>> solution = networks.svm(K, [-1, 1], kernel=kernels.Precomputed(), C=10).solve()
+    >>> solution.predict([[0.5, 1.0]]).round(3)
+    array([0.5])
+    """
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         """Here X holds kernel values, and Z the numbers of training rows."""
@@ -40,7 +49,18 @@ class Precomputed(Kernel):
 class Lookup(Kernel):
     """K[i, j] of a given matrix. X is one column of row numbers, so matrices can be combined.
 
-    >>> Problem(np.arange(n), y, loss=loss, kernel=Lookup(K1) + Lookup(K2), lam=1e-3)
+    Parameters
+    ----------
+    K : array of shape (points, points)
+        The Gram matrix of all the points, those to be predicted too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels
+    >>> kernel = kernels.Lookup(np.eye(3)) + kernels.Lookup(np.ones((3, 3)))
+    >>> kernel([[0]], [[0], [2]])
+    array([[2., 1.]])
     """
 
     K: Array
@@ -77,9 +97,20 @@ class Lookup(Kernel):
 
 @dataclass(frozen=True)
 class Custom(Kernel):
-    """``fn(X, Z)`` gives the Gram matrix of two arrays of rows.
+    """A kernel given by a function.
 
-    >>> Custom(lambda X, Z: np.minimum(X, Z.T))  # Brownian motion, on one positive column
+    Parameters
+    ----------
+    fn : callable
+        ``fn(X, Z)`` gives the Gram matrix of two arrays of rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels
+    >>> brownian = kernels.Custom(lambda X, Z: np.minimum(X, Z.T))
+    >>> brownian([[2.0]], [[1.0], [3.0]])
+    array([[1., 2.]])
     """
 
     fn: Callable[[Any, Any], Any]

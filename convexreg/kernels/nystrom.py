@@ -22,10 +22,29 @@ from convexreg.kernels.scales import lost_to_scale
 class Nystrom(Kernel):
     """K(x, C) K(C, C)⁻¹ K(C, x′), for ``rank`` centres C drawn from the training rows.
 
-    The model is the best one in the span of the centres, and only they are kept. Centres that
-    the others span to rounding error are dropped, so the rank in use may be lower.
+    The model is the best one in the span of the centres, and only they are kept. The streaming
+    solvers put ``solution.coef`` on the centres' rows, so ``solution.support`` lists the centres,
+    and the dual point is in ``solution.subgradients``.
 
-    >>> Problem(X, y, loss=losses.Square(), kernel=Nystrom(Gaussian(), 2000), lam=1e-6)
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel K to approximate. It cannot hold a spline.
+    rank : int
+        The number of centres, drawn uniformly from the rows of positive weight. Those that the
+        others span to rounding error are dropped, so ``solution.kernel`` may show a lower rank.
+    seed : int, default=0
+        Chooses the centres.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, networks
+    >>> X = np.random.default_rng(0).normal(size=(2000, 3))
+    >>> kernel = kernels.Nystrom(kernels.Gaussian(), 50)
+    >>> solution = networks.rls(X, np.sin(X[:, 0]), kernel=kernel, lam=1e-4).solve()
+    >>> solution.certificate.optimal, len(solution.support)
+    (True, 50)
     """
 
     kernel: Kernel
@@ -43,7 +62,13 @@ class Nystrom(Kernel):
         return self(X, Z)
 
     def on(self, columns: Any) -> Kernel:
-        """The Nyström kernel of ``kernel.on(columns)``."""
+        """The Nyström kernel of ``kernel.on(columns)``.
+
+        Parameters
+        ----------
+        columns : int, str or sequence of them
+            Positions or names.
+        """
         return replace(self, kernel=self.kernel.on(columns))
 
     def _children(self) -> tuple[Kernel, ...]:

@@ -10,7 +10,7 @@ from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix, require_number
 from convexreg.kernels import matern_derivatives
 from convexreg.kernels.base import Kernel, Partial
-from convexreg.kernels.per_column import PerColumn, settle, spread
+from convexreg.kernels.per_column import PerColumn, settle, shown, spread
 from convexreg.kernels.profiled import WidthKernel
 from convexreg.kernels.tiles.measures import AbsoluteDistance, Measure, SquaredDistance
 from convexreg.kernels.tiles.profiles import Decay, Profile, RootDecay, Tabulated
@@ -21,13 +21,28 @@ _CLOSED_FORMS = {0.5: (0.0, 0.0), 1.5: (1.0, 0.0), 2.5: (1.0, 1 / 3)}
 
 @dataclass(frozen=True)
 class Laplacian(WidthKernel):
-    """exp(−gamma·‖x − x′‖₁). As in scikit-learn, ``gamma=None`` is 1 / columns."""
+    """exp(−gamma·‖x − x′‖₁).
+
+    Parameters
+    ----------
+    gamma : float or sequence of float, default=None
+        One number, or one for each column. As in scikit-learn, None is 1 / columns.
+
+    Examples
+    --------
+    >>> from convexreg import kernels
+    >>> kernels.Laplacian(0.5)([[0, 0]], [[1, 1]]).round(3)
+    array([[0.368]])
+    """
 
     gamma: PerColumn | None = None
 
     def __post_init__(self) -> None:
         if self.gamma is not None:
             settle(self, "gamma")
+
+    def __repr__(self) -> str:
+        return "Laplacian()" if self.gamma is None else f"Laplacian(gamma={shown(self.gamma)})"
 
     @property
     def profile(self) -> Profile:
@@ -50,7 +65,22 @@ class Laplacian(WidthKernel):
 
 @dataclass(frozen=True)
 class Matern(WidthKernel):
-    """2^(1−nu)/Γ(nu) · r^nu · K_nu(r), with r = √(2·nu)·‖x − x′‖/length_scale and nu ≤ 30."""
+    """2^(1−nu)/Γ(nu) · r^nu · K_nu(r), with r = √(2·nu)·‖x − x′‖/length_scale.
+
+    Parameters
+    ----------
+    nu : float, default=1.5
+        The smoothness, at most 30; its limit is the Gaussian kernel. 0.5, 1.5 and 2.5 have closed
+        forms. On large data, any other is read from a table that is exact to rounding.
+    length_scale : float or sequence of float, default=1.0
+        One number, or one for each column.
+
+    Examples
+    --------
+    >>> from convexreg import kernels
+    >>> kernels.Matern(0.5, length_scale=5.0)([[0, 0]], [[3, 4]]).round(3)
+    array([[0.368]])
+    """
 
     nu: float = 1.5
     length_scale: PerColumn = 1.0
@@ -58,6 +88,9 @@ class Matern(WidthKernel):
     def __post_init__(self) -> None:
         require_number("nu (its limit is the Gaussian kernel)", self.nu, at_most=30)
         settle(self, "length_scale")
+
+    def __repr__(self) -> str:
+        return f"Matern(nu={self.nu}, length_scale={shown(self.length_scale)})"
 
     def length_scales(self, width: int) -> Array:
         """length_scale for each of ``width`` columns."""

@@ -28,6 +28,14 @@ class Spline(Kernel):
 
     With r = ‖x − x′‖ the kernels are r³/12 and r²·ln r/(8π). Straight lines cost nothing, so the
     offset must hold them, as ``offsets.Polynomial(1)`` does.
+
+    Examples
+    --------
+    >>> from convexreg import Problem, kernels, losses, offsets
+    >>> model = {"kernel": kernels.Spline(), "offset": offsets.Polynomial(1)}
+    >>> line = Problem([[0], [1], [2]], [1, 3, 5], loss=losses.Square(), lam=1.0, **model).solve()
+    >>> line.predict([[10]]).round(6)
+    array([21.])
     """
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
