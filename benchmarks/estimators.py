@@ -1,4 +1,4 @@
-"""The estimators against scikit-learn's: several classes, and a grid search."""
+"""The estimators against scikit-learn's: small fits, many classes, and a grid search."""
 
 import numpy as np
 from sklearn.datasets import make_classification
@@ -6,6 +6,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 from benchmarks.harness import Table, ratio, read_table, standardized, timed
+from benchmarks.sweep import Case
+from convexreg import svm
 from convexreg.estimators import KernelClassifier, KernelClassifierCV
 
 TRAINING_ROWS = {"satimage": 4435, "letter": 16000}
@@ -18,24 +20,41 @@ def standard_split(data, name):
     return X[:cut], y[:cut], X[cut:], y[cut:]
 
 
-def multiclass(data, name):
-    X, y, X_test, _ = standard_split(data, name)
-    KernelClassifier().fit(X[:3000], y[:3000]).predict(X)  # Loads the compiled loops.
-    peer_fit, peer = timed(lambda: SVC(break_ties=True).fit(X, y))
-    our_fit, ours = timed(lambda: KernelClassifier().fit(X, y))
-    peer_predict, expected = timed(lambda: peer.predict(X_test))
-    our_predict, found = timed(lambda: ours.predict(X_test))
-    gap, same = f"{ours.certificate_.relative_gap:.0e}", f"{(found == expected).mean():.2%}"
-    return [
-        [f"{name}: fit", peer_fit, our_fit, ratio(peer_fit, our_fit), f"worst gap {gap}"],
-        [
-            f"{name}: predict {len(X_test):,} rows",
-            peer_predict,
-            our_predict,
-            ratio(peer_predict, our_predict),
-            f"{same} the same labels",
-        ],
-    ]
+def fit_row(name, X, y, **options):
+    """``SVC`` against both of our classifiers, and the three models."""
+    machines = SVC(break_ties=True, **options), KernelClassifier(**options)
+    machines += (svm.SVC(break_ties=True, **options),)
+    for machine in machines[1:]:
+        machine.fit(X[:3000], y[:3000]).predict(X[:3000])  # Loads the compiled loops.
+    peer, ours, drop_in = (
+        timed(lambda machine=machine: machine.fit(X, y), repeats=50, seconds=1)[0]
+        for machine in machines
+    )
+    gap = max(machine.certificate_.relative_gap for machine in machines[1:])
+    return [name, 1e3 * peer, ratio(peer, ours), ratio(peer, drop_in), f"gap {gap:.0e}"], machines
+
+
+def predict_row(name, machines, X):
+    (peer, expected), *ours = (
+        timed(lambda machine=machine: machine.predict(X), repeats=200, seconds=0.5)
+        for machine in machines
+    )
+    same = min((found == expected).mean() for _, found in ours)
+    return [name, 1e3 * peer, *(ratio(peer, seconds) for seconds, _ in ours), f"{same:.2%} agree"]
+
+
+def classifiers(data):
+    row, machines = fit_row("300 rows", *Case(rows=300).data())
+    yield row
+    yield predict_row("– predict 1", machines, Case().data()[0][:1])
+    yield fit_row("1,500 rows, 60 classes", *Case(rows=1500, classes=60).data())[0]
+    yield fit_row("5,000 rows, cubic kernel", *Case(rows=5000).data(), kernel="poly")[0]
+    for name in TRAINING_ROWS:
+        X, y, X_test, _ = standard_split(data, name)
+        row, machines = fit_row(name, X, y)
+        yield row
+        yield predict_row("– predict 1", machines, X_test[:1])
+        yield predict_row(f"– predict {len(X_test):,}", machines, X_test)
 
 
 def grid():
@@ -51,11 +70,10 @@ def grid():
     seconds, ours = timed(
         lambda: KernelClassifierCV(Cs=Cs, gammas=gammas, cv=5).fit(X, y), seconds=4
     )
-    scores = f"best score {ours.best_score_:.4f}, against {peer.best_score_:.4f}"
-    return ["5 folds × 10 C × 5 gamma", peer_seconds, seconds, ratio(peer_seconds, seconds), scores]
+    scores = f"score {ours.best_score_:.3f}, theirs {peer.best_score_:.3f}"
+    return ["Grid search", 1e3 * peer_seconds, ratio(peer_seconds, seconds), "", scores]
 
 
 def run(data):
-    rows = [row for name in TRAINING_ROWS for row in multiclass(data, name)]
-    header = ["Work", "scikit-learn, s", "convexreg, s", "Speed-up", "Check"]
-    yield Table("estimators", header, [*rows, grid()])
+    header = ["Work", "scikit-learn, ms", "`KernelClassifier`", "`svm.SVC`", "Check"]
+    yield Table("estimators", header, [*classifiers(data), grid()])

@@ -32,7 +32,8 @@ def timed(work, *, repeats=10, seconds=2.0):
     """The best time of up to ``repeats`` runs, stopping once ``seconds`` are spent; the result."""
     times = []
     while len(times) < repeats and sum(times) < seconds:
-        time.sleep(0.05)  # Lets the last run's idle BLAS threads stop spinning.
+        if not times or times[-1] > 0.02:
+            time.sleep(0.05)  # Lets the last run's idle BLAS threads stop spinning.
         started = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - started)

@@ -1,7 +1,6 @@
 """Least squares, the CVXPY route and the Gram matrix, each against its peer."""
 
 import cvxpy as cp
-import numpy as np
 from sklearn.datasets import make_friedman1
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -9,8 +8,6 @@ from sklearn.metrics.pairwise import rbf_kernel
 from benchmarks.harness import Table, ratio, standardized, timed
 from benchmarks.svm import gap, synthetic
 from convexreg import kernels, networks
-from convexreg._runtime.arrays import blocks
-from convexreg._runtime.threads import parallel_map
 
 GAUSSIAN = kernels.Gaussian(1 / 20)
 
@@ -51,26 +48,14 @@ def through_cvxpy():
     ]
 
 
-def gram_rows():
+def gram_matrix():
     X = synthetic(10_000, 20)[0]
-
-    def arithmetic(rows):
-        """The products and exponentials alone, on one tile that never leaves the cache."""
-        tile, left, right = np.empty((128, 400)), -np.abs(X[:128]) / 20, np.abs(X[:400]).T.copy()
-        for _ in range((rows.stop - rows.start) * len(X) // tile.size):
-            np.exp(np.dot(left, right, out=tile), out=tile)
-
-    limit = timed(lambda: parallel_map(arithmetic, blocks(len(X), 1280)))[0]
-    peer, ours = (
-        timed(lambda: rbf_kernel(X, gamma=1 / 20))[0],
-        timed(lambda: GAUSSIAN(X), repeats=5)[0],
-    )
-    name = "Gram matrix, 10,000 × 20"
-    yield [name, "`rbf_kernel`", peer, ours, ratio(peer, ours), ""]
-    yield [name, "Its arithmetic alone", limit, ours, ratio(limit, ours), ""]
+    peer = timed(lambda: rbf_kernel(X, gamma=1 / 20))[0]
+    ours = timed(lambda: GAUSSIAN(X), repeats=5)[0]
+    return ["Gram matrix, 10,000 rows", "`rbf_kernel`", peer, ours, ratio(peer, ours), ""]
 
 
 def run(data):
     networks.svm(*synthetic(400, 20), kernel=GAUSSIAN, C=1).solve("clarabel")  # Loads both routes.
-    rows = [least_squares(1e-3), least_squares(1e-6), through_cvxpy(), *gram_rows()]
+    rows = [least_squares(1e-3), least_squares(1e-6), through_cvxpy(), gram_matrix()]
     yield Table("kernels", ["Work", "Peer", "Peer, s", "convexreg, s", "Speed-up", "Our gap"], rows)
