@@ -1,6 +1,7 @@
 """The comparison inequalities: from an excess risk to an excess rate of wrong labels."""
 
 import math
+from collections.abc import Callable
 
 from scipy import optimize, special
 
@@ -12,6 +13,23 @@ from convexreg.losses import Absolute, Hinge, Logistic, Loss, Square, SquaredHin
 
 LABELS = "labels ±1, with no class weights"
 _FACTOR_4 = "the factor 4 is missing in print"
+
+
+def _logistic_error(risk: float) -> float:
+    def excess(error: float) -> float:
+        return (special.xlog1py(1 + error, error) + special.xlog1py(1 - error, -error)) / 2 - risk
+
+    return float(optimize.brentq(excess, 0, 1)) if risk < math.log(2) else 1.0
+
+
+# The largest excess error at a given excess risk, and how that departs from print.
+_COMPARISONS: dict[type, tuple[Callable[[float], float], str]] = {
+    Hinge: (float, "the transform is θ, which is sharp, and not θ/2"),
+    Absolute: (float, ""),
+    Square: (math.sqrt, ""),
+    SquaredHinge: (math.sqrt, ""),
+    Logistic: (_logistic_error, ""),
+}
 
 
 @shares_parameters(SHARED)
@@ -35,7 +53,7 @@ def excess_error(
         The hinge, squared hinge, logistic, square or absolute loss.
     excess_risk : float
         The risk of f, less the least possible.
-    sign_distance : float, optional
+    sign_distance : float, default=None
         A bound on ‖sign f − sign f_ρ‖ in L². Half its product with ``target_norm`` is a bound too.
     target_norm : float, default=1.0
         A bound on ‖f_ρ‖ in L².
@@ -52,21 +70,15 @@ def excess_error(
     """
     target_norm = require_number("target_norm", target_norm, zero=True)
     risk = require_number("excess_risk", excess_risk, zero=True)
-    if isinstance(loss, Hinge | Absolute):
-        value = risk
-    elif isinstance(loss, Square | SquaredHinge):
-        value = math.sqrt(risk)
-    elif isinstance(loss, Logistic):
-        value = optimize.brentq(_logistic_gap, 0, 1, (risk,)) if risk < math.log(2) else 1.0
-    else:
+    if type(loss) not in _COMPARISONS:
         raise InputError(
             f"There is no comparison inequality for {loss!r}. Give Hinge(), SquaredHinge(), "
             "Logistic(), Square() or Absolute()."
         )
-    source, assumptions = "Theorem 23", [LABELS]
-    note = "the transform is θ, which is sharp, and not θ/2" if isinstance(loss, Hinge) else ""
+    transform, note = _COMPARISONS[type(loss)]
+    source, value, assumptions = "Theorem 23", transform(risk), [LABELS]
     if margin is not None:
-        if not isinstance(loss, Square):
+        if loss != Square():
             raise InputError(f"margin needs losses.Square(), got {loss!r}. Leave it out.")
         B, _, alpha, assumption = read_margin(margin)
         if (faster := 4 * (B + 1) * risk ** (1 / (2 - alpha))) < value:
@@ -119,10 +131,6 @@ def sign_distance(distance: float, *, margin: tuple[float, float], norm: str = "
     quantity = "‖sign f − sign f_ρ‖ in L²"
     terms, note = {"distance": value}, _FACTOR_4 if norm == "L2" else ""
     return Bound("Proposition 4", quantity, terms, 2.0, 1.0, (LABELS, assumption), note=note)
-
-
-def _logistic_gap(error: float, risk: float) -> float:
-    return float(special.xlog1py(1 + error, error) + special.xlog1py(1 - error, -error)) / 2 - risk
 
 
 def read_margin(margin: tuple[float, float]) -> tuple[float, float, float, str]:

@@ -11,10 +11,9 @@ from convexreg._runtime.arrays import require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.bounds.results import SAMPLING, SHARED, Bound, check, limits
 from convexreg.errors import InputError
-from convexreg.spectral.filters import Custom, Filter, Ridge, Tikhonov, require_filter
-from convexreg.spectral.iterative import Iterative, Landweber, whole_steps
-from convexreg.spectral.rates import Residual, approximation_error, least_lam
-from convexreg.spectral.sources import Source, read_source
+from convexreg.spectral.filters import Filter, require_filter
+from convexreg.spectral.sources import read_source
+from convexreg.spectral.theorems import Theorems
 
 _ROOT_8 = math.sqrt(8)
 _NO_LOGARITHM = "the approximation term needs no factor ln(4/η)"
@@ -24,7 +23,6 @@ _DEPARTURES = {
     7: _NO_LOGARITHM,
     13: "the approximation term has the factor ‖h‖, and no factor ln(4/η)",
 }
-Terms = dict[str, float]
 
 
 @shares_parameters(SHARED)
@@ -66,7 +64,7 @@ def mean_deviation(
 
     Parameters
     ----------
-    noise : float, optional
+    noise : float, default=None
         M, a bound on the size of y − f°(x). For unbounded noise it is enough that the j-th absolute
         moment, given x, is at most ½·j!·V²·M^(j − 2) for each j ≥ 2.
 
@@ -135,12 +133,12 @@ def filter_error(
     ----------
     source_norm : float
         R, a bound on ‖h‖. If it is not known, the result is only a rate.
-    noise : float, optional
+    noise : float, default=None
         A bound on the size of y − f°(x), for Theorem 4. By default it is 2·y_max.
-    lipschitz : float, optional
+    lipschitz : float, default=None
         L, such that g has the Lipschitz constant L/lam², for Theorem 6. It is known for
         Landweber's and the Tikhonov filters.
-    theorem : {4, 6, 7, 13}, optional
+    theorem : {4, 6, 7, 13}, default=None
         Use this theorem alone.
 
     Returns
@@ -165,12 +163,10 @@ def filter_error(
         raise InputError(
             f'norm must be "L2" or "rkhs", and theorem 4, 6, 7 or 13; got {norm!r} and {theorem}.'
         )
-    steps = 0
-    if isinstance(filter, Iterative):
-        steps, lam = whole_steps(filter, float(lam), kappa**2)
-    case = _Case(filter, n, float(lam), phi, source_norm, y_max, kappa, eta)
-    found = {4: case.theorem_4(errors, norm == "rkhs")}
-    others = {6: case.theorem_6(lipschitz), 7: case.theorem_7(), 13: case.theorem_13(steps)}
+    case = Theorems(filter, n, float(lam), phi, source_norm, y_max, kappa, eta)
+    Delta = covariance_deviation(n, kappa=kappa, eta=eta / 2).value
+    found = {4: case.theorem_4(errors.deviation(n, kappa, eta / 2), Delta, norm == "rkhs")}
+    others = {6: case.theorem_6(lipschitz), 7: case.theorem_7(), 13: case.theorem_13()}
     found |= others if norm == "L2" else dict.fromkeys(others, "the L² norm")
     found = {theorem: found[theorem]} if theorem else found
     usable = {number: terms for number, terms in found.items() if isinstance(terms, dict)}
@@ -183,7 +179,7 @@ def filter_error(
     assumptions = [SAMPLING, limits(kappa, y_max)]
     assumptions.append(f"{phi.assumption(source_norm)}; if not known, a rate")
     assumptions += [errors.assumption] if best == 4 else []
-    if source is not None or isinstance(filter, Custom):
+    if case.rest_on_a_grid:
         assumptions.append("that a grid finds each supremum, so the value is an estimate")
     return Bound(
         f"Theorem {best}",
@@ -215,59 +211,3 @@ class _Noise:
 
     def deviation(self, n: int, kappa: float, eta: float) -> float:
         return 2 * kappa * (self.largest / n + self.std / math.sqrt(n)) * math.log(2 / eta)
-
-
-@dataclass(frozen=True)
-class _Case:
-    """Each theorem gives its terms, or what it needs."""
-
-    filter: Filter
-    n: int
-    lam: float
-    phi: Source
-    source_norm: float
-    y_max: float
-    kappa: float
-    eta: float
-
-    def theorem_4(self, noise: _Noise, in_rkhs: bool) -> Terms | str:
-        if self.phi.order < 0:
-            return "a smoothness of at least ½"
-        delta = noise.deviation(self.n, self.kappa, self.eta / 2)
-        Delta = covariance_deviation(self.n, kappa=self.kappa, eta=self.eta / 2).value
-        residual = Residual.of(self.filter, self.lam, self.phi.top)
-        b, phi, w = residual.largest, self.phi(residual.z), self.phi.modulus(Delta)
-        bias, sample = b(phi) + b(1.0) * w, self.filter.B * delta / self.lam
-        if not in_rkhs:
-            root, amplified = np.sqrt(residual.z), self.filter.D * self.filter.B / self.lam
-            bias = b(root * phi) + b(root) * w + math.sqrt(Delta) * bias
-            sample = math.sqrt(amplified) * delta + math.sqrt(Delta) * sample
-        return {"approximation": self.source_norm * bias, "sample": sample}
-
-    def theorem_6(self, lipschitz: float | None) -> Terms | str:
-        if lipschitz is not None:
-            lipschitz = require_number("lipschitz", lipschitz)
-        elif isinstance(self.filter, Ridge | Landweber):
-            lipschitz = self.filter.B * (self.filter.B + 1) / 2
-        if lipschitz is None or self.lam > 1:
-            return "lipschitz, and lam ≤ 1"
-        factor = math.sqrt(self.filter.D * self.filter.B) + self.kappa**3 * lipschitz
-        return self._with_bias(_ROOT_8 * self.kappa * factor / self.lam / self.lam)
-
-    def theorem_7(self) -> Terms | str:
-        if not isinstance(self.filter, Tikhonov):
-            return "Tikhonov()"
-        if self.lam < (least := least_lam(self.n, self.eta, self.kappa**2)):
-            return f"lam ≥ {least:.3g} (4.6), or more rows"
-        return self._with_bias(6 * self.kappa / math.sqrt(self.lam))
-
-    def theorem_13(self, steps: int) -> Terms | str:
-        if not isinstance(self.filter, Landweber):
-            return "Landweber()"
-        power = 1 - self.filter.decay
-        return self._with_bias(2 * _ROOT_8 * steps**power / power)
-
-    def _with_bias(self, factor: float) -> Terms:
-        bias = self.source_norm * approximation_error(self.filter, self.phi, self.lam)
-        sample = factor * self.y_max * math.log(4 / self.eta) / math.sqrt(self.n)
-        return {"approximation": bias, "sample": sample}

@@ -14,6 +14,7 @@ from convexreg.bounds.results import SAMPLING, SHARED, Bound, check, limits
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.hull import KernelSet
+from convexreg.kernels.strands import is_searched
 from convexreg.losses import Hinge, Loss, Square, SquaredHinge
 from convexreg.solution import Solution, judgement
 
@@ -85,7 +86,7 @@ def rademacher(
         The inputs.
     kernel : Kernel or hull
         It must be fixed before the rows are seen, which a default width is not.
-    kappa : float, optional
+    kappa : float, default=None
         κ, with K(x, x) ≤ κ² for every x. By default, the least that fits the rows.
 
     Returns
@@ -129,16 +130,16 @@ def generalization(
     ----------
     solution : Solution
         Of a problem with one output, ``offset=None``, and no weights or constraints.
-    clip : float, optional
+    clip : float, default=None
         The predictions are clipped to ±clip. That never raises the hinge loss at 1, or the square
         loss at ``y_max``.
-    regularization_error : float, optional
+    regularization_error : float, default=None
         A bound on the least excess risk + lam·‖f‖² over the kernel or hull. The result then bounds
         the excess risk. The training loss gives way to that error, the duality gap, and what
         clipping adds to the training loss; the last term becomes (Φ(τ) + 2·Φ(κ·γ))·√(ln(4/η)/(2n)).
-    y_max : float, optional
+    y_max : float, default=None
         A bound on the size of y. By default, the least that fits the rows.
-    kappa : float, optional
+    kappa : float, default=None
         κ, with K(x, x) ≤ κ² for every x. By default, the least that fits the rows.
 
     Returns
@@ -200,7 +201,7 @@ def generalization(
     quantity += "" if clip is None else f", clipped to ±{clip:g},"
     sampling = SAMPLING.replace("kernel", "hull") if form.regularizer.learns_kernel else SAMPLING
     note = "it estimates the Rademacher complexity itself, and not the paper's larger bound on it"
-    assumed = sampling, *assumptions
+    assumed = sampling, *assumptions, *_search_assumptions(form)
     return Bound("Theorem 3.4", quantity, terms, at_zero, 1 - eta, assumed, note=note)
 
 
@@ -215,7 +216,13 @@ def _rademacher(form: Form, kappa: float, eta: float, draws: int, seed: int) -> 
         "deviation": kappa * math.sqrt(2 * math.log(1 / eta) / n),
     }
     assumptions = "i.i.d. rows, and a kernel or hull fixed before seeing them", limits(kappa)
-    return Bound("Monte Carlo", "the Rademacher complexity", terms, kappa, 1 - eta, assumptions)
+    assumed = *assumptions, *_search_assumptions(form)
+    return Bound("Monte Carlo", "the Rademacher complexity", terms, kappa, 1 - eta, assumed)
+
+
+def _search_assumptions(form: Form) -> list[str]:
+    searched = is_searched(form.regularizer.strands)
+    return ["that the search over a Family's parameter missed no peak"] if searched else []
 
 
 def _kappa(form: Form, given: float | None) -> float:

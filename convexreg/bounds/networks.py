@@ -103,7 +103,7 @@ def erm(
         The radius of the ball.
     log_covering : callable
         ln 𝒩(radius), for covers of the ball in the sup norm.
-    training_loss : float, optional
+    training_loss : float, default=None
         The mean loss of a function in the ball. The result then bounds its risk, by this plus ε.
 
     Returns
@@ -136,5 +136,5 @@ def erm(
         source, quantity = "Corollary 1", "the risk"
         seen = require_number("training_loss", training_loss, zero=True)
         terms = {"training loss": seen, "uniform deviation": high}
-    note = "the slope is 2·κ·A + 2·M, not 2·κ·A + M" if isinstance(loss, Square) else ""
+    note = "the slope is 2·κ·A + 2·M, not 2·κ·A + M" if loss == Square() else ""
     return Bound(source, quantity, terms, at_zero, 1 - eta, assumptions, note=note)

@@ -10,8 +10,7 @@ from convexreg.bounds.classification import LABELS, read_margin
 from convexreg.bounds.results import SAMPLING, SHARED, Rate, check
 from convexreg.errors import InputError
 from convexreg.losses import Hinge, Loss, Square
-from convexreg.spectral.filters import Filter, Tikhonov, require_filter
-from convexreg.spectral.iterative import Landweber
+from convexreg.spectral.filters import Filter, require_filter
 from convexreg.spectral.rates import a_priori_choice
 from convexreg.spectral.sources import read_source
 
@@ -64,7 +63,7 @@ def a_priori(
         assumptions.append(f"that φ is like t^{r - 0.5:.3g}, as it is at this n")
     if fast := r > 0.5:
         assumptions.append(f"n^{0.5 - power:.3g} ≥ 2√2·ln(4/η), which is condition (4.6)")
-    elif not isinstance(filter, Tikhonov | Landweber):
+    elif result == "Corollary 5":
         assumptions.append("a Lipschitz g, which the cut-off is not")
     quantity, rate = f"‖f − f°‖ in {'the RKHS' if in_rkhs else 'L²'}", (r - in_rkhs / 2) * power
     if margin is not None:
@@ -89,7 +88,7 @@ def minimax_rate(smoothness: float, decay: float, *, n: int | None = None) -> Ra
         r > ½, for targets L_K^r·h with h in a ball of L².
     decay : float
         b > 1, where the i-th eigenvalue of the covariance operator is of the order i^−b.
-    n : int, optional
+    n : int, default=None
         The number of rows. The result then has the order of that lam, n^(−b/(2·r·b + 1)).
 
     Returns
@@ -135,14 +134,14 @@ def gaussian_rate(
     ----------
     loss : Loss
         The square loss or the hinge.
-    approximation : float, optional
+    approximation : float, default=None
         β, at most 1.
-    sobolev : float, optional
+    sobolev : float, default=None
         Example 1, for the square loss: the target has s derivatives in L², and the inputs are
         uniform in p columns. Then β = 4s/(2p + 4s + p·s).
-    dimension : int, optional
+    dimension : int, default=None
         p, which ``sobolev`` needs.
-    geometric_noise : float, optional
+    geometric_noise : float, default=None
         Example 2, for the hinge: the geometric noise exponent α. Then β = α/(α + 1).
 
     Returns
@@ -156,9 +155,9 @@ def gaussian_rate(
     0.2
     """
     require_count("n", n, least=2)
-    if not isinstance(loss, Square | Hinge):
+    if loss not in (Square(), Hinge()):
         raise InputError(f"The Gaussian rates need Square() or Hinge(), got {loss!r}.")
-    square = isinstance(loss, Square)
+    square = loss == Square()
     options = {"approximation": approximation, "sobolev": sobolev, "dimension": dimension}
     given = [
         k for k, v in (options | {"geometric_noise": geometric_noise}).items() if v is not None

@@ -27,17 +27,17 @@ kappa : float, default=1.0
     κ, with K(x, x) ≤ κ² for every x.
 eta : float, default=0.05
     η, the probability that the bound fails.
-margin : (float, float), optional
+margin : (float, float), default=None
     (B, k), with ``Pr(|f_ρ| ≤ t) ≤ B·t^k`` for the regression function f_ρ of labels ±1.
-smoothness : float
+smoothness : float, default=None
     r, for a target f° = L_K^r·h with h in L², where L_K is the kernel's integral operator.
-source : callable, optional
+source : callable, default=None
     In place of ``smoothness``, a function φ(t) that increases from φ(0) = 0 on [0, κ²]. The
     target is φ(T)·h with h in the RKHS, where T is the covariance operator. The smoothness r is
     φ(t) = t^(r − ½).
 norm : {"L2", "rkhs"}, default="L2"
     The norm of the error.
-noise_std : float, optional
+noise_std : float, default=None
     V, a bound on the standard deviation of y given x. By default it is ``noise``.
 draws : int, default=20
     The number of vectors of random signs.

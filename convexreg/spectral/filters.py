@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from convexreg._runtime.arrays import (
     EPS,
     Array,
     as_floats,
-    require_count,
     require_instance,
     require_number,
 )
 from convexreg.errors import InputError
 from convexreg.spectral.constants import FilterConstants, Measurement, with_coverage
 from convexreg.spectral.sources import IndexFunction
+from convexreg.spectral.system import System
 
 
 class Filter(ABC):
@@ -36,6 +36,11 @@ class Filter(ABC):
     >>> filter.B, filter.D, filter.qualification, filter.gamma(1)
     (2.0, 1.0, 2.0, 1.0)
     """
+
+    #: Whether ``_recur`` can apply g without eigenvalues.
+    _has_recursion: ClassVar[bool] = False
+    #: Whether the constants come from a grid, and not from a proof.
+    _is_measured: ClassVar[bool] = False
 
     @property
     def B(self) -> float:
@@ -104,66 +109,54 @@ class Filter(ABC):
         lams = self._grid(1e-7, 1.0, 57, 1.0)[::-1]
         return Measurement(repr(self), lambda z, lams: self._gains(z, lams, 1.0), lams)
 
-
-class Ridge(Filter):
-    """Tikhonov's filter, applied to its own residual until it has run ``_solves`` times."""
+    # What the theorems about particular filters ask.
 
     @property
-    def _solves(self) -> int:
-        return 1
+    def _is_tikhonov(self) -> bool:
+        return False
 
     @property
-    def B(self) -> float:
-        return float(self._solves)
+    def _lipschitz(self) -> float | None:
+        """L, if g is known to have the Lipschitz constant L/lam² (Theorem 6)."""
+        return None
 
-    @property
-    def qualification(self) -> float:
-        return float(self._solves)
+    def _descent_time(self, lam: float, top: float) -> float | None:
+        """For gradient descent, a bound on κ² times the sum of its step sizes (Theorem 13)."""
+        return None
 
-    def _gains(self, z: Array, lams: Array, top: float) -> Array:
-        ratios = np.maximum(z / lams[:, None], 1e-100)
-        return -np.expm1(-self._solves * np.log1p(ratios)) / ratios / lams[:, None]
+    def _rough_rule(self, smoothness: float, eta: float) -> tuple[str, float, float]:
+        """For a smoothness of at most ½: a result, and the c and p of its lam = c·κ²·n^−p."""
+        return "Corollary 5", 1.0, 1 / (2 * smoothness + 4)
 
-    def _residuals(self, z: Array, lams: Array, gains: Array) -> Array:
-        return (lams[:, None] / (z + lams[:, None])) ** self._solves
+    # What a fit asks. These answers are for a filter with no steps and no recursion.
 
+    def _steps(self, lams: Array, top: float) -> Array | None:
+        """The fewest steps that reach each lam."""
+        return None
 
-@dataclass(frozen=True)
-class Tikhonov(Ridge):
-    """g(z) = 1/(z + lam): regularized least squares. B = D = 1, and the qualification is 1.
+    def _reached(self, lam: float, top: float) -> float:
+        """The lam that a fit at this one really has."""
+        return lam
 
-    Examples
-    --------
-    >>> from convexreg import spectral
-    >>> spectral.Tikhonov()([0, 0.3], 0.2).round(2)
-    array([5., 2.])
-    """
+    def _check_stop(self, lam: float | None, steps: int | None, validation: Any) -> None:
+        if lam is None or steps is not None or validation is not None:
+            raise InputError(
+                f"{self!r} needs lam, and takes no steps or validation. To choose lam from the "
+                "data, use spectral.path(...).select(rule)."
+            )
 
+    def _stop(
+        self, system: System, lam: Any, steps: int | None, validation: Any
+    ) -> tuple[float, Array | None]:
+        """The lam that the options stand for, and x = g(A)·b if finding it gave that too."""
+        return lam, None
 
-@dataclass(frozen=True)
-class IteratedTikhonov(Ridge):
-    """g(z) = (1 − (lam/(z + lam))^order)/z: Tikhonov's filter, run again on its own residual.
+    def _recursion_is_faster(self, system: System, lam: float) -> bool:
+        return False
 
-    Parameters
-    ----------
-    order : int
-        The number of solves. It is also B and the qualification; D = 1.
-
-    Examples
-    --------
-    >>> from convexreg import spectral
-    >>> spectral.IteratedTikhonov(2)([0, 0.2], 0.2).round(2)
-    array([10.  ,  3.75])
-    """
-
-    order: int
-
-    def __post_init__(self) -> None:
-        require_count("order", self.order)
-
-    @property
-    def _solves(self) -> int:
-        return self.order
+    def _recur(self, system: System, lam: float) -> Array | None:
+        """x = g(A)·b with no eigenvalues, streaming over K where it does not fit; or None."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -203,6 +196,7 @@ class Custom(Filter):
     """
 
     g: Callable[[Array, float], Any]
+    _is_measured = True
 
     def __post_init__(self) -> None:
         if not callable(self.g):
@@ -255,7 +249,7 @@ def check_filter(
     ----------
     filter : Filter
         The filter.
-    source : callable, optional
+    source : callable, default=None
         A function φ(t) that increases from φ(0) = 0 on [0, 1]. The result then says whether the
         qualification p covers it (Definition 6): whether some c > 0 has
         c·lam^p/φ(lam) ≤ z^p/φ(z) for all lam ≤ z. That is read from φ's order near 0.

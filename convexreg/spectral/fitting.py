@@ -1,12 +1,11 @@
 """One filter at one lam."""
 
-from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from convexreg._runtime.arrays import EPS, Array, require_count, require_number
+from convexreg._runtime.arrays import Array, require_count, require_number
 from convexreg._runtime.memory import fits
 from convexreg._runtime.report import report
 from convexreg.errors import InputError
@@ -14,9 +13,7 @@ from convexreg.kernels import Kernel, Precomputed
 from convexreg.model import Model
 from convexreg.offsets import Constant
 from convexreg.offsets.declarations import Offset
-from convexreg.spectral import recursions
-from convexreg.spectral.filters import Filter, Ridge, require_filter
-from convexreg.spectral.iterative import DEFAULT_STEPS, Iterative
+from convexreg.spectral.filters import Filter, require_filter
 from convexreg.spectral.spectrum import decompose, decomposition_bytes
 from convexreg.spectral.system import System
 
@@ -117,16 +114,16 @@ def fit(
         One fixed kernel, and not a hull.
     filter : Filter
         The function g.
-    lam : float, optional
+    lam : float, default=None
         The filter's parameter. Landweber's iteration and the ν-method take the fewest steps that
         reach it.
-    steps : int, optional
+    steps : int, default=None
         For those two, in place of lam. A recursion takes at most a million.
     offset : Offset or None, default=offsets.Constant()
         Functions that are fitted with no penalty.
-    sample_weight : array-like of shape (n,), optional
+    sample_weight : array-like of shape (n,), default=None
         A whole weight counts as that many rows.
-    validation : (X, y), optional
+    validation : (X, y), default=None
         Rows by which those two stop early. They are scored whenever the steps have grown by 5 %,
         until lam has fallen 16-fold since the best score, and that best fit is returned. ``steps``,
         by default 20,000, or ``lam`` is then the limit.
@@ -151,47 +148,31 @@ def fit(
     """
     _check_options(filter, lam, steps, validation, method)
     system = System.of(X, y, kernel, offset, sample_weight)
-    if isinstance(filter, Iterative):
-        if steps is None:
-            steps = DEFAULT_STEPS if lam is None else steps_for(filter, lam, system)
-        assert steps is not None
-        if validation is not None:
-            steps, x = recursions.stop_early(system, filter, steps, validation)
-            return make_fit(system, filter, filter._lam(steps, system.top), x, "recursion")
-        lam = filter._lam(steps, system.top) if lam is None else lam
-    assert lam is not None
-    if method == "recursion" or (method == "auto" and _recursion_wins(system, filter, lam, steps)):
-        if isinstance(filter, Iterative) and steps:
-            x = deque(recursions.iterate(system, filter, steps), maxlen=1)[0][1]
-            return make_fit(system, filter, lam, x, "recursion")
-        assert isinstance(filter, Ridge)
-        if (solved := recursions.ridge_solves(system, lam, filter._solves)) is not None:
-            return make_fit(system, filter, lam, solved, "recursion")
-        if method == "recursion":
-            raise InputError(
-                f"At lam = {lam:g} the linear system is too ill-conditioned for the recursion. "
-                'Raise lam, or use method="eigen".'
-            )
+    lam, x = filter._stop(system, lam, steps, validation)
+    if x is None and method != "eigen" and (method != "auto" or _should_recur(system, filter, lam)):
+        x = filter._recur(system, lam)
+    if x is not None:
+        return make_fit(system, filter, lam, x, "recursion")
+    if method == "recursion":
+        raise InputError(
+            f"At lam = {lam:g} the linear system is too ill-conditioned for the recursion. "
+            'Raise lam, or use method="eigen".'
+        )
     spectrum = decompose(system)
     spectrum.warn_if_unresolved(lam, stacklevel=2)
     x = spectrum.solve(spectrum.gains(filter, np.array([float(lam)])))
     return make_fit(system, filter, lam, x, "eigen")
 
 
-def steps_for(filter: Filter, lam: float, system: System) -> int | None:
-    if not isinstance(filter, Iterative):
-        return None
-    return int(filter._steps(np.array([float(lam)]), system.top)[0])
-
-
 def make_fit(system: System, filter: Filter, lam: float, x: Array, method: str) -> Fit:
     form, layout = system.form, system.layout
     coef, offset = system.coefficients(x)
+    steps = filter._steps(np.array([float(lam)]), system.top)
     return Fit(
         filter=filter,
         kernel=Precomputed() if layout.precomputed else form.kernel,
         lam=float(lam),
-        steps=steps_for(filter, lam, system),
+        steps=None if steps is None else int(steps[0]),
         coef=layout.spread(coef),
         offset_coef=layout.shown(form.offset.bound.space.to_declared() @ offset),
         model=layout.model(form, coef, offset),
@@ -207,31 +188,14 @@ def _check_options(filter: Filter, lam: Any, steps: Any, validation: Any, method
         require_number("lam", lam)
     if steps is not None:
         require_count("steps", steps)
-    if isinstance(filter, Iterative):
-        if lam is not None and steps is not None:
-            raise InputError(f"Give lam or steps, not both: got {lam:g} and {steps}.")
-        if lam is None and steps is None and validation is None:
-            raise InputError(f"{filter!r} needs steps, lam, or validation=(X, y) to stop early.")
-        if validation is not None and method == "eigen":
-            raise InputError('Early stopping runs the recursion. Leave out method="eigen".')
-    elif lam is None or steps is not None or validation is not None:
-        raise InputError(
-            f"{filter!r} needs lam, and takes no steps or validation. To choose lam from the "
-            "data, use spectral.path(...).select(rule)."
-        )
-    elif method == "recursion" and not isinstance(filter, Ridge):
+    filter._check_stop(lam, steps, validation)
+    if validation is not None and method == "eigen":
+        raise InputError('Early stopping runs the recursion. Leave out method="eigen".')
+    if method == "recursion" and not filter._has_recursion:
         raise InputError(f'{filter!r} has no recursion. Use method="eigen".')
 
 
-def _recursion_wins(system: System, filter: Filter, lam: float, steps: int | None) -> bool:
-    if not isinstance(filter, Iterative | Ridge):
-        return False
+def _should_recur(system: System, filter: Filter, lam: float) -> bool:
     if not fits(decomposition_bytes(system)):
         return True
-    if system.low_rank:
-        return False
-    # A decomposition takes as long as about n products with K, or ten Cholesky factorizations.
-    if isinstance(filter, Ridge):
-        resolved = lam > 1e4 * max(EPS, system.form.observations.noise) * system.top
-        return resolved and system.form.rows >= 200 * filter._solves
-    return steps is not None and steps * system.form.outputs**0.5 <= system.form.rows / 2
+    return not system.low_rank and filter._recursion_is_faster(system, lam)

@@ -1,24 +1,35 @@
 """Filters that are recursions in products with K. The number of steps plays the part of 1/lam."""
 
 import math
+import warnings
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
 from convexreg._runtime.arrays import Array, require_number
-from convexreg.errors import InputError, TooLargeError
+from convexreg._runtime.progress import progress_line
+from convexreg.errors import ConvergenceWarning, InputError, TooLargeError
 from convexreg.spectral.filters import Filter
+from convexreg.spectral.system import System
 
 MOST_STEPS = 1_000_000
 # Where nobody says how far to go: on a default grid, and in early stopping.
 DEFAULT_STEPS = 20_000
+# Early stopping gives up once lam has fallen by this factor since the best step.
+_PATIENCE = 16.0
+# It looks at the validation data whenever the steps have grown by this factor.
+_CHECK_GROWTH = 1.05
 
 
 class Iterative(Filter):
     """x_i = x_{i−1} + momentum_i·(x_{i−1} − x_{i−2}) + rate_i·(b − A·x_{i−1})/κ², from x_0 = 0."""
+
+    _has_recursion = True
 
     @abstractmethod
     def _coefficients(self, step: int) -> tuple[float, float]:
@@ -33,8 +44,13 @@ class Iterative(Filter):
         """The inverse of ``_time``, which need not be whole."""
 
     def _steps(self, lams: Array, top: float) -> Array:
-        """The fewest steps that reach each lam."""
         return np.maximum(np.ceil(self._steps_until(top / lams * (1 - 1e-14))), 1.0)
+
+    def _steps_at(self, lam: float, top: float) -> int:
+        return int(self._steps(np.array([float(lam)]), top)[0])
+
+    def _reached(self, lam: float, top: float) -> float:
+        return self._lam(self._steps_at(lam, top), top)
 
     def _lam(self, steps: int, top: float) -> float:
         return top / float(self._time(np.array([float(steps)]))[0])
@@ -74,6 +90,58 @@ class Iterative(Filter):
     def _default_steps(self) -> int:
         return DEFAULT_STEPS
 
+    def _check_stop(self, lam: float | None, steps: int | None, validation: Any) -> None:
+        if lam is not None and steps is not None:
+            raise InputError(f"Give lam or steps, not both: got {lam:g} and {steps}.")
+        if lam is None and steps is None and validation is None:
+            raise InputError(f"{self!r} needs steps, lam, or validation=(X, y) to stop early.")
+
+    def _stop(
+        self, system: System, lam: Any, steps: int | None, validation: Any
+    ) -> tuple[float, Array | None]:
+        if steps is None:
+            steps = DEFAULT_STEPS if lam is None else self._steps_at(lam, system.top)
+        if validation is None:
+            return lam or self._lam(steps, system.top), None
+        steps, x = self._stop_early(system, steps, validation)
+        return self._lam(steps, system.top), x
+
+    def _recursion_is_faster(self, system: System, lam: float) -> bool:
+        # A decomposition takes as long as about n products with K.
+        return self._steps_at(lam, system.top) * system.form.outputs**0.5 <= system.form.rows / 2
+
+    def _recur(self, system: System, lam: float) -> Array:
+        return deque(self._run(system, self._steps_at(lam, system.top)), maxlen=1)[0][1]
+
+    def _run(self, system: System, steps: int) -> Iterator[tuple[int, Array]]:
+        """Each step's number and its x = g(A)·b."""
+        self._require_few(steps)
+        if steps > 2 and not system.low_rank:
+            system.form.gram.hold_if_room(1.0)
+        iterates = self._iterates(system.multiply, system.target, system.top)
+        with progress_line(None) as tell:
+            for step, x in zip(range(1, steps + 1), iterates, strict=False):
+                tell(f"{self!r}: step {step:,} of {steps:,}")
+                yield step, x
+
+    def _stop_early(self, system: System, steps: int, validation: Any) -> tuple[int, Array]:
+        """The step, of at most ``steps``, with the least squared error on the validation data."""
+        X, y = system.read_validation(validation)
+        best, least, due = (0, system.target), math.inf, 1.0
+        for step, x in self._run(system, steps):
+            if step < min(due, steps):
+                continue
+            due = step * _CHECK_GROWTH
+            error = float(((system.predict(x, X) - y) ** 2).mean())
+            if error < least:
+                best, least = (step, x), error
+            elif self._lam(step, 1.0) * _PATIENCE < self._lam(best[0], 1.0):
+                break
+        if best[0] == steps:
+            message = f"The validation error was still falling at step {steps:,}. Allow more steps."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return best
+
 
 @dataclass(frozen=True)
 class Landweber(Iterative):
@@ -104,6 +172,16 @@ class Landweber(Iterative):
 
     def _residual_bound(self, z: Array, lam: float, top: float) -> Array:
         return np.exp(-z / lam)
+
+    @property
+    def _lipschitz(self) -> float:
+        return 1.0
+
+    def _descent_time(self, lam: float, top: float) -> float:
+        return float(self._steps_at(lam, top) ** (1 - self.decay) / (1 - self.decay))
+
+    def _rough_rule(self, smoothness: float, eta: float) -> tuple[str, float, float]:
+        return "Corollaries 7 and 8", 1.0, 1 / (2 * smoothness + 2)
 
     def _coefficients(self, step: int) -> tuple[float, float]:
         return 0.0, step ** -float(self.decay)
@@ -197,9 +275,3 @@ class NuMethod(Iterative):
 
     def _steps_until(self, times: Array) -> Array:
         return np.sqrt(times)
-
-
-def whole_steps(filter: Iterative, lam: float, top: float) -> tuple[int, float]:
-    """The fewest steps that reach lam, and the lam that they stand for."""
-    steps = int(filter._steps(np.array([lam]), top)[0])
-    return steps, filter._lam(steps, top)

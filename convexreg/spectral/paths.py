@@ -18,9 +18,8 @@ from convexreg.kernels import Kernel
 from convexreg.offsets.declarations import Offset
 from convexreg.spectral import criteria
 from convexreg.spectral.balancing import Ladder, dimension_lam
-from convexreg.spectral.filters import Filter, Ridge, require_filter
+from convexreg.spectral.filters import Filter, require_filter
 from convexreg.spectral.fitting import CONSTANT, Fit, fit, make_fit
-from convexreg.spectral.iterative import Iterative
 from convexreg.spectral.rates import a_priori_choice
 from convexreg.spectral.sources import Power
 from convexreg.spectral.spectrum import Spectrum, decompose
@@ -31,6 +30,8 @@ _GRID_SIZE = 50
 ERROR_RULES = "loo", "gcv", "kfold", "holdout"
 RULES = *ERROR_RULES, "lepskii", "lepskii_adjacent", "quasi_optimality", "a_priori"
 INFORMED_RULES = "discrepancy", "effective_dimension"
+# These give a lam, where the others give errors or a place on the grid.
+_OFF_GRID_RULES = "a_priori", "effective_dimension"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,9 +68,8 @@ class Path:
     @property
     def steps(self) -> Array | None:
         """The steps of Landweber's iteration or the ν-method, and else None."""
-        if not isinstance(self.filter, Iterative):
-            return None
-        return self.filter._steps(self.lams, self._spectrum.system.top).astype(np.int64)
+        steps = self.filter._steps(self.lams, self._spectrum.system.top)
+        return None if steps is None else steps.astype(np.int64)
 
     @cached_property
     def loo(self) -> Array:
@@ -94,7 +94,7 @@ class Path:
     @property
     def loo_is_exact(self) -> bool:
         """True for Tikhonov's filter; for any other, ``loo`` only approximates real refits."""
-        return isinstance(self.filter, Ridge) and self.filter._solves == 1
+        return self.filter._is_tikhonov
 
     @cached_property
     def gcv(self) -> Array:
@@ -136,7 +136,7 @@ class Path:
         ----------
         rule : {"loo", "gcv", "kfold", "holdout"}
             As in ``select``.
-        **options
+        **options : dict
             The rule's options.
 
         Returns
@@ -179,7 +179,7 @@ class Path:
         ----------
         rule : str, default="loo"
             One of the above.
-        **options
+        **options : dict
             The rule's options.
 
         Returns
@@ -197,8 +197,8 @@ class Path:
         0.04
         """
         choice = self._apply(rule, (*RULES, *INFORMED_RULES), options)
-        if isinstance(choice, Fit):
-            return choice
+        if rule in _OFF_GRID_RULES:
+            return self._fit(choice, self._spectrum.gains(self.filter, np.array([choice])))
         choice = self._trusted_gcv if rule == "gcv" else choice
         index = self._least(choice) if rule in ERROR_RULES else int(choice)
         lam, low, high = self.lams[index], self.lams.min(), self.lams.max()
@@ -302,10 +302,10 @@ class Path:
         index = self._ladder.quasi_optimal()
         return int(self.lams.argmin()) if index is None else index
 
-    def _by_a_priori(self, smoothness: float = 1.0) -> Fit:
+    def _by_a_priori(self, smoothness: float = 1.0) -> float:
         system = self._spectrum.system
         source = Power(require_number("smoothness", smoothness), system.top)
-        return self._fit_off_grid(a_priori_choice(self.filter, source, system.count).lam)
+        return a_priori_choice(self.filter, source, system.count).lam
 
     def _by_discrepancy(self, noise: float | None = None) -> int:
         if noise is None:
@@ -316,15 +316,12 @@ class Path:
         within = np.sqrt(self.training_error) <= require_number("noise", noise, zero=True)
         return int((self.lams * within).argmax() if within.any() else self.lams.argmin())
 
-    def _by_effective_dimension(self, smoothness: float = 1.0, unlabelled: Any = None) -> Fit:
+    def _by_effective_dimension(self, smoothness: float = 1.0, unlabelled: Any = None) -> float:
         usable = min(require_number("smoothness", smoothness), self.filter.qualification)
         spectrum, system = self._spectrum, self._spectrum.system
         if unlabelled is not None:
             spectrum = decompose(system.with_unlabelled(unlabelled))
-        return self._fit_off_grid(dimension_lam(spectrum, system.count, usable))
-
-    def _fit_off_grid(self, lam: float) -> Fit:
-        return self._fit(lam, self._spectrum.gains(self.filter, np.array([lam])))
+        return dimension_lam(spectrum, system.count, usable)
 
 
 @shares_parameters(fit)
@@ -342,7 +339,7 @@ def path(
 
     Parameters
     ----------
-    lams : array-like, optional
+    lams : array-like, default=None
         Positive values, kept in the order given. The default has up to 50 rising values, from well
         below the smallest eigenvalue, or the level of rounding, to ten times the largest. For the
         ν-method, and for Landweber's iteration with decay, it ends at 20,000 steps.

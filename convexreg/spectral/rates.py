@@ -8,9 +8,11 @@ import numpy as np
 
 from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
-from convexreg.spectral.filters import Filter, Tikhonov
-from convexreg.spectral.iterative import Landweber
-from convexreg.spectral.sources import Power, Source, grid
+from convexreg.spectral.filters import Filter
+from convexreg.spectral.sources import Source, grid
+
+# A target is also of every lower smoothness, and Landweber's γ_r overflows soon after this one.
+_SMOOTHEST = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,8 @@ class Residual:
 def approximation_error(filter: Filter, source: Source, lam: float) -> float:
     """b(√z·φ) from the constants of Definition 5, as in Proposition 3: γ_r·lam^r for a power."""
     most, top = filter.qualification, source.top
-    if isinstance(source, Power):
-        r = min(source.smoothness, most)
+    if source.smoothness is not None:
+        r = min(source.smoothness, most, _SMOOTHEST)
         return float(filter.gamma(r) * lam**r * top ** (source.smoothness - r))
     residual = Residual.of(filter, lam, top)
     if most < math.inf:
@@ -60,27 +62,18 @@ def a_priori_choice(
 ) -> Choice:
     """The choice with the best rate. The filter saturates half a power later in the RKHS."""
     most, top = filter.qualification + in_rkhs / 2, source.top
-    if not isinstance(source, Power) and most > 0.5 and source.is_covered_by(most - 0.5):
+    if source.smoothness is None and most > 0.5 and source.is_covered_by(most - 0.5):
         return _theorem_5(filter, source, n)
-    r = min(source.smoothness, most) if isinstance(source, Power) else most
+    r = min(source.smoothness or most, most)
     if r > 0.5:
-        result, power = "Corollary 4", 1 / (2 * r + 1)
+        result, factor, power = "Corollary 4", 1.0, 1 / (2 * r + 1)
     elif in_rkhs:
         raise InputError(
             f'A rate in the RKHS needs a smoothness above ½, got {r:g}. Use norm="L2".'
         )
-    elif isinstance(filter, Tikhonov):
-        return Choice("Corollary 6", least_lam(n, eta, top), 0.5, r)
-    elif isinstance(filter, Landweber):
-        result, power = "Corollaries 7 and 8", 1 / (2 * r + 2)
     else:
-        result, power = "Corollary 5", 1 / (2 * r + 4)
-    return Choice(result, top * n**-power, power, r)
-
-
-def least_lam(n: float, eta: float, top: float) -> float:
-    """The least lam that meets condition (4.6)."""
-    return top * math.log(4 / eta) * math.sqrt(8 / n)
+        result, factor, power = filter._rough_rule(r, eta)
+    return Choice(result, factor * top * n**-power, power, r)
 
 
 def _theorem_5(filter: Filter, source: Source, n: float) -> Choice:
@@ -95,13 +88,13 @@ def _theorem_5(filter: Filter, source: Source, n: float) -> Choice:
         return residual.largest(source(residual.z))
 
     def solve(level: float) -> tuple[float, float]:
-        """The lam with lam·φ(lam) = level, at most κ²/2, and φ's mean order above it."""
+        """The lam with lam·φ(lam) = level, just below κ² at most, and φ's mean order above it."""
         from scipy.optimize import brentq
 
         def excess(s: float) -> float:
             return math.exp(s) * bias(math.exp(s)) / level - 1
 
-        lam = top / 2
+        lam = 0.999 * top
         if excess(math.log(lam)) > 0:
             lam = math.exp(brentq(excess, math.log(level / highest / 2), math.log(lam), xtol=1e-13))
         return lam, math.log(max(bias(lam), 1e-300) / highest, lam / top)

@@ -24,6 +24,8 @@ class Source(ABC):
     """A nondecreasing φ on [0, ``top``], where ``top`` is κ²."""
 
     top: float
+    #: r, if the target is declared as L_K^r·h, so that closed forms apply.
+    smoothness: float | None
 
     @abstractmethod
     def __call__(self, t: Array) -> Array: ...
@@ -85,6 +87,7 @@ class IndexFunction(Source):
 
     phi: Callable[[float], Any]
     top: float
+    smoothness = None
 
     def __post_init__(self) -> None:
         if not callable(self.phi):
@@ -134,18 +137,18 @@ class IndexFunction(Source):
         return "f° = φ(T)·h" + (f" with ‖h‖ ≤ {size:g} in the RKHS" if size else "")
 
     def _value(self, t: float) -> float:
-        with np.errstate(all="ignore"):
-            value = np.asarray(self.phi(np.float64(t)))
+        """φ(t), or NaN where it has no value, as math.log has none at 0."""
+        try:
+            with np.errstate(all="ignore"):
+                value = np.asarray(self.phi(np.float64(t)))
+        except (ValueError, ArithmeticError):
+            return math.nan
         if value.size != 1 or value.dtype.kind not in "iuf":
             raise InputError(f"source must give one real number, but φ({t:.3g}) is {value!r}.")
         return float(value.item())
 
     def _starts_at_zero(self, highest: float) -> bool:
-        try:
-            at_zero = self._value(0.0)
-        except (ValueError, ZeroDivisionError):  # As from math.log(0).
-            at_zero = math.nan
-        if math.isnan(at_zero):
+        if math.isnan(at_zero := self._value(0.0)):
             return self._value(1e-300) < _VANISHED * highest
         return abs(at_zero) <= 4 * EPS * highest
 

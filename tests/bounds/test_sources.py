@@ -92,7 +92,9 @@ def test_the_bound_holds_and_the_worst_target_comes_near_it(filter, phi):
         assert bound / 12 < np.linalg.norm(metric * error, 2) <= bound
 
 
-@pytest.mark.parametrize("phi", [logarithmic, lambda t: 3 * math.sqrt(t), lambda t: t / (1 + t)])
+@pytest.mark.parametrize(
+    "phi", [logarithmic, lambda t: 3 * math.sqrt(t), lambda t: t / (1 + t), lambda t: t**20]
+)
 def test_theorem_5(phi):
     lam = bounds.a_priori(CutOff(), 10**6, source=phi).lam
     assert lam * phi(lam) == pytest.approx(1e-3)
@@ -134,7 +136,8 @@ def test_the_covering_constant():
 @pytest.mark.parametrize(
     "phi",
     [lambda t: 1 + t, lambda t: -t, lambda t: 0, lambda t: np.sin(4 * t), lambda t: 1 / t, 2.0,
-     lambda t: np.expm1(t) / t, lambda t: [t, t], lambda t: t + 1e-3],
+     lambda t: np.expm1(t) / t, lambda t: [t, t], lambda t: t + 1e-3, lambda t: 1 / math.log(1 / t),
+     lambda t: t * math.sqrt(0.5 - t)],
 )  # fmt: skip
 def test_what_is_no_index_function_is_refused(phi):
     for call in (
@@ -144,6 +147,15 @@ def test_what_is_no_index_function_is_refused(phi):
     ):
         with pytest.raises(InputError, match="source must"):
             call()
+
+
+@pytest.mark.parametrize("filter", FILTERS, ids=str)
+def test_a_smoother_target_never_has_a_larger_bias(filter):
+    given = {"lam": 1e-3, "source_norm": 1, "theorem": 6, "lipschitz": 3}
+    smooth, smoother = (
+        bounds.filter_error(filter, 10**40, smoothness=r, **given) for r in (3, 1e3)
+    )
+    assert smoother.value <= smooth.value
 
 
 def test_corollary_6_meets_the_condition_of_theorem_7():
