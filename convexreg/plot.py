@@ -10,7 +10,7 @@ from convexreg import spectral
 from convexreg._runtime.arrays import as_floats, dense, require_instance, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
-from convexreg.kernels.mixture import Mixture, summands
+from convexreg.kernels.mixture import Mixture
 from convexreg.kernels.widths import as_width
 from convexreg.model import Model, contents
 from convexreg.solution import Solution, judgement
@@ -328,7 +328,7 @@ def _component_label(component: Any, weight: float, schema: Any) -> str:
     read = sorted(component.columns_read(schema.width))
     names = [str(schema.names[j]) if schema.names else f"column {j}" for j in read]
     label = ", ".join(names) if len(read) <= 3 else f"{len(read)} columns"
-    terms = sorted(summands(component), key=lambda pair: -pair[0])[:3] if weight else []
+    terms = sorted(component.weighted_terms(), key=lambda pair: -pair[0])[:3] if weight else []
     widths = [as_width(term) for _, term in terms]
     if not all(widths):
         return f"{label}: {terms[0][1]!r}" + " + …" * (len(terms) > 1)

@@ -28,21 +28,49 @@ _CONSTANT = Constant()
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TwoStage:
-    """The answer of ``two_stage``, beside that of the convex criterion. It has no certificate."""
+    """The answer of ``two_stage``, beside that of the convex criterion. It has no certificate.
 
-    #: The learned member, with ``.weights`` and ``.components``.
+    Attributes
+    ----------
+    kernel : Kernel
+        The learned member, with ``weights`` and ``components``.
+    training_error, objective : float
+        The weighted mean squared error on the training rows, and that plus the penalty.
+    convex_kernel, convex_training_error, convex_objective : Kernel, float, float
+        The same three for the member that ``Problem`` learns, which minimizes the objective.
+    model : Model
+        The ridge fit with ``kernel``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, two_stage
+    >>> x, hull = np.linspace(0, 6, 40), kernels.GaussianHull(0.1, 10).grid(3)
+    >>> staged = two_stage(x, np.sin(2 * x), kernel=hull, lam=0.01)
+    >>> staged.objective >= staged.convex_objective
+    True
+    """
+
     kernel: Mixture
-    #: The weighted mean squared error on the training rows, and that plus the penalty.
     training_error: float
     objective: float
-    #: The same three for the member that ``Problem`` learns, which minimizes the objective.
     convex_kernel: Mixture
     convex_training_error: float
     convex_objective: float
     model: Model
 
     def predict(self, X: Any) -> Array:
-        """The value of the ridge fit with ``kernel`` for each row of X."""
+        """The value of the ridge fit with ``kernel`` for each row of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+            New rows, with the training columns.
+
+        Returns
+        -------
+        ndarray
+        """
         return self.model.predict(X)
 
     def __repr__(self) -> str:
@@ -72,7 +100,33 @@ def two_stage(
     lam·y'(K + n·lam·I)⁻¹y. It is not convex in K: the search descends from ``Problem``'s answer to
     a local minimum, and proves nothing. It also overfits more readily.
 
-    >>> two_stage(X, y, kernel=kernels.GaussianHull(0.1, 10).grid(8), lam=1e-2).predict(X_new)
+    Parameters
+    ----------
+    X : array-like of shape (n, columns)
+        The inputs, as for ``Problem``.
+    y : array-like of shape (n,) or (n, targets)
+        The targets.
+    kernel : Hull
+        Of finitely many kernels, such as a continuum's ``grid``.
+    lam : float
+        The weight of the penalty.
+    offset : Offset or None, default=offsets.Constant()
+        As for ``Problem``.
+    sample_weight : array-like of shape (n,), default=None
+        A whole weight counts as that many rows.
+
+    Returns
+    -------
+    TwoStage
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import kernels, two_stage
+    >>> x, hull = np.linspace(0, 6, 40), kernels.GaussianHull(0.1, 10).grid(3)
+    >>> staged = two_stage(x, np.sin(2 * x), kernel=hull, lam=0.01)
+    >>> staged.training_error < staged.convex_training_error
+    True
     """
     from scipy.optimize import minimize
 

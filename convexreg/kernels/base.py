@@ -3,6 +3,7 @@
 import math
 import numbers
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -35,6 +36,7 @@ class Partial(NamedTuple):
 
 
 VALUE = Partial()
+Summands = Iterator[tuple[float, "Kernel"]]
 
 
 class Kernel(ABC):
@@ -126,6 +128,11 @@ class Kernel(ABC):
 
     def _children(self) -> tuple["Kernel", ...]:
         return ()
+
+    def weighted_terms(self, factor: float = 1.0) -> Summands:
+        """factor·K as Σ weight·term, with sums and multiples opened as far as they go."""
+        if factor:
+            yield factor, self
 
     def subkernels(self) -> list["Kernel"]:
         """This kernel and all that it is built from."""
@@ -279,6 +286,9 @@ class Sum(Kernel):
     def _children(self) -> tuple[Kernel, ...]:
         return self.terms
 
+    def weighted_terms(self, factor: float = 1.0) -> Summands:
+        return (pair for term in self.terms for pair in term.weighted_terms(factor))
+
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return sum((term.gram_product(X, Z, coef) for term in self.terms), np.zeros(()))
 
@@ -382,6 +392,9 @@ class Scaled(Kernel):
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
 
+    def weighted_terms(self, factor: float = 1.0) -> Summands:
+        return self.kernel.weighted_terms(factor * self.factor)
+
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.factor * self.kernel.gram_product(X, Z, coef)
 
@@ -432,6 +445,11 @@ class OnColumns(Kernel):
 
     def _children(self) -> tuple[Kernel, ...]:
         return (self.kernel,)
+
+    def weighted_terms(self, factor: float = 1.0) -> Summands:
+        return (
+            (w, OnColumns(term, self.columns)) for w, term in self.kernel.weighted_terms(factor)
+        )
 
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self.kernel.gram_product(self._select(X), self._select(Z), coef)

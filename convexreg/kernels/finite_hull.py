@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -72,22 +72,26 @@ class Hull(KernelSet):
     def subkernels(self) -> list[Kernel]:
         return [part for each in self.kernels for part in each.subkernels()]
 
+    @cached_property
+    def _is_hull(self) -> list[bool]:
+        return [isinstance(each, KernelSet) for each in self.kernels]
+
     @property
     def is_finite(self) -> bool:
         """Whether every entry is a kernel."""
-        return all(isinstance(each, Kernel) for each in self.kernels)
+        return not any(self._is_hull)
 
     @cached_property
     def strands(self) -> tuple[Strand, ...]:
         """Those of the hulls, in order, and then one for all the kernels."""
-        plain = tuple(each for each in self.kernels if isinstance(each, Kernel))
-        nested = [s for each in self.kernels if isinstance(each, KernelSet) for s in each.strands]
+        plain = tuple(k for k, nests in zip(self.kernels, self._is_hull, strict=True) if not nests)
+        nested = [s for each in compress(self.kernels, self._is_hull) for s in each.strands]
         return (*nested, Strand(Listed(plain))) if plain else tuple(nested)
 
     def assemble(self, loads: Loads) -> Mixture:
         nested, plain, pairs = iter(loads), iter(loads[-1].weights), []
-        for each in self.kernels:
-            if isinstance(each, Kernel):
+        for each, nests in zip(self.kernels, self._is_hull, strict=True):
+            if not nests:
                 pairs.append((each, next(plain)))
                 continue
             own: list[Load] = list(islice(nested, len(each.strands)))

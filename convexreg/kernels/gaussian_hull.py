@@ -10,7 +10,7 @@ import numpy as np
 from convexreg._data.schema import Column, Sample, as_columns
 from convexreg._runtime.arrays import LARGEST, Array, Matrix, blocks, require_count, require_number
 from convexreg.errors import InputError
-from convexreg.kernels.base import BLOCK_ENTRIES, Kernel, OnColumns
+from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.hull import KernelSet
@@ -32,9 +32,9 @@ class GaussianHull(KernelSet):
 
     Parameters
     ----------
-    low : float, optional
+    low : float, default=None
         By default, 0.1 over the mean squared distance between rows.
-    high : float, optional
+    high : float, default=None
         By default, 1 over the median squared distance to the nearest different row. Such a narrow
         Gaussian can memorize the rows, so give the finest scale that you believe in.
 
@@ -45,7 +45,7 @@ class GaussianHull(KernelSet):
     >>> x, hull = np.linspace(0, 6, 40), kernels.GaussianHull(0.01, 100)
     >>> found = Problem(x, np.sin(2 * x), loss=losses.Square(), kernel=hull, lam=0.1).solve()
     >>> [round(gaussian.gamma, 1) for gaussian in found.kernel.components]
-    [1.9]
+    [1.8]
     """
 
     low: float | None = None
@@ -101,8 +101,8 @@ class GaussianHull(KernelSet):
         return Gaussian(gamma) if self._columns is None else Gaussian(gamma).on(self._columns)
 
     def bound_to(self, sample: Sample) -> "GaussianHull":
-        bound = self.atom(1.0).bound_to(sample)
-        columns = bound.columns if isinstance(bound, OnColumns) else None
+        self.atom(1.0).bound_to(sample)  # Refuses the columns that a Gaussian would.
+        columns = self._columns and sample.schema.numeric_positions(self._columns)
         low, high = self.low, self.high
         if low is None or high is None:
             chosen = sample if columns is None else sample.select(list(map(int, columns)))

@@ -29,7 +29,17 @@ class KernelSet(ABC):
 
     @abstractmethod
     def on(self, columns: object) -> "KernelSet":
-        """This hull on some columns only, given by position or by name."""
+        """This hull on some columns only, given by position or by name.
+
+        Parameters
+        ----------
+        columns : int, str or a sequence of them
+            The columns that its kernels read.
+
+        Returns
+        -------
+        hull
+        """
 
     @abstractmethod
     def bound_to(self, sample: Sample) -> "KernelSet":

@@ -1,6 +1,6 @@
 """A convex combination of kernels, and what many kernels do to one vector."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from convexreg._data.schema import Sample
 from convexreg._runtime.arrays import Array, Matrix
-from convexreg.kernels.base import Kernel, OnColumns, Partial, Scaled, Sum
+from convexreg.kernels.base import Kernel, Partial, Scaled, Sum, Summands
 from convexreg.kernels.integrals import Factors
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.tiles.recipe import Recipe
@@ -33,13 +33,13 @@ class Mixture(Kernel):
         object.__setattr__(self, "weights", weights)
 
     def __repr__(self) -> str:
-        terms = [Scaled(term, factor) for factor, term in _opened(self)]
+        terms = [Scaled(term, factor) for factor, term in opened(self)]
         heaviest = np.sort(np.argsort([-term.factor for term in terms])[:_MOST_SHOWN])
         rest = f" + {len(terms) - _MOST_SHOWN} more" if len(terms) > _MOST_SHOWN else ""
         return repr(Sum(tuple(terms[k] for k in heaviest))) + rest
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        terms = [Scaled(term, factor) for factor, term in summands(self)]
+        terms = [Scaled(term, factor) for factor, term in self.weighted_terms()]
         families, others = _families(terms)
         total = Sum(tuple(terms[k] for k in others)).gram(X, Z)
         if families:
@@ -59,6 +59,9 @@ class Mixture(Kernel):
 
     def _children(self) -> tuple[Kernel, ...]:
         return self.components
+
+    def weighted_terms(self, factor: float = 1.0) -> Summands:
+        return self._sum.weighted_terms(factor)
 
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
         return self._sum.gram_product(X, Z, coef)
@@ -123,29 +126,15 @@ def products(
     return values
 
 
-def _opened(kernel: Kernel, weight: float = 1.0) -> Iterator[tuple[float, Kernel]]:
-    """The components in use, with those of inner mixtures in their place."""
-    if not isinstance(kernel, Mixture):
+def opened(
+    kernel: Kernel, whole: Container[int] = (), weight: float = 1.0
+) -> Iterator[tuple[float, Kernel]]:
+    """The components in use. Inner mixtures are opened too, unless their ids are in ``whole``."""
+    if not isinstance(kernel, Mixture) or id(kernel) in whole:
         yield weight, kernel
         return
     for k in np.flatnonzero(kernel.weights).tolist():
-        yield from _opened(kernel.components[k], weight * float(kernel.weights[k]))
-
-
-def summands(kernel: Kernel, factor: float = 1.0) -> Iterator[tuple[float, Kernel]]:
-    """The kernel as Σ factor·term, with sums and multiples opened as far as they go."""
-    if isinstance(kernel, Mixture):
-        yield from summands(kernel._sum, factor)
-    elif isinstance(kernel, Sum):
-        for term in kernel.terms:
-            yield from summands(term, factor)
-    elif isinstance(kernel, Scaled):
-        yield from summands(kernel.kernel, factor * kernel.factor)
-    elif isinstance(kernel, OnColumns):
-        for share, term in summands(kernel.kernel, factor):
-            yield share, OnColumns(term, kernel.columns)
-    elif factor:
-        yield factor, kernel
+        yield from opened(kernel.components[k], whole, weight * float(kernel.weights[k]))
 
 
 def alike(first: Any, second: Any) -> bool:
@@ -171,7 +160,7 @@ def _families(kernels: Sequence[Kernel]) -> tuple[dict[Metric, Multiples], list[
     found: dict[Metric, list[tuple[int, float, float]]] = {}
     others = []
     for number, kernel in enumerate(kernels):
-        terms = list(summands(kernel))
+        terms = list(kernel.weighted_terms())
         if len(terms) == 1 and (width := as_width(terms[0][1])):
             found.setdefault(width[0], []).append((number, width[1], terms[0][0]))
         else:

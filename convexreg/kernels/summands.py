@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from convexreg.kernels.base import Kernel, OnColumns, Scaled, Sum, Zero
-from convexreg.kernels.mixture import Mixture
+from convexreg.kernels.base import Kernel, OnColumns, Scaled, Zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,18 +22,12 @@ class Summand:
 
 def summands(kernel: Kernel, width: int) -> list[Summand]:
     """The terms of a bound kernel on rows of this width, without those of weight 0."""
-
-    def opened(part: Kernel, weight: float, columns: tuple[int, ...]) -> list[Summand]:
-        match part:
-            case Sum(terms):
-                return [each for term in terms for each in opened(term, weight, columns)]
-            case Mixture(components, weights):
-                scaled = map(Scaled, components, weights.tolist())
-                return opened(Sum(tuple(scaled)), weight, columns)
-            case Scaled(inner, factor):
-                return opened(inner, weight * factor, columns)
-            case OnColumns(inner, chosen):
-                return opened(inner, weight, tuple(columns[int(place)] for place in chosen))
-        return [Summand(weight, part, columns)] if weight and not isinstance(part, Zero) else []
-
-    return opened(kernel, 1.0, tuple(range(width)))
+    found = []
+    for weight, term in kernel.weighted_terms():
+        columns = tuple(range(width))
+        while isinstance(term, OnColumns):
+            columns = tuple(columns[int(place)] for place in term.columns)
+            term = term.kernel
+        if term != Zero():
+            found.append(Summand(weight, term, columns))
+    return found

@@ -10,8 +10,8 @@ from convexreg._data.schema import Column, Sample, as_columns
 from convexreg._runtime.arrays import Array, require_instance
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
-from convexreg.kernels.atoms import Listed
 from convexreg.kernels.base import Kernel, OnColumns
+from convexreg.kernels.finite_hull import Hull
 from convexreg.kernels.hull import KernelSet
 from convexreg.kernels.strands import Loads, Strand
 from convexreg.kernels.task_kernel import TaskKernel, TaskMixture
@@ -70,14 +70,13 @@ class TaskHull(KernelSet):
             isinstance(part, OnColumns) for part in kernel.subkernels()
         ):
             kernel = kernel.on([other for other in range(schema.width) if other != column])
-        kernel = member = kernel.bound_to(sample)
-        if isinstance(kernel, KernelSet):
-            if any(strand.tasks is not None for strand in kernel.strands):
-                raise InputError(
-                    f"{self!r} has tasks within tasks. Combine the two columns of labels into one, "
-                    "or put the two TaskHulls side by side in a Hull."
-                )
-            member = kernel.first_member()
+        inner = Hull([kernel]).bound_to(sample)
+        if any(strand.tasks is not None for strand in inner.strands):
+            raise InputError(
+                f"{self!r} has tasks within tasks. Combine the two columns of labels into one, "
+                "or put the two TaskHulls side by side in a Hull."
+            )
+        (member,) = inner.assemble(inner.first_loads()).components
         if column in member.columns_read(schema.width):
             raise InputError(
                 f"The kernel of {self!r} reads the column of tasks. Give X other columns, and "
@@ -92,7 +91,7 @@ class TaskHull(KernelSet):
             for code in codes.tolist()
         )
         even = TaskKernel(member, column, tasks, codes, np.eye(len(codes)) / len(codes))
-        return BoundTaskHull(kernel, task=column, even=even)
+        return BoundTaskHull(inner.kernels[0], task=column, even=even, inner=inner)
 
     def subkernels(self) -> list[Kernel]:
         inner = self.kernel.subkernels()
@@ -105,20 +104,20 @@ class BoundTaskHull(TaskHull):
 
     #: The member that keeps the tasks apart, with equal weights.
     even: TaskKernel
+    #: The hull of ``kernel`` alone, whether that is a kernel or a hull.
+    inner: Hull
 
     @cached_property
     def strands(self) -> tuple[Strand, ...]:
-        if isinstance(self.kernel, Kernel):
-            return (Strand(Listed((self.kernel,)), self.even),)
         # The tasks' matrix multiplies the hull's fixed part too.
-        inner = self.kernel.strands
+        inner = self.inner.strands
         atoms = (
             each.atoms if each.fixed is None else each.atoms.plus(each.fixed) for each in inner
         )
         return tuple(Strand(each, self.even) for each in atoms)
 
     def assemble(self, loads: Loads) -> Kernel:
-        if isinstance(self.kernel, Kernel):
+        if self.inner.is_finite:
             return self._with(self.kernel, loads[0].matrices[0])
         components, weights = [], np.concatenate([load.weights for load in loads])
         for strand, load in zip(self.strands, loads, strict=True):

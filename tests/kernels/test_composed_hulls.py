@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 
-from convexreg import Problem, estimators, load, losses, plot, save
+from convexreg import Problem, bounds, estimators, load, losses, plot, save
 from convexreg._data.schema import Sample
 from convexreg.errors import InputError
 from convexreg.kernels import (
@@ -130,6 +130,11 @@ def test_products_with_many_widths_are_exact_to_rounding(kind, metric, shape):
     found = products([kind(gamma) for gamma in gammas], [Sites(points)], v)[::4]
     truth = [np.exp(-gamma * cdist(points, points, metric)) @ v for gamma in gammas[::4]]
     assert np.abs(found - truth).max() < 3e-13
+
+
+def test_a_bound_over_a_searched_family_says_so():
+    said = ["search" in repr(bounds.rademacher(X, hull, draws=1)) for hull in (ROUGH, SEARCHED)]
+    assert said == [False, True]
 
 
 def test_terms_and_bars_are_by_column():

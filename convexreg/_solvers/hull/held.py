@@ -1,6 +1,6 @@
 """The Gram matrices of a hull's listed kernels, kept between the rounds of a solve."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import fits
 from convexreg.kernels.base import Kernel
-from convexreg.kernels.mixture import Mixture, products, shares_distances
+from convexreg.kernels.mixture import Mixture, opened, products, shares_distances
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.strands import Strand
 
@@ -37,10 +37,10 @@ class HeldGrams:
     def gram(self, member: Kernel) -> Array | None:
         """The member's Gram matrix, if some of its components are held."""
         weights, rest = np.zeros(len(self.grams)), []
-        for kernel, weight in self._opened(member, 1.0):
+        for weight, kernel in opened(member, self.numbers):
             if id(kernel) in self.numbers:
                 weights[self.numbers[id(kernel)]] += weight
-            elif weight:
+            else:
                 rest.append((kernel, weight))
         if not (used := np.flatnonzero(weights)).size:
             return None
@@ -64,10 +64,3 @@ class HeldGrams:
         if (rest := np.flatnonzero(numbers < 0)).size:
             values[rest] = products([kernels[k] for k in rest.tolist()], sites, coef, accuracy)
         return values
-
-    def _opened(self, kernel: Kernel, weight: float) -> Iterator[tuple[Kernel, float]]:
-        if isinstance(kernel, Mixture) and id(kernel) not in self.numbers:
-            for component, share in zip(kernel.components, kernel.weights.tolist(), strict=True):
-                yield from self._opened(component, weight * share)
-        else:
-            yield kernel, weight
