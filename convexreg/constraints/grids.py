@@ -32,7 +32,7 @@ class Bell(NamedTuple):
     def of(cls, term: Summand, width: int) -> "Bell | None":
         """The term in this form, if it is a Gaussian or a product of Gaussians."""
         own, weight = np.zeros(len(term.columns)), term.weight
-        if isinstance(term.base, Gaussian):
+        if type(term.base) is Gaussian:
             own += term.base.gammas(len(own))
         elif isinstance(term.base, Product):
             for side in (term.base.first, term.base.second):
@@ -56,9 +56,9 @@ class Bell(NamedTuple):
 
 def degree(term: Summand) -> float:
     """The term's degree as a polynomial, or infinity."""
-    if isinstance(term.base, Polynomial):
+    if type(term.base) is Polynomial:
         return term.base.degree
-    return 1 if isinstance(term.base, Linear) else math.inf
+    return 1 if type(term.base) is Linear else math.inf
 
 
 def seen_by(partial: Partial, kernel: Kernel, width: int) -> list[Summand]:

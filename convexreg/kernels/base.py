@@ -59,6 +59,17 @@ class Kernel(ABC):
     # Makes numpy leave ``np.float64(2) * kernel`` to us.
     __array_ufunc__ = None
 
+    def __init_subclass__(cls) -> None:
+        """Our short cuts and theorems are about our formulas: a user's ``gram`` inherits none."""
+
+        def is_ours(name: str) -> bool:
+            owner = next(each for each in cls.__mro__ if name in vars(each))
+            return owner.__module__.startswith("convexreg.")
+
+        for name, plain in vars(Kernel).items() if not is_ours("gram") else ():
+            if not name.startswith(("__", "_abc")) and is_ours(name):
+                setattr(cls, name, plain)
+
     @property
     def strictly_definite(self) -> bool:
         """Whether a theorem makes the Gram matrix of any distinct rows nonsingular."""

@@ -32,8 +32,6 @@ class ProfileKernel(Kernel):
         return self.profile(self.measure(X.shape[1]).between(X, Z))
 
     def recipe(self, width: int) -> Recipe | None:
-        if type(self).gram is not ProfileKernel.gram:  # A subclass has its own formula.
-            return None
         return Recipe((self.measure(width), self.profile))
 
     def bound_to(self, sample: Sample) -> Kernel:
@@ -49,7 +47,7 @@ class RadialKernel(ProfileKernel):
 
     @property
     def strictly_definite(self) -> bool:
-        return type(self).gram is ProfileKernel.gram  # Bochner: its spectral density is positive.
+        return True  # Bochner: its spectral density is positive.
 
     def diagonal(self, X: Matrix) -> Array:
         return np.ones(X.shape[0])

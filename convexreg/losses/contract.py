@@ -125,11 +125,18 @@ def require_sound_dual(loss: Loss, y: Array) -> None:
         u = y * rng.integers(2, size=y.shape) + steps * np.std(y) ** rng.integers(2, size=y.shape)
         a = np.clip(loss.subdifferential(y, u)[0], lowest, highest)
         terms = np.array([loss.value(y, u), loss.conjugate(y, a), -a * u])
-        wrong = terms.sum(axis=0) < -1e-9 * (1 + np.abs(terms).sum(axis=0))
+        slack, rounding = terms.sum(axis=0), 1e-9 * (1 + np.abs(terms).sum(axis=0))
+        wrong = slack < -rounding
+        inherited = abs(loss.fenchel_young_gap(y, u, a) - slack) > rounding
     if wrong.any():
         raise InputError(
             f"{loss!r}: conjugate is below a·u − value at y = {y[wrong][0]:g}, u = {u[wrong][0]:g} "
             f"and a = {a[wrong][0]:g}. Correct it with losses.check_loss, or use losses.Custom."
+        )
+    if inherited.any():
+        raise InputError(
+            f"{loss!r} changes the formula of a built-in loss, whose solver and certificate it "
+            "would inherit. Subclass losses.Loss instead, or use losses.Custom."
         )
 
 

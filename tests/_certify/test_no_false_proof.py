@@ -189,3 +189,34 @@ def test_a_kernels_offset_does_not_drop_a_nearly_dependent_feature(difference):
     rows = np.column_stack([Z, Z + difference * Z**2])
     with pytest.raises(InputError, match="nearly dependent, and rounding leaves 1 of 2"):
         offset_alone(rows, CURVE, offsets.Kernel(kernels.Linear()))
+
+
+@pytest.mark.parametrize(
+    "parent", [kernels.Linear(), kernels.Polynomial(2), kernels.Laplacian(1.0), kernels.Gaussian(1)]
+)
+def test_a_subclass_with_its_own_gram_inherits_no_short_cut_or_theorem(parent):
+    def with_waves(size):
+        class Waves(type(parent)):
+            def gram(self, X, Z):
+                return super().gram(X, Z) + size * np.cos(9 * (X - Z.T))
+
+        return Waves(**vars(parent))
+
+    expected = ridge(kernel=kernels.Custom(with_waves(1.0).gram)).solve().objective
+    assert ridge(kernel=with_waves(1.0)).solve().objective == pytest.approx(expected)
+    assert ridge(kernel=parent).solve().objective != pytest.approx(expected)
+    with pytest.raises(InputError, match="not positive semidefinite"):
+        ridge(kernel=with_waves(-1.0))
+
+
+def test_a_subclass_that_changes_a_loss_cannot_borrow_its_certificate():
+    class Twice(losses.Square):
+        def value(self, y, u):
+            return 2 * super().value(y, u)
+
+    class Renamed(losses.Square):
+        pass
+
+    with pytest.raises(InputError, match="changes the formula of a built-in loss"):
+        ridge(loss=Twice())
+    assert ridge(loss=Renamed()).solve().objective == pytest.approx(ridge().solve().objective)
