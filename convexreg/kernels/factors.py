@@ -11,8 +11,10 @@ from scipy import linalg
 from convexreg._linalg.cholesky import pivoted_cholesky_of
 from convexreg._runtime.arrays import EPS, Array, blocks
 from convexreg._runtime.memory import require_memory
-from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
+from convexreg.kernels.base import BLOCK_ENTRIES, Kernel, Scaled
+from convexreg.kernels.nystrom import Projected
 from convexreg.kernels.sites import Sites, Term
+from convexreg.kernels.summands import Summand, summands
 
 # Pivots are sought among this many new sites at first. One column's Gaussian needs a few dozen.
 _FIRST_TRIED = 128
@@ -59,6 +61,21 @@ class Factor:
         return tuple(Term(self.kernel, *pair) for pair in zip(self.pivots, parts, strict=True))
 
 
+class _NystromFactor(Factor):
+    """The factor on a Nyström kernel's centres. ``kernel`` is the one that it approximates."""
+
+    @classmethod
+    def of(cls, kernel: Kernel, width: int) -> Factor | None:
+        match summands(kernel, width):
+            case [Summand(weight, Projected() as base, columns)] if columns == tuple(range(width)):
+                order, triangle = np.arange(len(base.factor)), math.sqrt(weight) * base.factor
+                return cls(Scaled(base.kernel, weight), (Sites(base.centres),), order, triangle)
+        return None
+
+    def uncovered(self, diagonal: Array, features: Array) -> Array:
+        return np.zeros(0, np.intp)
+
+
 def factorize(
     kernel: Kernel, groups: Sequence[Sites], most_rank: float = math.inf
 ) -> tuple[Factor, Array] | None:
@@ -67,6 +84,8 @@ def factorize(
     Pivoted Cholesky runs on a sample of the sites, which grows by those that it fails to cover.
     So the work is in matrix products, and is proportional to sites × rank².
     """
+    if known := _NystromFactor.of(kernel, groups[0].points.shape[1]):
+        return (known, _features(known, groups)) if known.rank <= most_rank else None
     diagonal = np.concatenate([sites.diagonal(kernel) for sites in groups])
     starts = list(accumulate(map(len, groups), initial=0))
 
@@ -88,13 +107,18 @@ def factorize(
             lower, kept = pivoted_cholesky_of(_gram(kernel, chosen(tried), chosen(tried)), EPS)
         if len(pivots := tried[kept]) > most_rank:
             return None
-        what = f"Holding {len(pivots):,} features of {len(diagonal):,} rows"
-        require_memory(16.0 * len(pivots) * len(diagonal), what)
         factor = Factor(kernel, chosen(np.sort(pivots)), pivots.argsort().argsort(), lower[kept])
-        features = np.vstack([factor.at(sites) for sites in groups])
+        features = _features(factor, groups)
         if not len(missed := np.setdiff1d(factor.uncovered(diagonal, features), tried)):
             break
     return factor, features
+
+
+def _features(factor: Factor, groups: Sequence[Sites]) -> Array:
+    count = sum(map(len, groups))
+    what = f"Holding {factor.rank:,} features of {count:,} rows"
+    require_memory(16.0 * factor.rank * count, what)
+    return np.vstack([factor.at(sites) for sites in groups])
 
 
 def _gram(kernel: Kernel, left: Sequence[Sites], right: Sequence[Sites]) -> Array:

@@ -4,6 +4,7 @@ import pytest
 from convexreg import kernels
 from convexreg.kernels.base import Partial
 from convexreg.kernels.factors import factorize
+from convexreg.kernels.nystrom import Projected
 from convexreg.kernels.sites import Sites
 from convexreg.kernels.summands import summands
 
@@ -34,3 +35,14 @@ def test_features_give_the_gram_matrix_of_values_and_slopes(columns, gamma, most
 def test_rough_kernel_is_given_up_and_zero_kernel_has_no_features():
     assert factorize(kernels.Laplacian(1).on(0), [Sites(X)], most_rank=200) is None
     assert factorize(0 * kernels.Gaussian(1), [Sites(X)])[1].shape == (1500, 0)
+
+
+def test_a_nystrom_kernel_is_factored_on_its_own_centres():
+    inner = kernels.Matern(1.5).on([0, 1]) + kernels.Gaussian(1).on(2)
+    kernel = 3 * Projected.draw(inner, X, 40, seed=0)
+    groups = [Sites(X[:100]), Sites(X[:20], Partial(2, 1))]
+    factor, features = factorize(kernel, groups)
+    gram = np.block([[a.gram(kernel, b) for b in groups] for a in groups])
+    np.testing.assert_allclose(features @ features.T, gram, rtol=0, atol=1e-11)
+    assert factor.rank == 40
+    assert factorize(kernel, groups, most_rank=39) is None

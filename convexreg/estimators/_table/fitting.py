@@ -18,6 +18,8 @@ from convexreg.problem import Problem, standard_form
 
 # Past this many rows, a joint kernel is restricted to this many centres.
 _EXACT_ROWS, _RANK = 5000, 2000
+# Shapes take dozens of factorizations in place of a few, so they get this share of the centres.
+_SHARE_WITH_SHAPES = 0.5
 # At this many standard deviations, Huber's loss is 95 % as efficient as the square on normal noise.
 _HUBER_KNEE = 1.345
 
@@ -44,7 +46,7 @@ def fit_table(
                 loss = losses.Huber(_HUBER_KNEE * tuner.noise)
             kernel, lam, used = tuner.tuned_kernel, tuner.lam(loss), tuner.rows_used
     if any(isinstance(part, kernels.Matern) for term in terms for part in term.subkernels()):
-        kernel = _within_reach(kernel, len(y))
+        kernel = _within_reach(kernel, len(y), _SHARE_WITH_SHAPES if inputs.shapes() else 1.0)
     if factors is not None:
         weights = weights * factors[merged.rows] / np.average(factors[merged.rows], weights=weights)
     declared = {"loss": loss, "kernel": kernel, "lam": lam, "sample_weight": weights}
@@ -64,8 +66,8 @@ def _target_units(y: Array, loss: Any) -> tuple[float, float]:
     return centre, float(np.median(sizes) or sizes.mean()) or 1.0
 
 
-def _within_reach(kernel: Any, rows: int) -> kernels.Kernel:
+def _within_reach(kernel: Any, rows: int, share: float) -> kernels.Kernel:
     affordable = int(math.sqrt(budget_bytes() / 48))
     if rows <= min(_EXACT_ROWS, affordable):
         return kernel
-    return kernels.Nystrom(kernel, max(min(_RANK, affordable // 2), 1))
+    return kernels.Nystrom(kernel, max(min(int(share * _RANK), affordable // 2), 1))
