@@ -210,7 +210,7 @@ class Problem:
         if values.ndim != 1:
             raise InputError(f"lams must be a list of numbers, got {lams!r}.")
         forms = [self._with_lam(require_number("lam", float(lam), zero=True)) for lam in values]
-        if len(forms) > 2 and self._form.gram.rank > 32 and not self._form.gram.cheap:
+        if len(forms) > 2 and self._form.gram.repays_holding:
             self._form.gram.hold_if_room(0.25)
         solutions, start = {}, None
         with solving.settings_for(self._form, tol, progress=progress) as settings:

@@ -19,6 +19,10 @@ from convexreg.kernels.sites import Sites
 _FEW_ROWS = 300
 # From this many columns, a product computes only half of their own block.
 _MIRRORED = 1000
+# Up to this cost of an entry, in exponentials, tiles on all cores beat a cache of rows.
+_CHEAP_COST = 4
+# Up to this many rows, reading even a cheap kernel's matrix is faster than computing it.
+_HELD = 2400
 # The range of √K(x, x) in which float32 has room for the entries and their products.
 _SINGLE_RANGE = 1e-6, 1e6
 # Up to this many rows or columns, or from this share of non-zeros, dense blocks are faster.
@@ -85,6 +89,12 @@ class Gram:
     def cheap(self) -> bool:
         """Whether computing a product afresh is as fast as reading it from a cache."""
         return self.rank <= 32 or self.wide_and_sparse
+
+    @property
+    def repays_holding(self) -> bool:
+        """Whether several solves are faster with the whole matrix at hand."""
+        small = self.size <= _HELD and self.rank > 32 and not self.wide_and_sparse
+        return small or not self.cheap
 
     @property
     def wide_and_sparse(self) -> bool:
@@ -176,7 +186,7 @@ class TiledGram(Gram):
 
     @property
     def cheap(self) -> bool:
-        return super().cheap or (self.size > _FEW_ROWS and bool(self._plan.cost <= 2))
+        return super().cheap or (self.size > _FEW_ROWS and bool(self._plan.cost <= _CHEAP_COST))
 
     def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
         if self.size <= _FEW_ROWS:

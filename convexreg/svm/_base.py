@@ -150,6 +150,9 @@ class SupportVectorMachine(BaseEstimator):
         # Finding that an array needs no conversion would cost a fifth of a small fit.
         ready = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
         ready = ready and bool(np.isfinite(X).all())
+        unnamed = not (reset or hasattr(self, "feature_names_in_"))
+        if ready and unnamed and X.shape[1] == self.n_features_in_:
+            return X  # Looking for names would cost more than predicting a row.
         options = {"accept_sparse": "csr", "dtype": np.float64, "skip_check_array": ready}
         X = validate_data(self, X, reset=reset, **options)
         return sparse.csr_array(X) if sparse.issparse(X) else X
@@ -183,7 +186,8 @@ class SupportVectorMachine(BaseEstimator):
         self.model_ = machine.model(kernel, X)
 
     def _new_rows(self, X: Any) -> Matrix:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         X = self._inputs(X, reset=False)
         if sparse.issparse(X) and not sparse.issparse(self.support_vectors_):
             raise InputError(

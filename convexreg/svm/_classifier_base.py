@@ -13,7 +13,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import assert_all_finite, check_is_fitted, column_or_1d
+from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from convexreg._fitting.multiclass import class_code
 from convexreg._fitting.platt import couple, fit_sigmoid
@@ -64,11 +64,11 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> Array:
         """The class with most votes. A tie goes to the first, unless ``break_ties``."""
-        check_is_fitted(self)
+        rows = self._new_rows(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError('break_ties must be False when decision_function_shape is "ovo".')
         rule = self._scores if self.break_ties else self._votes
-        return self.classes_[self._in_blocks(lambda v: rule(v).argmax(1), self._new_rows(X))]
+        return self.classes_[self._in_blocks(lambda v: rule(v).argmax(1), rows)]
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> Array:
