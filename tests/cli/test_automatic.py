@@ -37,9 +37,23 @@ def test_a_raw_table_is_fitted_scored_and_given_intervals(run, raw):
     assert list(found) == ["cost", "cost_lower", "cost_upper"]
     ends = expected.predict_interval(new, 0.8)
     np.testing.assert_allclose(found.T, [expected.predict(new), *ends], rtol=1e-5)
-    np.testing.assert_allclose(load("m").predict_interval(new, 0.8), ends, rtol=1e-5)
+    with pytest.warns(UserWarning, match="'site': 'new' did not occur in training"):
+        np.testing.assert_allclose(load("m").predict_interval(new, 0.8), ends, rtol=1e-5)
     scores = json.loads(run("score m raw.csv --json"))
     assert scores["r2"] == pytest.approx(expected.score(X[1:], raw.cost[1:]), rel=1e-5)
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"])
+def test_dates_are_read_or_refused_and_never_taken_for_categories(run, raw, form):
+    raw.to_csv("days.csv", index=False, date_format=form)
+    assert "no date like 2024-01-31" in run("fit days.csv --target cost --auto -o m", 2)
+
+
+def test_dates_with_slashes_are_read_if_the_year_comes_first(run, raw):
+    raw[["day", "cost"]].to_csv("days.csv", index=False, date_format="%Y/%m/%d")
+    run("fit days.csv --target cost --auto -o m")
+    expected = TableRegressor().fit(raw[["day"]], raw.cost).predict(raw[["day"]])
+    np.testing.assert_allclose(printed(run("predict m days.csv")).cost, expected, rtol=1e-5)
 
 
 def test_additive_shapes_probabilities_and_numbers_as_text(run, raw):

@@ -234,7 +234,8 @@ def complete_rows(table: Table, numeric: dict[str, bool], drop: bool) -> Array:
             row,
             name,
             f"the value is missing{f' ({cell!r})' * bool(cell)}. Fill it in, or pass "
-            f"--drop-incomplete to leave out such rows ({incomplete.sum():,} of {len(table):,}).",
+            f"--drop-incomplete to leave out such rows ({incomplete.sum():,} of {len(table):,}). "
+            "A fit with --auto takes gaps in the inputs.",
         )
     return ~incomplete
 

@@ -1,6 +1,7 @@
 """A table's columns as a typed data frame, for the estimators that encode their own inputs."""
 
 import re
+import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,17 @@ import numpy as np
 
 from convexreg._io.tables import numbers
 from convexreg._io.tables.encoding import Category, Number
-from convexreg._io.tables.table import Table
+from convexreg._io.tables.table import Table, listed
 from convexreg._runtime.arrays import Array
 
-# Only ISO 8601, since 01/02/2024 is two different days.
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+_TIME = r"([T ]\d\d?:\d\d.*)?"
+# Only a date that begins with its year is read, since 01/02/2024 is two different days.
+_DATE = re.compile(rf"\d{{4}}([-/])\d\d?\1\d\d?{_TIME}")
+# Others are refused: as categories, they would lose their order.
+_ANY_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2}"
+    r"|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ](\d\d){1,2}|[^\W\d]{3,9}\.? \d\d?, \d{4})" + _TIME
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,10 @@ class Date:
         written = [cell if _DATE.fullmatch(cell) else None for cell in cells]
         times = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
         if (bad := np.flatnonzero(times.isna() & ~table.missing(name, numeric=True))).size:
-            message = f"{cells[bad[0]][:60]!r} is no date like 2024-01-31. Correct the cell."
+            message = (
+                f"{cells[bad[0]][:60]!r} is no date like 2024-01-31. Write it with the year first, "
+                f"or fit with --ignore {name!r} or --text {name!r}."
+            )
             raise table.fault(bad[0], name, message)
         return times.tz_localize(None)
 
@@ -48,11 +58,11 @@ class RawColumns:
         for name, is_numeric in numeric.items():
             cells = table.columns[name]
             filled = [cell for cell in cells if cell.lower() not in numbers.NO_NUMBER]
-            dates = sum(bool(_DATE.fullmatch(cell)) for cell in filled)
-            if is_numeric or not any(cells):
-                columns.append(Number(name))
-            elif name not in text and 2 * dates >= len(filled) > 0:
+            dates = sum(bool(_ANY_DATE.fullmatch(cell)) for cell in filled)
+            if name not in text and 2 * dates >= len(filled) > 0:
                 columns.append(Date(name))
+            elif is_numeric or not any(cells):
+                columns.append(Number(name))
             else:
                 columns.append(Category(name, tuple(sorted(set(cells) - {""}))))
         return cls(tuple(columns))
@@ -76,8 +86,18 @@ class RawColumns:
         return Number(name)
 
     def usable(self, table: Table, drop: bool) -> Array:
-        """Every row: the estimator takes gaps and unseen categories."""
-        table.find_inputs(self.names)
+        """Every row: the estimator takes gaps, and unseen categories with a warning."""
+        own = dict(zip(self.names, table.find_inputs(self.names), strict=True))
+        for name, levels in self.categories().items():
+            unseen = (Category(name, levels).codes(table) < 0) & ~table.missing(own[name], True)
+            if levels and unseen.any():
+                cells = sorted({table.columns[own[name]][row] for row in np.flatnonzero(unseen)})
+                warnings.warn(
+                    f"{table.source}, column {name!r}: {listed(cells, 5)} did not occur in "
+                    f"training, so in {unseen.sum():,} of {len(table):,} rows the category counts "
+                    "as unknown. Check the spelling.",
+                    stacklevel=4,
+                )
         return np.ones(len(table), dtype=bool)
 
     def encode(self, table: Table) -> Any:
