@@ -24,8 +24,18 @@ LOSSES = {
     "one class": losses.OneClass(),
     "svdd": losses.OneClass(),
     "custom": losses.Custom(lambda y, u: 3 * cp.pos(y - u) + cp.square(cp.pos(u - y))),
+    "expectile": losses.Expectile(0.8),
+    "poisson": losses.Poisson(),
+    "gamma": losses.Gamma(),
+    "multinomial": losses.Multinomial(),
+    "nu svm": losses.Hinge(),
+    "nu svr": losses.Absolute(),
 }
+#: What y holds.
+KINDS = {name: loss.targets for name, loss in LOSSES.items()}
+KINDS |= {"poisson": "counts", "gamma": "positive"}
 HULLS = ["hull", "widths", "tasks"]
+COMPOSED_HULLS = ["nested", "hull plus", "family", "task hull"]
 KERNELS = ["gaussian", "curve"] * 2 + ["linear", "cubic", "laplacian", "matern", "additive"]
 KERNELS += ["product", "none", "nystrom", "spline", "precomputed", "lookup", *HULLS]
 PROVABLE_KERNELS = ["gaussian", "scales", "curve", "linear", "cubic", "laplacian", "matern"]
@@ -34,7 +44,9 @@ OFFSETS = ["constant"] * 3 + ["none", "square", "linear", "line", "groups", "sem
 #: The order of the derivative in column 0, and the sign that it must have.
 SIGNED = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
 CONSTRAINTS = ["none"] * 11 + ["max_norm"] * 2 + ["at", "ball", "parity"]
-CONSTRAINTS += [*SIGNED, "bounded", "noncrossing"]
+SHAPES = [*SIGNED, "bounded", "noncrossing"]
+CONSTRAINTS += SHAPES
+BOX_KERNELS = ["gaussian", "scales", "cubic"]
 SOLVERS = ["auto"] * 14 + ["native", "clarabel"] * 2 + ["osqp", "ecos", "scs", "closed_form"]
 SOLVERS += ["alternating", "socp", "qcqp", "sdp"]
 QUIRKS = ["none"] * 5 + ["one row", "one class", "constant column", "duplicates", "wide", "ties"]
@@ -53,6 +65,8 @@ class Menu:
     rows: Callable = lambda rng: rng.integers(4, 40)
     columns: Callable = lambda rng: rng.integers(2, 5)
     mess: Callable = lambda case, rng: None
+    #: The share of shapes that are asked for on a box. With any, some have a least slope too.
+    boxes: float = 0.0
 
 
 TIDY = Menu()
@@ -80,6 +94,12 @@ class Case:
     weights: np.ndarray = field(repr=False)
     messes: tuple = ()
     sparse: bool = False
+    nu: float | None = None
+    #: A nu model's margin or radius: that of a model to evaluate, or a CVXPY variable.
+    width: object = field(default=0.0, repr=False)
+    box: bool = False
+    #: The least slope or curvature, in its natural unit.
+    by: float = 0.0
 
     @property
     def well_scaled(self):
@@ -92,8 +112,7 @@ class Case:
 
     @property
     def kind(self):
-        """What y holds."""
-        return LOSSES[self.loss].targets
+        return KINDS[self.loss]
 
     @property
     def gammas(self):
@@ -107,11 +126,17 @@ class Case:
 
     @property
     def outputs(self):
+        if self.kind == "classes":
+            return int(self.y[self.weights > 0].max()) + 1
         return 2 if self.loss == "quantiles" else self.targets
 
     @property
     def is_hull(self):
-        return self.kernel in HULLS
+        return self.kernel in HULLS + COMPOSED_HULLS
+
+    @property
+    def has_tasks(self):
+        return self.kernel in ("tasks", "task hull")
 
     @property
     def signed(self):
@@ -130,16 +155,18 @@ class Case:
         shared = {"kernel": self._kernel(), "sample_weight": self.weights}
         if self.loss == "svdd":
             return networks.svdd(self.table, nu=self.lam, **shared)
-        ivanov = self.constraint == "max_norm"
+        shared |= {"offset": self._offset(), "constraints": self._constraints()}
+        shared["class_weight"], ivanov = self.class_weight, self.constraint == "max_norm"
+        if self.loss == "nu svm":
+            return networks.nu_svm(self.table, self.y[:, 0], nu=self.nu, **shared)
+        if self.loss == "nu svr":
+            return networks.nu_svr(self.table, self.y[:, 0], nu=self.nu, lam=self.lam, **shared)
         return Problem(
             self.table,
             None if self.loss == "one class" else self.y if self.targets > 1 else self.y[:, 0],
             loss=LOSSES[self.loss],
-            offset=self._offset(),
             lam=None if ivanov else self.lam,
             max_norm=self.max_norm if ivanov else None,
-            class_weight=self.class_weight,
-            constraints=self._constraints(),
             **shared,
         )
 
@@ -149,6 +176,8 @@ class Case:
 
     def _kernel(self):
         gaussian = kernels.Gaussian(self.gamma)
+        pair = kernels.Hull([gaussian, kernels.Gaussian(4 * self.gamma)])
+        widths = kernels.GaussianHull(self.gamma, 4 * self.gamma)
         if self.kernel == "lookup":
             return kernels.Lookup(self._matrix()).on(-2)
         return {
@@ -166,8 +195,12 @@ class Case:
             "spline": kernels.Spline().on(0),
             "precomputed": kernels.Precomputed(),
             "hull": kernels.Hull([gaussian, kernels.Gaussian(4 * self.gamma), kernels.Linear()]),
-            "widths": kernels.GaussianHull(self.gamma, 4 * self.gamma),
+            "widths": widths,
             "tasks": kernels.TaskHull(gaussian, task=-1),
+            "nested": kernels.Hull([widths, kernels.Linear()]),
+            "hull plus": pair + kernels.Linear(),
+            "family": kernels.Family(kernels.Laplacian, self.gamma**0.5, 4 * self.gamma**0.5),
+            "task hull": kernels.TaskHull(pair, task=-1),
         }[self.kernel]
 
     def _offset(self):
@@ -186,16 +219,21 @@ class Case:
 
     def _constraints(self):
         last, unit = self.table[-2:], self.y_scale
+        over = None
+        if self.box:
+            cells = self.X[self.weights > 0, 0]
+            over = {0: (cells.min(), cells.max())}
+        shape = {"over": over, "by": self.by * unit / self.x_scale ** self.signed[0]}
         chosen = {
             "at": constraints.At(last, lambda values: [values >= unit / 2]),
             "ball": constraints.At(last, lambda v: [cp.norm(v - unit, "fro") <= unit / 2]),
             "parity": constraints.Parity(-1, unit / 10),
-            "increasing": constraints.Increasing(0),
-            "decreasing": constraints.Decreasing(0),
-            "convex": constraints.Convex(0),
-            "concave": constraints.Concave(0),
-            "bounded": constraints.Bounded(-unit / 4, unit / 2),
-            "noncrossing": constraints.NonCrossing(),
+            "increasing": constraints.Increasing(0, **shape),
+            "decreasing": constraints.Decreasing(0, **shape),
+            "convex": constraints.Convex(0, **shape),
+            "concave": constraints.Concave(0, **shape),
+            "bounded": constraints.Bounded(-unit / 4, unit / 2, over=over),
+            "noncrossing": constraints.NonCrossing(over=over),
         }.get(self.constraint)
         return [chosen] if chosen else []
 
@@ -206,6 +244,10 @@ def draw(seed, menu=TIDY):
     solver = str(rng.choice(menu.solvers))
     while True:
         case = _any_case(seed, solver, rng, menu)
+        if menu.boxes and case.constraint in SHAPES:
+            case.box = case.kernel in BOX_KERNELS and case.X.shape[1] <= 3
+            case.box &= case.offset not in ("groups", "seminorm") and rng.random() < menu.boxes
+            case.by = 0.1 * (case.constraint in SIGNED and rng.random() < 0.3)
         menu.mess(case, rng)
         if seed % 40 == 39 or not expected_refusals(case):
             return case
@@ -220,33 +262,43 @@ def _any_case(seed, solver, rng, menu):
     if solver in ("socp", "qcqp", "sdp"):
         formulation, kernel = solver, str(rng.choice(HULLS))
         solver = str(rng.choice(["clarabel", "clarabel", "scs", "ecos"]))
-    if constraint == "noncrossing" and (LOSSES[loss].targets == "none" or rng.random() < 0.5):
+    if constraint == "noncrossing" and (
+        KINDS[loss] == "none" or loss[:2] == "nu" or rng.random() < 0.5
+    ):
         loss = "quantiles"
     if constraint in SIGNED and kernel == "lookup":
         constraint = "bounded"
-    extreme, real = seed % 3 == 0, LOSSES[loss].targets == "real"
+    extreme, real = seed % 3 == 0, KINDS[loss] == "real"
     lam = 10 ** rng.uniform(*((-10, 4) if extreme else (-6, 2)))
     x_scale, y_scale = 10.0 ** (rng.integers(-8, 9, 2) * (rng.random(2) < 0.7) * extreme)
     y_scale = y_scale if real else 1.0
-    if LOSSES[loss].targets == "none":
+    nu = None
+    if loss in ("nu svm", "nu svr"):
+        nu, constraint = rng.uniform(0.02, 1.0), constraint.replace("max_norm", "none")
+        if not real:
+            lam, offset = 0.5, str(rng.choice(["constant", "constant", "none", "square", "groups"]))
+            class_weight = CLASS_WEIGHTS[rng.integers(len(CLASS_WEIGHTS))]
+    elif loss == "multinomial":
+        class_weight = [None, None, "balanced"][rng.integers(3)]
+    elif KINDS[loss] == "none":
         lam, offset = rng.uniform(0.02, 1.0), "linear" if rng.random() < 0.8 else offset
     elif loss != "quantiles" and (constraint == "noncrossing" or rng.random() < 0.15):
         targets = 2
-    elif not real:
+    elif KINDS[loss] == "labels":
         class_weight = CLASS_WEIGHTS[rng.integers(len(CLASS_WEIGHTS))]
     offset = "line" if kernel == "spline" else offset
     if loss == "svdd":
         offset, constraint = "linear", "none"
     # Most widths follow the columns' scale, as the default does, and some ignore it.
     gamma = 10 ** rng.uniform(-1.5, 0.5) / (x_scale**2 if rng.random() < 0.8 else 1.0)
-    X, y, weights = _data(quirk, real, targets, rng, menu)
+    X, y, weights = _data(quirk, KINDS[loss], targets, rng, menu)
     names = loss, kernel, offset, constraint, solver, quirk
     numbers = map(float, (lam, x_scale, y_scale, gamma))
     options = formulation, class_weight, targets
-    return Case(seed, *names, *numbers, *options, X * x_scale, y * y_scale, weights)
+    return Case(seed, *names, *numbers, *options, X * x_scale, y * y_scale, weights, nu=nu)
 
 
-def _data(quirk, real, targets, rng, menu):
+def _data(quirk, kind, targets, rng, menu):
     """The last column of X holds two groups."""
     rows = {"one row": 1, "wide": 5}.get(quirk, menu.rows(rng))
     X = rng.normal(size=(rows, 12 if quirk == "wide" else menu.columns(rng)))
@@ -259,8 +311,16 @@ def _data(quirk, real, targets, rng, menu):
         X = X[rng.integers(0, rows // 2, rows)]
     if quirk == "constant column":
         X[:, rng.integers(X.shape[1] - 1)] = 3.0
-    y = np.ones(y.shape) if quirk == "one class" else y if real else np.where(y > 0, 1.0, -1.0)
+    y = np.ones(y.shape) if quirk == "one class" else _as_kind(kind, y, rng)
     choices = np.ones(rows), rng.integers(0, 4, rows) * 1.0, rng.lognormal(0, 1, rows)
     weights = choices[rng.integers(3)]
     weights[0] = max(weights[0], 1.0)
     return X, y, weights
+
+
+def _as_kind(kind, y, rng):
+    if kind == "counts":
+        return rng.poisson(rng.choice([0.5, 3, 100]) * np.exp(y)) * 1.0
+    if kind == "classes":
+        return np.digitize(y, np.linspace(-1.5, 1.5, rng.integers(3, 7))[1:-1]) * 1.0
+    return {"real": y, "positive": np.exp(y)}.get(kind, np.where(y > 0, 1.0, -1.0))

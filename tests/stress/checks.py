@@ -7,18 +7,21 @@ from importlib.util import find_spec
 import numpy as np
 
 from tests.stress import oracle, spaces, statement
+from tests.stress.cases import SHAPES
 from tests.stress.refusals import expected_refusals
 
 
 def check_refusal(case, error):
     absent = ["is not installed"] if case.solver == "ecos" and not find_spec("ecos") else []
+    # Whether rounding hides a direction is for the package to find, but tidy data never do.
+    absent += ["would lack some"] * (case.offset == "kernel" and bool(case.messes))
     assert any(part in str(error) for part in expected_refusals(case) + absent), f"refused: {error}"
 
 
 def check_too_large(case, error):
-    is_sdp = case.formulation == "sdp" or case.kernel == "tasks"
+    is_sdp = case.formulation == "sdp" or case.has_tasks
     widths = np.ptp(case.X[:, 0]) * case.gamma**0.5
-    limits = {"The SDP takes": is_sdp, "Checking a shape": widths > 1e4}
+    limits = {"The SDP takes": is_sdp, "Checking a shape": widths > 1e4 or case.box}
     assert any(part in str(error) for part in limits if limits[part]), f"refused: {error}"
 
 
@@ -32,6 +35,9 @@ def check_direction(case, problem, direction):
     assert direction is not None, "no direction"
     d = spaces.in_basis(case, problem, direction)
 
+    def objective(t):
+        return statement.objective(spaces.with_width(case, t * direction), np, t * u, 0, t * d)
+
     def moves(sites):
         basis = spaces.basis(case, sites)
         values = basis @ d
@@ -39,9 +45,9 @@ def check_direction(case, problem, direction):
 
     u, p = moves(statement.rows(case)), moves(statement.constrained_sites(case))
     steps = np.append(0, 10.0 ** np.arange(7)) * max(case.y_scale, 1) / (np.abs(u).max() or 1)
-    changes = np.diff([statement.objective(case, np, t * u, 0, t * d) for t in steps])
-    # The logistic loss falls to a limit, which it soon reaches in floating point.
-    falls = changes <= 0 if case.loss == "logistic" else changes < 0
+    changes = np.diff([objective(t) for t in steps])
+    # These losses fall to a limit, which they soon reach in floating point.
+    falls = changes <= 0 if case.loss in ("logistic", "poisson", "multinomial") else changes < 0
     assert falls.all(), "the objective does not fall along the direction"
     assert changes[0] < 0, "the objective does not fall along the direction"
     start, end = (statement.limits(case, np, t * p, 0) for t in (0, steps[-1]))
@@ -66,7 +72,8 @@ def check_prediction_bounds(case, solution):
 
 def check_no_worse_than_the_offset(case, solution):
     """An unfinished solve must still beat the offset alone, where that is feasible."""
-    if case.constraint == "none" and case.loss != "svdd" and case.kernel != "precomputed":
+    needs_kernel = case.loss == "svdd" or case.nu or case.kernel == "precomputed"
+    if case.constraint == "none" and not needs_kernel:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             alone = replace(case, kernel="none").problem().solve(time_limit=5).certificate
@@ -84,12 +91,22 @@ def check_feasible(case, model):
     assert excess <= (1e-12 if case.constraint == "max_norm" else allowed), f"broken by {excess:g}"
 
 
+def check_guarantee(case, solution):
+    """A shape is claimed on the whole region that the docs promise, and on no other."""
+    if case.constraint in SHAPES:
+        (guarantee,), ends = solution.guarantees, statement.region(case)
+        assert guarantee.holds or not solution.certificate.optimal, "optimal without its shape"
+        promised = ends and dict(enumerate(zip(*ends, strict=True)))
+        # A model that reads no column is the same everywhere.
+        assert guarantee.box == promised or case.kernel == "none", f"claimed: {guarantee}"
+
+
 def check_gap(case, model, certificate, best):
     """The claimed gap must cover the model's excess over ``best``, which a feasible model reaches.
 
     Returns whether ``best`` is so near that an excess of 1e-5 of the objective would have shown.
     """
-    value, error = model.objective()
+    (value, error), case = model.objective(), model.case
     # Offset coefficients are shown in raw units, and that conversion rounds them.
     u, terms = model.at(statement.rows(case)), model.at(statement.rows(case), np.abs)
     rounding = 1e-14 * abs(value) + error + _change(case, u, 2e-14 * np.abs(u).max())
@@ -105,15 +122,18 @@ def check_gap(case, model, certificate, best):
     return best - value <= 1e-5 * abs(value) + 1e-9 * (at_zero or 1)
 
 
+def _changes(case, u, move):
+    """The largest change in each row's loss when its fitted values move so far."""
+    u, move = u.astype(spaces.WIDE), move * statement.worst_way(case)
+    with np.errstate(all="ignore"):
+        here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
+        # Each output is rounded on its own, so their changes must not cancel.
+        return np.abs(np.array(moved) - here).max(axis=0).sum(axis=1)
+
+
 def _change(case, u, move):
-    """The largest change in a row's loss when its fitted values move so far."""
-    here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
-    # Each output is rounded on its own, so their changes must not cancel.
-    return float(np.abs(np.array(moved) - here).max(axis=0).sum(axis=1).max())
+    return float(_changes(case, u, move).max())
 
 
 def mean_change(case, u, move):
-    """The largest change in the mean loss when the fitted values move so far."""
-    u = u.astype(spaces.WIDE)
-    here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
-    return float(statement.shares(case) @ np.abs(np.array(moved) - here).max(axis=0).sum(axis=1))
+    return float(statement.shares(case) @ _changes(case, u, move))

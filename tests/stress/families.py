@@ -4,12 +4,18 @@ A proof costs a tenth of an independent solve, so most cases are ones that ``pro
 """
 
 from dataclasses import replace
+from functools import partial
 
 from tests.stress import cases
 from tests.stress.cases import Menu, draw
 from tests.stress.messes import mess_up
 
-ANYTHING = Menu(losses=list(cases.LOSSES), mess=mess_up)
+ANYTHING = Menu(
+    losses=list(cases.LOSSES),
+    kernels=[*cases.KERNELS, *cases.COMPOSED_HULLS, *cases.BOX_KERNELS],
+    mess=mess_up,
+    boxes=0.5,
+)
 PROVABLE = replace(
     ANYTHING,
     losses=[name for name in cases.LOSSES if name != "custom"],
@@ -20,8 +26,8 @@ PROVABLE = replace(
 
 
 def _hundreds_to_thousands(rng):
-    """200 to 3,000 rows. The work grows as their square, so one case in five passes 1,000."""
-    return int(200 * 15 ** (rng.random() ** 2.4))
+    """200 to 3,000 rows. The work grows as their square, so one case in six passes 1,000."""
+    return int(200 * 15 ** (rng.random() ** 3))
 
 
 LARGE = replace(
@@ -40,6 +46,17 @@ LARGE_UNPROVABLE = replace(
 )
 
 
+#: Shapes on whole intervals and boxes.
+SHAPED = replace(
+    ANYTHING,
+    kernels=[*cases.BOX_KERNELS, "curve", "additive", "spline"],
+    constraints=cases.SHAPES,
+    solvers=["auto"],
+    columns=lambda rng: rng.choice([2, 2, 2, 3]),
+    boxes=1.0,
+)
+
+
 def small(seed):
     return draw(seed, ANYTHING if seed % 13 == 0 else PROVABLE)
 
@@ -50,3 +67,4 @@ def large(seed):
 
 #: "wide" is the whole range of declarations on tidy data.
 FAMILIES = {"small": small, "large": large, "wide": draw}
+FAMILIES |= {"any": partial(draw, menu=ANYTHING), "shaped": partial(draw, menu=SHAPED)}

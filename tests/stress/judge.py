@@ -52,7 +52,8 @@ def judge(case, time_limit=None, notes=None):
         warned = any(issubclass(each.category, ConvergenceWarning) for each in caught)
         assert warned != solution.certificate.optimal, "the warning contradicts the certificate"
         assert str(solution)
-        if case.seed % 4 == 0 and len(case.X) <= _ORACLE_ROWS:  # Each may solve again.
+        # Each of these may solve again, with no time limit.
+        if case.seed % 4 == 0 and len(case.X) <= _ORACLE_ROWS and (case.well_scaled or not warned):
             assert str(solution.uniqueness())
             checks.check_prediction_bounds(case, solution)
         if warned:
@@ -68,7 +69,7 @@ def _by_proof(case, problem, solution, notes):
     referee.check_verdict()
     confirmed = referee.confirms(referee.proof.lower)
     if not confirmed:
-        finer = problem.solve(tol=1e-13, time_limit=3).prove()
+        finer = problem.solve(tol=1e-13, time_limit=2).prove()
         referee.check_against(finer.upper)
         confirmed = referee.confirms(finer.lower)
     sampled = len(case.X) <= 40 and case.seed % _ORACLE_EVERY == 0
@@ -87,6 +88,7 @@ def _by_oracle(case, problem, solution, notes):
     with np.errstate(all="ignore"):
         if certificate.optimal:
             checks.check_feasible(case, model)
+        checks.check_guarantee(case, solution)
         best = oracle.upper_bound(case, solution.kernel)
         near = checks.check_gap(case, model, certificate, best)
     notes.append("checked by CVXPY" if near or not certificate.optimal else "CVXPY was loose")

@@ -37,6 +37,11 @@ def large_level(case, rng):
         case.y += rng.choice([1e3, 1e6, 1.7e9])
 
 
+def large_amounts(case, rng):
+    if case.kind in ("counts", "positive"):
+        case.y *= 10.0 ** rng.integers(-6, 9)
+
+
 def mixed_units(case, rng):
     case.X[:, :-1] *= 10.0 ** rng.integers(-4, 6, case.X.shape[1] - 1)
 
@@ -59,7 +64,7 @@ def sparse_rows(case, rng):
 
 
 MESSES = [outliers, outlying_targets, sentinels, timestamps, large_level, mixed_units, tied_rows]
-MESSES += [uneven_weights, sparse_rows]
+MESSES += [uneven_weights, sparse_rows, large_amounts]
 
 
 def mess_up(case, rng):

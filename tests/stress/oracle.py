@@ -1,11 +1,12 @@
 """Models evaluated in extended precision, and the best ones that CVXPY finds for a case."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
+from scipy import ndimage
 
 from convexreg._runtime.arrays import dense
 from tests.stress import spaces, statement
@@ -52,7 +53,7 @@ class Model:
     def objective(self):
         """The objective, and a bound on its rounding error."""
         rows = statement.rows(self.case)
-        u, noise = self.at(rows), _NOISE * self.at(rows, np.abs)
+        u, noise = self.at(rows), _NOISE * self.at(rows, np.abs) * statement.worst_way(self.case)
         value, *moved = (
             statement.objective(self.case, np, u + move * noise, norm**2, self.d)
             for move, norm in ((0, self.norms.mean()), (1, self.norms[1]), (-1, self.norms[1]))
@@ -60,20 +61,23 @@ class Model:
         return float(value), float(max(abs(each - value) for each in moved))
 
     def excess(self):
-        """The most by which it breaks the constraint, and the places of an interval that do."""
-        if not (ends := statement.interval(self.case)):
+        """The most by which it breaks the constraint, and the places of a region that do."""
+        if not (ends := statement.region(self.case)):
             found = self._limits(statement.constrained_sites(self.case))
             return max((float(np.max(each)) for each in found), default=-np.inf), np.zeros(0)
-        places, step = np.linspace(*ends, 500, retstep=True)
+        inputs = len(ends[0])
+        side, most, near_side = [(500, 24, 9), (30, 10, 5), (11, 4, 5)][inputs - 1]
+        places, step = statement.grid(*ends, side), (ends[1] - ends[0]) / (side - 1)
         # Each limit's peaks are found apart: one that is flat would hide another's.
-        heights = self._heights(places)
-        padded = np.pad(heights, ((1, 1), (0, 0)), constant_values=-np.inf)
-        peaks = np.where((heights >= padded[:-2]) & (heights >= padded[2:]), heights, -np.inf)
-        tops = np.argsort(-peaks, axis=0)[:24]
+        heights = self._heights(places).astype(float)
+        cube = heights.reshape(*[side] * inputs, -1)
+        around = ndimage.maximum_filter(cube, [3] * inputs + [1]).reshape(heights.shape)
+        peaks = np.where(heights >= around, heights, -np.inf)
+        tops = np.argsort(-peaks, axis=0)[:most]
         rank, limit = np.nonzero(np.take_along_axis(peaks, tops, 0) > -np.inf)
         places = places[tops[rank, limit]]
-        for zoom in 4.0 ** -np.arange(7):
-            near = (places[:, None] + zoom * step * np.linspace(-1, 1, 9)).clip(*ends)
+        for zoom in float(near_side // 2) ** -np.arange(7):
+            near = (places[:, None] + zoom * statement.grid(-step, step, near_side)).clip(*ends)
             heights = self._heights(near)[np.arange(len(near)), :, limit]
             places = near[np.arange(len(near)), heights.argmax(axis=1)]
         return float(heights.max()), places[heights.max(axis=1) > 0]
@@ -83,7 +87,7 @@ class Model:
 
     def _heights(self, places):
         found = self._limits(statement.along(self.case, places))
-        return np.hstack(found).reshape(*places.shape, -1)
+        return np.hstack(found).reshape(*places.shape[:-1], -1)
 
 
 def model_of(case, problem, solution):
@@ -93,6 +97,7 @@ def model_of(case, problem, solution):
     for added in form.sites[1:]:
         points = np.delete(dense(added.points), [-2] * (case.kernel == "lookup"), axis=1)
         sites.append(Sites(points, added.partial.order))
+    case = spaces.with_width(case, solution.offset_coef)
     coef = np.vstack([solution.coef.reshape(len(case.X), -1), coef[form.rows :]]).astype(WIDE)
     sites[0], kept = statement.rows(case), np.ones(len(coef), bool)
     kept[: len(case.X)] = case.weights > 0
@@ -105,6 +110,7 @@ class _Program:
     """The case in CVXPY, with its constraint imposed at ``where``."""
 
     def __init__(self, case, bound, where):
+        case = replace(case, width=cp.Variable(nonneg=True)) if case.nu else case
         rows, self.case, self.kernels = statement.rows(case), case, spaces.atoms(case, bound)
         self.sites = [rows] if case.constraint in ("none", "max_norm") else [rows, where]
         basis = np.vstack([spaces.basis(case, each) for each in self.sites]).astype(float)
@@ -135,7 +141,8 @@ class _Program:
         if not np.isfinite(_minimum(self.objective, [each <= -margin for each in self.limits])):
             return None
         coefs = [to_coef.astype(WIDE) @ theta.value for to_coef, theta in self.parts]
-        return Model(self.case, self.sites, self.kernels, coefs, self.d.value.astype(WIDE))
+        case = replace(self.case, width=float(self.case.width.value)) if self.case.nu else self.case
+        return Model(case, self.sites, self.kernels, coefs, self.d.value.astype(WIDE))
 
 
 def _whitening(K):
@@ -172,9 +179,11 @@ def upper_bound(case, bound):
         excess, places = near.excess()
         if excess < 1e-9 or not (places.size and spread):
             break
-        low, high = statement.interval(case)
-        places = places[:, None] + spread * (high - low) * np.array([-0.1, -0.03, 0, 0.03, 0.1])
-        where = statement.along(case, np.union1d(where.points[:, 0], places.clip(low, high)))
+        low, high = statement.region(case)
+        steps = np.array([-0.1, -0.03, 0, 0.03, 0.1])[:, None]
+        places = (places[:, None] + spread * (high - low) * steps).clip(low, high)
+        points = np.vstack([where.points, statement.along(case, places).points])
+        where = where._replace(points=np.unique(points, axis=0))
     if excess <= 0:
         return sum(near.objective())
     for margin in (10 * excess + 1e-8, 1e3 * excess + 1e-4):

@@ -10,7 +10,8 @@ class Referee:
     """A solution's proof, and what its certificate claims. A failed check is an AssertionError."""
 
     def __init__(self, case, solution):
-        self.case, self.solution, self.proof = case, solution, solution.prove()
+        self.case = spaces.with_width(case, solution.offset_coef)
+        self.solution, self.proof = solution, solution.prove()
         kept, certificate = case.weights > 0, solution.certificate
         self.u = solution.predict(case.table[kept]).reshape(kept.sum(), -1)
         kernel = solution.kernel
@@ -65,7 +66,7 @@ class Referee:
         """The sum of the sizes of the terms of each fitted value."""
         graded = self.solution._graded
         offset = np.abs(graded.form.offset.basis) @ np.abs(graded.candidate.offset)
-        return self.diagonal**0.5 * self.reach + offset + self.shift
+        return self.diagonal**0.5 * self.reach + offset[: len(self.u)] + self.shift
 
     def _change(self, move):
         return checks.mean_change(self.case, self.u, move)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tests.stress import statement
+
 
 def expected_refusals(case):
     """A part of each message that would be right for this case."""
@@ -15,7 +17,7 @@ def expected_refusals(case):
     reasons = {
         "does not apply": not _solver_applies(case, ruled),
         "no solver 'alternating'": case.solver == "alternating" and not case.is_hull,
-        "A TaskHull has no": case.kernel == "tasks" and case.formulation in ("socp", "qcqp"),
+        "A TaskHull has no": case.has_tasks and case.formulation in ("socp", "qcqp"),
         "no semidefinite cone": case.solver == "ecos" and case.formulation == "sdp",
         "The QCQP": case.formulation == "qcqp" and unformulated,
         "SVDD needs": case.loss == "svdd"
@@ -31,16 +33,32 @@ def expected_refusals(case):
         "A spline does not": case.kernel == "spline" and case.loss == "svdd",
         "Parity compares": case.constraint == "parity" and np.ptp(kept[:, -1]) == 0,
         "has no intercept": unseen and case.offset == "groups",
-        "had no training row": unseen and case.kernel == "tasks",
+        "had no training row": unseen and case.has_tasks,
+        "needs two classes": case.kind == "classes" and case.outputs == 1,
+        "A nu model needs": case.nu and case.kernel == "none",
+        "is infeasible": case.loss == "nu svm" and not ruled and case.nu > _largest_nu(case),
     }
     return [message for message, applies in reasons.items() if applies]
 
 
+def _largest_nu(case):
+    """Under each free intercept, the two classes must carry the same share of it."""
+    kept, shares = case.weights > 0, statement.shares(case)
+    if case.offset in ("none", "square"):
+        return 1.0
+    cells = 2 * case.X[kept, -1].astype(bool) * (case.offset == "groups") + (case.y[kept, 0] > 0)
+    return 2 * np.bincount(cells, shares, 4).reshape(2, 2).min(axis=1).sum() / shares.sum()
+
+
 def _solver_applies(case, ruled):
-    logistic, curved = case.loss == "logistic", case.constraint in ("ball", "max_norm")
+    exponential = case.loss in ("logistic", "poisson", "gamma", "multinomial")
+    smooth, curved = (
+        exponential or case.loss == "expectile",
+        case.constraint in ("ball", "max_norm"),
+    )
     return {
         "closed_form": case.loss == "square" and not (case.is_hull or ruled),
-        "native": not (case.loss == "custom" or case.constraint == "ball" or (logistic and ruled)),
-        "osqp": not (logistic or curved or case.is_hull),
-        "ecos": case.kernel != "tasks" and case.formulation != "sdp",
+        "native": not (case.loss == "custom" or case.constraint == "ball" or (smooth and ruled)),
+        "osqp": not (exponential or curved or case.is_hull),
+        "ecos": not case.has_tasks and case.formulation != "sdp",
     }.get(case.solver, True)

@@ -4,6 +4,7 @@ A kernel is a function of two ``Sites``. ``bound`` is the package's kernel, whic
 its choices: Nyström's centres, a spline's anchors, a hull's member.
 """
 
+from dataclasses import replace
 from math import comb, perm
 from typing import NamedTuple
 
@@ -31,9 +32,10 @@ def _steps(a, b, columns=slice(None)):
 
 def gaussian(gamma, columns=slice(None)):
     def kernel(a, b):
-        steps, order, root = _steps(a, b, columns), a.order + b.order, np.sqrt(WIDE(gamma))
+        steps, order = _steps(a, b, columns), a.order + b.order
+        root = np.sqrt(WIDE(np.ravel(gamma)[0]))
         factor = (-1) ** a.order * root**order * hermval(root * steps[..., 0], [0] * order + [1])
-        return factor * np.exp(-gamma * (steps**2).sum(axis=2))
+        return factor * np.exp(-(gamma * steps**2).sum(axis=2))
 
     return kernel
 
@@ -51,6 +53,10 @@ def polynomial(degree, gamma=1.0, constant=0.0):
         return total
 
     return kernel
+
+
+def laplacian(gamma):
+    return lambda a, b: np.exp(-gamma * np.abs(_steps(a, b)).sum(axis=2))
 
 
 def _matern(gamma):
@@ -100,8 +106,8 @@ def _nystrom(full, centres):
     return lambda a, b: features(a).T @ features(b)
 
 
-def _tasks(case, matrix):
-    levels, shared = groups(case), gaussian(case.gamma, slice(-1))
+def _tasks(case, matrix, gamma):
+    levels, shared = groups(case), gaussian(gamma, slice(-1))
 
     def kernel(a, b):
         left, right = (np.searchsorted(levels, each.points[:, -1]) for each in (a, b))
@@ -118,16 +124,12 @@ def kernel(case, bound):
     """The case's kernel; under a hull, the member ``bound``, which must lie in it."""
     gamma = case.gamma
     full, curve = gaussian(gamma), gaussian(gamma, [0])
-    if case.kernel in ("hull", "widths"):
-        assert bound.weights.min() >= 0, "outside the hull"
-        assert bound.weights.sum() <= 1 + 1e-12, "outside the hull"
-        pairs = list(zip(bound.weights, atoms(case, bound), strict=False))
-        return lambda a, b: sum(weight * atom(a, b) for weight, atom in pairs)
-    if case.kernel == "tasks":
-        sizes = np.linalg.eigvalsh(bound.task_matrix)
-        assert np.abs(sizes).sum() <= 1 + 1e-12, "outside the hull"
-        assert sizes.min() >= -1e-12, "outside the hull"
-        return _tasks(case, bound.task_matrix)
+    if case.is_hull:
+        weights, parts = zip(*_learned(case, bound), strict=True)
+        assert min(weights) >= -1e-12, "outside the hull"
+        assert sum(weights) <= 1 + 1e-12, "outside the hull"
+        pairs = list(zip(weights, parts, strict=True))
+        return lambda a, b: sum(weight * part(a, b) for weight, part in pairs)
     if case.kernel == "nystrom":
         return _nystrom(full, Sites(case.X[case.weights > 0][bound.rows]))
     if case.kernel == "spline":
@@ -143,11 +145,11 @@ def kernel(case, bound):
 
     return {
         "gaussian": full,
-        "scales": lambda a, b: np.exp(-(_steps(a, b) ** 2) @ case.gammas),
+        "scales": gaussian(case.gammas),
         "curve": curve,
         "linear": polynomial(1),
         "cubic": polynomial(3, gamma, 1),
-        "laplacian": lambda a, b: np.exp(-(gamma**0.5) * np.abs(_steps(a, b)).sum(axis=2)),
+        "laplacian": laplacian(gamma**0.5),
         "matern": _matern(gamma),
         "additive": lambda a, b: curve(a, b) + (0 if a.order or b.order else 2 * last(a, b)),
         "product": lambda a, b: curve(a, b) * (gamma * last(a, b) + 1),
@@ -157,19 +159,56 @@ def kernel(case, bound):
     }[case.kernel]
 
 
+def _plus(first, second):
+    return lambda a, b: first(a, b) + second(a, b)
+
+
+def _learned(case, bound):
+    """A hull's member as weights and simpler members."""
+    gamma, pair = case.gamma, (case.gamma, 4 * case.gamma)
+
+    def of_widths(member, make, low):
+        own = [part.gamma for part in member.components]
+        assert all(1 - 1e-12 <= each / low <= 4 + 1e-11 for each in own), "outside the hull"
+        return list(zip(member.weights, map(make, own), strict=True))
+
+    def of_tasks(matrix, gamma):
+        assert gamma in pair, "outside the hull"
+        sizes = np.linalg.eigvalsh(matrix)
+        assert sizes.min() >= -1e-12, "outside the hull"
+        return sizes.sum(), _tasks(case, matrix.astype(WIDE) / WIDE(sizes.sum() or 1), gamma)
+
+    if case.kernel == "hull":
+        return list(zip(bound.weights, [*map(gaussian, pair), polynomial(1)], strict=True))
+    if case.kernel == "hull plus":
+        assert bound.weights[-1] == 1, "outside the hull"
+        parts = [_plus(gaussian(each), polynomial(1)) for each in pair]
+        return list(zip(bound.weights[:2], parts, strict=True))
+    if case.kernel == "nested":
+        inner = of_widths(bound.components[0], gaussian, gamma)
+        return [(bound.weights[0] * w, k) for w, k in inner] + [(bound.weights[1], polynomial(1))]
+    if case.kernel == "tasks":
+        return [of_tasks(bound.task_matrix, gamma)]
+    if case.kernel == "task hull":
+        pairs = zip(bound.weights, bound.components, strict=True)
+        return [of_tasks(w * k.task_matrix, k.kernel.kernel.gamma) for w, k in pairs]
+    return of_widths(
+        bound, *((gaussian, gamma) if case.kernel == "widths" else (laplacian, gamma**0.5))
+    )
+
+
 def atoms(case, bound):
     """Kernels to mix freely: those that make up ``bound`` and then, under a hull, their rivals."""
-    if case.kernel == "hull":
-        return [gaussian(case.gamma), gaussian(4 * case.gamma), polynomial(1)]
-    if case.kernel == "widths":
-        own = [atom.gamma for atom in bound.components]
-        assert all(1 - 1e-12 <= each / case.gamma <= 4 + 1e-11 for each in own), "outside the hull"
-        return [gaussian(gamma) for gamma in [*own, *case.gamma * np.array([1, 2, 4])]]
-    if case.kernel == "tasks":
-        own = np.linalg.eigh(bound.task_matrix)[1].astype(WIDE)
-        turned = [[1, 0, 0.6, 0.6], [0, 1, 0.8, -0.8]] if len(own) == 2 else np.zeros((1, 0))
-        return [_tasks(case, np.outer(v, v) / (v @ v)) for v in np.hstack([own, turned]).T]
-    return [kernel(case, bound)]
+    if not case.is_hull:
+        return [kernel(case, bound)]
+    own, spread = [part for _, part in _learned(case, bound)], np.array([1, 2, 4])
+    if case.has_tasks:
+        turned = np.array([[1, 0], [0, 1], [0.6, 0.8], [0.6, -0.8]])[: 4 * (len(groups(case)) - 1)]
+        gammas = case.gamma * np.array([1] if case.kernel == "tasks" else [1, 4])
+        return own + [_tasks(case, np.outer(v, v) / (v @ v), g) for v in turned for g in gammas]
+    if case.kernel == "family":
+        return [*own, *map(laplacian, case.gamma**0.5 * spread)]
+    return own + [*map(gaussian, case.gamma * spread)] * (case.kernel in ("widths", "nested"))
 
 
 def basis(case, sites):
@@ -182,13 +221,19 @@ def basis(case, sites):
     return np.hstack(powers) * (case.offset != "none")
 
 
+def with_width(case, offset_coef):
+    """The case with a nu model's margin or radius, which is its last offset coefficient."""
+    return replace(case, width=offset_coef[-1]) if case.nu else case
+
+
 def in_basis(case, problem, offset_coef):
     """The package's offset coefficients as those of ``basis``."""
     if case.offset == "none":
         return np.zeros((1, case.outputs), WIDE)
-    d = offset_coef.reshape(-1, case.outputs).astype(WIDE)
+    d = offset_coef[: -1 if case.nu else None].reshape(-1, case.outputs).astype(WIDE)
     if case.offset != "kernel":
         return d
     space = problem._form.offset.bound.space
+    space = space.parts[0] if case.nu else space
     z = case.x_scale**-2 * dense(space.centres)[:, 0].astype(WIDE)
     return np.array([z**0, 2 * z, z**2]) @ (space.mixing @ d)

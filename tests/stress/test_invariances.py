@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from convexreg.errors import NoMinimizerError
-from tests.stress.cases import LOSSES, draw
+from tests.stress.cases import KINDS, draw
 from tests.stress.families import PROVABLE
 from tests.stress.refusals import expected_refusals
 
@@ -92,7 +92,7 @@ def test_the_unit_of_y_scales_the_fit(case, power):
 
 @quickly
 @given(
-    tidy_cases(losses=[name for name in MENU.losses if LOSSES[name].targets == "real"]),
+    tidy_cases(losses=[name for name in MENU.losses if KINDS[name] == "real"]),
     st.sampled_from([-7.3, 1e3, 1e6, 1.7e9]),
     st.sampled_from(["constant", "line", "groups", "seminorm"]),
 )
