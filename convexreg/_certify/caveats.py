@@ -7,6 +7,9 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS
 from convexreg.kernels.strands import is_searched
 
+# An error in the offset's functions moves min P by about as large a share.
+_BASIS_NOISE = 1e-11
+
 
 def assumptions(form: Form) -> Iterator[str]:
     """Everything in the bound that was sampled, searched or assumed. With none, it is rigorous."""
@@ -25,6 +28,8 @@ def assumptions(form: Form) -> Iterator[str]:
         yield "a nonlinear constraint's support function was found by a numerical search"
     if form.observations.noise > EPS:
         yield "the Gram matrix is semidefinite only to its rounding, or was tested on a sample"
+    if (noise := form.offset.bound.space.noise) > _BASIS_NOISE:
+        yield f"the offset's functions are taken as computed, with errors of up to {noise:.0e}"
     if residue := form.offset.residue:
         yield f"{named(residue.functions)} are nearly dependent, and a combination was left out"
 

@@ -38,7 +38,8 @@ def _offsets(form: Form) -> list[Array]:
     if not zero.size:
         return [zero]
     no_kernel = Gram(Zero(), form.gram.X)
-    no_kernel.diagonal = form.gram.diagonal  # SVDD's shift is read from it.
+    if form.observations.diagonal_shift:  # SVDD's shift is read from the diagonal.
+        no_kernel.diagonal = form.gram.diagonal
     alone = replace(form.observing(gram=no_kernel), regularizer=Tikhonov(form.lam))
     try:
         fit = driver.solve(alone, "auto", Settings(1e-8, deadline=time.monotonic() + _SECONDS))

@@ -186,7 +186,9 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
             f"max_norm does not bind: ‖f‖ is {norm:.3g}, so nothing regularizes "
             "the fit. Lower max_norm, or give lam."
         )
-    if form.loss.targets == "none" and abs(certificate.primal) + certificate.gap < 1e-12 * largest:
+    # The one-class and nu-SVMs reward a margin, and the rows may leave none.
+    rewarded = form.loss.targets != "real" and form.offset.bound.linear.any()
+    if rewarded and abs(certificate.primal) + certificate.gap < 1e-12 * largest:
         return (
             "The optimum is 0 to rounding, with f = 0, so no gap is small relative to it. Read "
             f"certificate.gap, which is {certificate.gap:.1e}."

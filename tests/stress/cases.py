@@ -223,15 +223,13 @@ class Case:
         if self.box:
             cells = self.X[self.weights > 0, 0]
             over = {0: (cells.min(), cells.max())}
-        shape = {"over": over, "by": self.by * unit / self.x_scale ** self.signed[0]}
+        if self.constraint in SIGNED:
+            by = self.by * unit / self.x_scale ** self.signed[0]
+            return [getattr(constraints, self.constraint.title())(0, over=over, by=by)]
         chosen = {
             "at": constraints.At(last, lambda values: [values >= unit / 2]),
             "ball": constraints.At(last, lambda v: [cp.norm(v - unit, "fro") <= unit / 2]),
             "parity": constraints.Parity(-1, unit / 10),
-            "increasing": constraints.Increasing(0, **shape),
-            "decreasing": constraints.Decreasing(0, **shape),
-            "convex": constraints.Convex(0, **shape),
-            "concave": constraints.Concave(0, **shape),
             "bounded": constraints.Bounded(-unit / 4, unit / 2, over=over),
             "noncrossing": constraints.NonCrossing(over=over),
         }.get(self.constraint)

@@ -16,12 +16,14 @@ class Referee:
         self.u = solution.predict(case.table[kept]).reshape(kept.sum(), -1)
         kernel = solution.kernel
         self.diagonal = (kernel.diagonal(case.X[kept]) if kernel else np.zeros(kept.sum()))[:, None]
+        sizes = np.abs(solution._graded.candidate.coef)  # A nu-SVR has two for each row.
         #: Σ|c_i|·√K(x_i, x_i), for each output.
-        self.reach = (self.diagonal**0.5 * np.abs(solution.coef[kept]).reshape(self.u.shape)).sum(0)
+        self.reach = (self.diagonal**0.5 * sizes.reshape(-1, *self.u.shape)).sum(axis=(0, 1))
         self.shift = self.diagonal / 4 * (case.loss == "svdd")
         #: The change in P when the fitted values move by 2e-14 of the largest.
         self.floor = self._change(2e-14 * (np.abs(self.u) + self.shift).max())
-        if case.kind == "none":  # Its optimum is often f = 0, where only the dual point is rounded.
+        # Their optimum is often f = 0, where only the dual point is rounded.
+        if case.kind == "none" or case.loss == "nu svm":
             self.floor += (16 * EPS) ** 2 * self.diagonal.max() / case.lam
         #: The most by which P at the model may exceed min P.
         self.allowed = certificate.gap + 1e-14 * abs(certificate.primal) + self.floor
