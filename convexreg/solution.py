@@ -181,8 +181,8 @@ class Solution:
         Raises
         ------
         InputError
-            For constraints, a loss or kernel of your own, a precomputed, spline or Nyström
-            kernel, or a hull of infinitely many kernels.
+            For constraints, lam=0, a loss or kernel of your own, a precomputed, spline or Nyström
+            kernel, or any hull but a ``Hull`` of plain kernels.
         ImportError
             Without python-flint, which ``pip install "convexreg[proof]"`` installs.
 

@@ -125,6 +125,7 @@ def run(family, seeds, time_limit):
             shape = "{} × {}".format(*case.X.shape)
             print(f"{verdict} in {seconds:.1f} s {notes}{detail}\n  {shape} {case}", flush=True)
         data = "messy" if case.messes else "well scaled" if case.well_scaled else "extreme"
+        verdict = "unfinished" if verdict == "warned" and late else verdict
         tally.update((data, each) for each in [verdict, *notes])
     return tally
 
@@ -135,10 +136,11 @@ def main():
     parser.add_argument("count", type=int, help="the number of problems")
     parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
     parser.add_argument("--family", choices=FAMILIES, default="small")
-    parser.add_argument("--time-limit", type=float, default=3.0, help="seconds for each solve")
+    parser.add_argument("--time-limit", type=float, help="seconds for each solve")
     options = parser.parse_args()
+    limit = options.time_limit or (3.0 if options.family == "large" else 0.5)
     seeds = range(options.first, options.first + options.count)
-    tally = run(options.family, seeds, options.time_limit)
+    tally = run(options.family, seeds, limit)
     for (data, what), number in sorted(tally.items()):
         print(f"{data:12} {what:21} {number}")
     certified, warned = tally["well scaled", "certified"], tally["well scaled", "warned"]
