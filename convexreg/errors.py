@@ -96,7 +96,7 @@ class ConvergenceWarning(UserWarning):
 
     >>> import warnings
     >>> from convexreg import errors, kernels, networks
-    >>> problem = networks.svm([0, 1, 2], [1, -1, 1], kernel=kernels.Gaussian(), lam=1e-40)
+    >>> problem = networks.rls([1e15, 2e15, 3e15], [1, 0, 2], kernel=kernels.Linear(), lam=1e-20)
     >>> with warnings.catch_warnings(action="error", category=errors.ConvergenceWarning):
     ...     problem.solve()  # doctest: +ELLIPSIS
     Traceback (most recent call last):
