@@ -1,20 +1,22 @@
-"""Solves that are cut short."""
+"""Work that is cut short by time, by Ctrl-C or by memory."""
 
 import os
 import signal
 import threading
+import tracemalloc
 
 import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 
-from convexreg import Problem, constraints, kernels, losses, offsets
+from convexreg import Problem, constraints, kernels, losses, memory_budget, networks, offsets
 from convexreg._core.candidate import Candidate
 from convexreg._runtime import cvxpy_call
 from convexreg._solvers import registry
 from convexreg._solvers.base import Solver
 from convexreg.errors import ConvergenceWarning
+from convexreg.estimators import KernelClassifier
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 2))
@@ -82,9 +84,41 @@ def test_ctrl_c_stops_a_solver_that_catches_it(solver):
         signal.signal(signal.SIGINT, before)
 
 
+def test_ctrl_c_is_passed_on_by_builds_of_ecos_that_catch_it(monkeypatch):
+    ecos = pytest.importorskip("ecos")
+    monkeypatch.setattr(ecos, "solve", lambda *_, **__: {"info": {"exitFlag": -4}})
+    with pytest.raises(KeyboardInterrupt):
+        cvxpy_call.run(endless(), "ECOS", 1e-12)
+
+
 @pytest.mark.parametrize("solver", ["HIGHS", "CLARABEL", "OSQP", "SCS"])
 def test_the_time_limit_reaches_the_solver(solver):
     problem = endless()
     cvxpy_call.run(problem, solver, 1e-12, seconds=1e-3)
     assert problem.status != cp.OPTIMAL
     assert problem.solution is None or problem.solution.attr.get("num_iters", 0) < 1000
+
+
+def test_the_time_limit_reaches_a_nystrom_svm():
+    rows = np.random.default_rng(1).normal(size=(4000, 2))
+    kernel = kernels.Nystrom(kernels.Gaussian(1.0), 40)
+    problem = networks.svm(rows, np.sign(np.sin(3 * rows[:, 0])), kernel=kernel, C=100)
+    with pytest.warns(ConvergenceWarning, match="raise time_limit"):
+        cut = problem.solve(time_limit=1e-9).certificate
+    assert cut.relative_gap > 1e-3
+    assert cut.dual <= problem.solve().objective <= cut.primal
+
+
+def test_many_classes_are_predicted_within_the_budget():
+    classes = np.repeat(np.arange(30), 5)
+    rows = classes[:, None] + np.random.default_rng(2).uniform(-0.1, 0.1, (150, 2))
+    model = KernelClassifier(gamma=1.0).fit(rows, classes)
+    assert (model.predict(rows) == classes).all()
+    tracemalloc.start()
+    try:
+        with memory_budget(0.02):  # The values of all 435 pairs take 0.05 GB.
+            found = model.predict(np.tile(rows, (100, 1)))
+        assert tracemalloc.get_traced_memory()[1] < 2e7
+    finally:
+        tracemalloc.stop()
+    assert (found == np.tile(classes, 100)).all()

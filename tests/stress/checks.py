@@ -38,12 +38,15 @@ def check_direction(case, problem, direction):
     def objective(t):
         return statement.objective(spaces.with_width(case, t * direction), np, t * u, 0, t * d)
 
-    def moves(sites):
+    def moves(sites, leads=False):
         basis = spaces.basis(case, sites)
         values = basis @ d
+        if leads:  # Only each class's lead over the row's own counts.
+            values -= values[statement.worst_way(case) < 0][:, None]
         return np.where(np.abs(values) > 1e-9 * (np.abs(basis) @ np.abs(d)).max(), values, 0)
 
-    u, p = moves(statement.rows(case)), moves(statement.constrained_sites(case))
+    u = moves(statement.rows(case), case.kind == "classes")
+    p = moves(statement.constrained_sites(case))
     steps = np.append(0, 10.0 ** np.arange(7)) * max(case.y_scale, 1) / (np.abs(u).max() or 1)
     changes = np.diff([objective(t) for t in steps])
     # These losses fall to a limit, which they soon reach in floating point.
@@ -124,6 +127,8 @@ def check_gap(case, model, certificate, best):
 
 def _changes(case, u, move):
     """The largest change in each row's loss when its fitted values move so far."""
+    if case.loss == "nu svr":  # It is summed from absolute errors, even inside the tube.
+        case = replace(case, loss="absolute")
     u, move = u.astype(spaces.WIDE), move * statement.worst_way(case)
     with np.errstate(all="ignore"):
         here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))

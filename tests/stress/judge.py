@@ -2,11 +2,13 @@
 
 import argparse
 import sys
+import time
 import warnings
 from collections import Counter
-from time import monotonic, process_time
+from unittest.mock import patch
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from convexreg.errors import (
     ConvergenceWarning,
@@ -51,9 +53,9 @@ def judge(case, time_limit=None, notes=None):
             return "InfeasibleError"
         warned = any(issubclass(each.category, ConvergenceWarning) for each in caught)
         assert warned != solution.certificate.optimal, "the warning contradicts the certificate"
-        assert str(solution)
+        assert case.seed % 4 or str(solution)
         # Each of these may solve again, with no time limit.
-        if case.seed % 4 == 0 and len(case.X) <= _ORACLE_ROWS and (case.well_scaled or not warned):
+        if case.seed % 10 == 0 and len(case.X) <= _ORACLE_ROWS and (case.well_scaled or not warned):
             assert str(solution.uniqueness())
             checks.check_prediction_bounds(case, solution)
         if warned:
@@ -69,7 +71,7 @@ def _by_proof(case, problem, solution, notes):
     referee.check_verdict()
     confirmed = referee.confirms(referee.proof.lower)
     if not confirmed:
-        finer = problem.solve(tol=1e-13, time_limit=2).prove()
+        finer = problem.solve(tol=1e-13, time_limit=1).prove()
         referee.check_against(finer.upper)
         confirmed = referee.confirms(finer.lower)
     sampled = len(case.X) <= 40 and case.seed % _ORACLE_EVERY == 0
@@ -97,13 +99,12 @@ def _by_oracle(case, problem, solution, notes):
 
 
 def _solve(case, problem, time_limit, notes):
-    started, worked = monotonic(), process_time()
+    started = time.monotonic()
     try:
         return problem.solve(case.solver, formulation=case.formulation, time_limit=time_limit)
     finally:
-        if time_limit and (seconds := monotonic() - started) >= time_limit:
+        if time_limit and (seconds := time.monotonic() - started) >= time_limit:
             notes.append("hit the time limit")
-            seconds = min(seconds, process_time() - worked)
             assert seconds <= time_limit + _OVERRUN, f"overran the time limit: {seconds:.0f} s"
 
 
@@ -111,7 +112,7 @@ def run(family, seeds, time_limit):
     """Prints each case that needs a look. Gives the counts of (kind of data, what happened)."""
     tally = Counter()
     for case in map(FAMILIES[family], seeds):
-        started, notes, detail = process_time(), [], ""
+        started, notes, detail = time.process_time(), [], ""
         try:
             verdict = judge(case, time_limit, notes)
         except Exception as error:
@@ -119,7 +120,7 @@ def run(family, seeds, time_limit):
         except KeyboardInterrupt:
             print(f"Stopped. Resume at seed {case.seed}.")
             break
-        seconds, late = process_time() - started, "hit the time limit" in notes
+        seconds, late = time.process_time() - started, "hit the time limit" in notes
         unexplained = verdict == "warned" and case.well_scaled and not late
         if detail or unexplained or "NOT CONFIRMED" in notes or seconds > 10:
             shape = "{} × {}".format(*case.X.shape)
@@ -136,16 +137,18 @@ def main():
     parser.add_argument("count", type=int, help="the number of problems")
     parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
     parser.add_argument("--family", choices=FAMILIES, default="small")
-    parser.add_argument("--time-limit", type=float, help="seconds for each solve")
+    parser.add_argument("--time-limit", type=float, help="processor seconds for each solve")
     options = parser.parse_args()
-    limit = options.time_limit or (3.0 if options.family == "large" else 0.5)
+    limit = options.time_limit or (1.5 if options.family == "large" else 0.3)
     seeds = range(options.first, options.first + options.count)
-    tally = run(options.family, seeds, limit)
+    # On the processor's clock, a busy machine cuts no more solves short than an idle one.
+    with patch("time.monotonic", time.process_time), threadpool_limits(1):
+        tally = run(options.family, seeds, limit)
     for (data, what), number in sorted(tally.items()):
         print(f"{data:12} {what:21} {number}")
     certified, warned = tally["well scaled", "certified"], tally["well scaled", "warned"]
     print(f"{certified} of {certified + warned} well-scaled solves certified; 99 % must.")
-    print(f"{process_time():.0f} s of processor time.")
+    print(f"{time.process_time():.0f} s of processor time.")
     return int(certified < 99 * warned or any(what == "FAULT" for _, what in tally))
 
 

@@ -142,5 +142,5 @@ def limits(case, ops, values, norm):
         "max_norm": [norm / case.max_norm - 1],
         "at": [0.5 - p],
         "bounded": [-0.25 - p, p - 0.5],
-        "noncrossing": [p[:, :1] - p[:, -1:]],
+        "noncrossing": [p[:, :-1] - p[:, 1:]],
     }.get(case.constraint, [case.by - case.signed[1] * p])

@@ -20,12 +20,15 @@ def test_random_problems_are_certified_or_explained(first):
     assert verdicts[True, "warned"] <= 1
 
 
-@pytest.mark.parametrize(
-    ("seed", "verdict"), [(20552, "warned"), (20903, "certified"), (40501, "certified")]
-)
-def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed, verdict):
+@pytest.mark.parametrize("seed", [20552, 20903, 40501])
+def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed):
     assert draw(seed).kernel == "nystrom"
-    assert judge(draw(seed)) == verdict
+    assert judge(draw(seed)) == "certified"
+
+
+def test_a_monotone_spline_on_unscaled_tied_inputs_certifies():
+    assert (draw(5034).kernel, draw(5034).quirk) == ("spline", "ties")
+    assert judge(draw(5034)) == "certified"
 
 
 @pytest.mark.parametrize(("family", "seeds"), [("small", range(1, 105)), ("large", range(20, 26))])
