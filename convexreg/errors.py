@@ -52,7 +52,8 @@ class NoMinimizerError(ConvexRegError):
     With one class only, a larger intercept always lowers the logistic loss.
 
     >>> from convexreg import kernels, networks
-    >>> networks.logistic([0, 1], [1, 1], kernel=kernels.Linear(), C=1).solve()  # doctest: +ELLIPSIS
+    >>> one_class = networks.logistic([0, 1], [1, 1], kernel=kernels.Linear(), C=1)
+    >>> one_class.solve()  # doctest: +ELLIPSIS
     Traceback (most recent call last):
     convexreg.errors.NoMinimizerError: This problem has no minimizer. ...
     """
@@ -111,8 +112,8 @@ class OutsideGuaranteeWarning(UserWarning):
     --------
     >>> import warnings
     >>> from convexreg import constraints, errors, kernels, networks
-    >>> rising = [constraints.Increasing(0)]
-    >>> problem = networks.ls_svm([0, 1], [0, 1], kernel=kernels.Gaussian(), C=1, constraints=rising)
+    >>> x, rising = [0, 1], [constraints.Increasing(0)]
+    >>> problem = networks.ls_svm(x, x, kernel=kernels.Gaussian(), C=1, constraints=rising)
     >>> with warnings.catch_warnings(action="error", category=errors.OutsideGuaranteeWarning):
     ...     problem.solve().predict([5])  # doctest: +ELLIPSIS
     Traceback (most recent call last):

@@ -28,7 +28,7 @@ def assumptions(form: Form) -> Iterator[str]:
         yield "a nonlinear constraint's support function was found by a numerical search"
     if form.observations.noise > EPS:
         yield "the Gram matrix is semidefinite only to its rounding, or was tested on a sample"
-    if (noise := form.offset.bound.space.noise) > _BASIS_NOISE:
+    if (noise := form.offset.bound.noise) > _BASIS_NOISE:
         yield f"the offset's functions are taken as computed, with errors of up to {noise:.0e}"
     if residue := form.offset.residue:
         yield f"{named(residue.functions)} are nearly dependent, and a combination was left out"

@@ -27,6 +27,9 @@ from convexreg.offsets.expansion import Expansion
 # The share of the targets that a fit with no loss may miss them by. A miss r can spare r'K⁻¹r of
 # ‖f‖², which no multiplier prices. At this size that is below 1e-8 for any K of full rank.
 _EXACT_FIT = 1e-12
+# A squared norm this far below its terms is mostly their rounding error, which is worth another
+# product to reduce if it is this share of P.
+_CANCELLED, _FELT = 64 * EPS, 1e-12
 
 
 class Sums(Protocol):
@@ -230,10 +233,20 @@ def _loss_slack(form: Form, at: Evaluation, subgradients: Array) -> tuple[Array,
 
 def _distance(form: Form, difference: Array, objective: float) -> float:
     """A bound on ‖f − f_v‖; the triangle inequality spares a product when that is enough."""
-    square = float(((form.norms @ np.abs(difference)) ** 2).sum())
+    square = triangle = float(((form.norms @ np.abs(difference)) ** 2).sum())
     if form.lam * square > EPS * abs(objective):
         square = min(square, form.square(difference))
+    if form.lam * square > _FELT * abs(objective) and square < _CANCELLED * triangle:
+        square = min(square, _merged_square(form, difference))
     return math.sqrt(square)
+
+
+def _merged_square(form: Form, coef: Array) -> float:
+    """A bound on coef'K·coef that is spared the rounding of terms on equal rows that cancel."""
+    merged = np.vstack([np.zeros(form.y.shape), coef[form.rows :]])
+    np.add.at(merged, form.gram.first_equal, coef[: form.rows])
+    rounding = EPS * float((form.norms @ np.abs(coef)).sum())
+    return (math.sqrt(form.square(merged)) + rounding) ** 2
 
 
 def _offset_gap(form: Form, offset: Array, dual_coef: Array, sums: Sums) -> Any:
@@ -262,13 +275,8 @@ class _Pairing:
         return float((self.dual_coef * self.at.kernel_values).sum())
 
     def square(self, *, cancelling: bool = False) -> float:
-        form, coef = self.form, self.dual_coef
-        if not cancelling:
-            return form.square(coef)
-        merged = np.vstack([np.zeros(form.y.shape), coef[form.rows :]])
-        np.add.at(merged, form.gram.first_equal, coef[: form.rows])
-        rounding = EPS * float((form.norms @ np.abs(coef)).sum())
-        return min(form.square(coef), (math.sqrt(form.square(merged)) + rounding) ** 2)
+        plain = self.form.square(self.dual_coef)
+        return min(plain, _merged_square(self.form, self.dual_coef)) if cancelling else plain
 
     def shortfall(self, hull: KernelSet) -> tuple[float, float]:
         form, coef = self.form, self.dual_coef

@@ -17,7 +17,7 @@ from convexreg._runtime.arrays import EPS, Array
 from convexreg.errors import InputError
 from convexreg.kernels.sites import Sites
 from convexreg.losses.piecewise import Absolute, Perceptron
-from convexreg.offsets.spaces import BoundOffset, Space, Span
+from convexreg.offsets.spaces import Space, Span
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,7 @@ def _widened(form: Form, basis: Array, weights: Array, column: Array, reward: fl
     """With one more free coefficient, which lowers P by ``reward`` for each unit of weight."""
     bound = form.offset.bound
     linear = np.append(bound.linear, -reward * weights.sum() / form.lam)
-    wider = BoundOffset(Span((bound.space, Width())), np.pad(bound.root, ((0, 0), (0, 1))), linear)
+    root = np.pad(bound.root, ((0, 0), (0, 1)))
+    wider = replace(bound, space=Span((bound.space, Width())), root=root, linear=linear)
     last = np.pad(column, ((0, len(basis) - len(column)), (0, 0)))
     return OffsetFrame.of(wider, np.hstack([basis, last]), weights[:, 0])

@@ -12,6 +12,7 @@ import numpy as np
 
 from convexreg._certify.judge import Graded, grade
 from convexreg._core.candidate import Candidate
+from convexreg._core.dual_set import feasible_dual
 from convexreg._core.form import Form
 from convexreg.errors import ConvexRegError, InputError
 
@@ -118,8 +119,14 @@ def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
 
 
 def _without_kernel(form: Form, near: Candidate) -> Iterator[Candidate]:
-    """The same dual point with f = 0 and an offset: its own, none, or the best fit to y."""
+    """The same dual point with f = 0 and an offset: its own, none, or the best fit to y.
+
+    The last is tried with the least dual point too, which is exact if that fit is perfect.
+    """
     frame = form.offset
     fitted = frame.free @ np.linalg.lstsq(frame.normals[: form.rows], form.y - form.shift)[0]
     for offset in (near.offset, np.zeros(near.offset.shape), fitted):
         yield replace(near, coef=np.zeros(near.coef.shape), offset=offset)
+    zero = Candidate.zero(form)
+    if least := feasible_dual(form, zero.dual, zero.multipliers):
+        yield replace(zero, offset=fitted, dual=least[0], multipliers=least[1])

@@ -175,9 +175,8 @@ class Kernel(Offset):
             raise too_rich
         if not kernel.known_semidefinite():
             kernels.check_kernel(kernel, X)
-        factor, pivots = pivoted_cholesky(
-            lambda j: kernel.gram(X, X[[j]])[:, 0], kernel.diagonal(X)
-        )
+        diagonal = kernel.diagonal(X)
+        factor, pivots = pivoted_cholesky(lambda j: kernel.gram(X, X[[j]])[:, 0], diagonal)
         if self.rank is None and not finite and len(pivots) == X.shape[0]:
             raise too_rich
         spread = X[np.union1d(pivots, np.arange(0, X.shape[0], 1 + X.shape[0] // 1000))]
@@ -187,15 +186,18 @@ class Kernel(Offset):
             or lost_to_squaring(kernel, spread, len(pivots))
         )
         if cause:
-            raise InputError(
-                f"offsets.Kernel would lack some of its functions: {cause}. Standardize the "
-                "columns, or use offsets.Polynomial, which scales them."
-            )
+            raise _functions_lost(cause)
         weighted = np.sqrt(sample.weights / sample.weights.sum())[:, None] * factor
         _, sizes, directions = np.linalg.svd(weighted, full_matrices=False)
         kept = directions[: self.rank].T / sizes[: self.rank]
         mixing = linalg.solve_triangular(factor[pivots], kept, lower=True, trans="T")
-        return BoundOffset.free(Eigenfunctions(kernel, X[pivots], mixing))
+        norms = np.sqrt(np.abs(diagonal))
+        noise = EPS * float(norms.max() * (norms[pivots] @ np.abs(mixing)).max(initial=0.0))
+        if not noise < 1:
+            raise _functions_lost(
+                f"K(x, x) reaches {diagonal.max():.1e}, and rounding leaves them no correct digit"
+            )
+        return BoundOffset.free(Eigenfunctions(kernel, X[pivots], mixing), noise)
 
 
 @dataclass(frozen=True, repr=False)
@@ -213,10 +215,18 @@ class Sum(Offset):
             Span(tuple(part.space for part in parts)),
             block_diagonal([part.root for part in parts]),
             np.concatenate([np.zeros(0), *(part.linear for part in parts)]),
+            max((part.noise for part in parts), default=0.0),
         )
 
     def label_columns(self) -> tuple[Column, ...]:
         return tuple(column for term in self.terms for column in term.label_columns())
+
+
+def _functions_lost(cause: str) -> InputError:
+    return InputError(
+        f"offsets.Kernel would lack some of its functions: {cause}. Standardize the columns and "
+        "drop outliers, or use offsets.Polynomial, which scales them."
+    )
 
 
 def _require_room(sample: Sample, size: int, offset: Offset) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, special
 
 from convexreg._data.schema import Schema
-from convexreg._runtime.arrays import EPS, Array, Matrix, as_floats, dense
+from convexreg._runtime.arrays import Array, Matrix, as_floats, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.integrals import Factor
@@ -52,11 +52,6 @@ class Space(ABC):
         """The columns that a derivative of the functions depends on, and its degree in each."""
         read = self.columns_read(width)
         return dict.fromkeys(read, math.inf) if not partial.order or partial.column in read else {}
-
-    @property
-    def noise(self) -> float:
-        """The error of the functions' values from sums that cancel, as a share of their size."""
-        return 0.0
 
     def to_declared(self) -> Array:
         """The matrix that takes coefficients in this basis to those that the user declared."""
@@ -221,11 +216,6 @@ class Eigenfunctions(Space):
     def at(self, sites: Sites) -> Array:
         return sites.apply(self.kernel, Sites(self.centres), self.mixing)
 
-    @property
-    def noise(self) -> float:
-        norms = np.sqrt(np.abs(self.kernel.diagonal(self.centres)))
-        return EPS * float(norms.max(initial=0.0) * (norms @ np.abs(self.mixing)).max(initial=0.0))
-
     def columns_read(self, width: int) -> set[int]:
         return self.kernel.columns_read(width)
 
@@ -249,10 +239,6 @@ class Span(Space):
     def require_known(self, sites: Sites) -> None:
         for part in self.parts:
             part.require_known(sites)
-
-    @property
-    def noise(self) -> float:
-        return max((part.noise for part in self.parts), default=0.0)
 
     def with_targets(self, values: Array, y: Array) -> Array:
         split = np.hsplit(values, np.cumsum([part.size for part in self.parts], dtype=int))
@@ -283,10 +269,12 @@ class BoundOffset:
     space: Space
     root: Array
     linear: Array
+    #: The error of the functions' values on the rows, from sums that cancel, beside their size.
+    noise: float = 0.0
 
     @classmethod
-    def free(cls, space: Space) -> "BoundOffset":
-        return cls(space, np.zeros((0, space.size)), np.zeros(space.size))
+    def free(cls, space: Space, noise: float = 0.0) -> "BoundOffset":
+        return cls(space, np.zeros((0, space.size)), np.zeros(space.size), noise)
 
 
 def _refuse_integral(sites: Sites, name: str) -> None:

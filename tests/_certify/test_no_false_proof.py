@@ -144,6 +144,17 @@ def test_a_rank_that_a_columns_scale_collapses_is_reported():
         offset_alone(STAMPED, Z, offsets.Kernel(kernels.Linear()))
 
 
+def test_offset_functions_that_an_outlier_blurs_are_reported():
+    def with_outlier(value):
+        squares = offsets.Kernel(kernels.Polynomial(2, gamma=1.0, coef0=1.0))
+        return offset_alone(np.append(Z[:30], value), CURVE[:31], squares)
+
+    assert with_outlier(3.0).solve().certificate.rigorous
+    assert "taken as computed" in with_outlier(1e4).solve().certificate.note
+    with pytest.raises(InputError, match="no correct digit"):
+        with_outlier(2.0**31)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_rank_that_is_truly_low_is_not():
     rows, kernel = np.column_stack([Z, 2 * Z, 1e3 * Z]), kernels.Linear()

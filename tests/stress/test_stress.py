@@ -39,6 +39,13 @@ def test_proofs_confirm_the_certificates_of_messy_and_large_problems(family, see
     assert notes.count("confirmed by a proof") >= 0.8 * len(seeds)
 
 
+@pytest.mark.parametrize("seed", [100013, 100702])
+def test_a_nu_svr_certifies_a_perfect_fit(seed):
+    case = FAMILIES["small"](seed)
+    assert case.loss == "nu svr" and np.ptp(case.y) == 0
+    assert judge(case) == "certified"
+
+
 def test_a_continuum_lost_in_rounding_warns():
     assert draw(40985).kernel == "widths"
     assert judge(draw(40985)) in ("certified", "warned")
