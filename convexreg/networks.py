@@ -10,7 +10,7 @@ import numpy as np
 
 from convexreg import losses
 from convexreg._core.weights import lam_from, sample_weights
-from convexreg._fitting.nu_problems import NuSvm, NuSvr
+from convexreg._fitting.nu_problems import NuSvm, NuSvr, OneClassSvm
 from convexreg._runtime.arrays import require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
@@ -341,7 +341,7 @@ def one_class_svm(X: Any, *, kernel: Any, nu: float = 0.5, **options: Any) -> Pr
     >>> solution.predict([0.15, 3]) > 0
     array([ True, False])
     """
-    return _one_class(Problem, X, kernel, nu, options)
+    return _one_class(OneClassSvm, X, kernel, nu, options)
 
 
 @shares_parameters(_ONE_CLASS, Problem)

@@ -457,6 +457,11 @@ def standard_form(problem: Problem) -> tuple[Form, Layout]:
     return problem._form, problem._layout
 
 
+def solve_from(problem: Problem, start: Candidate, settings: Settings) -> Solution:
+    """For the rest of the package: a solve that begins at a point of the standard form."""
+    return problem._solve(problem._form, "auto", settings, start)
+
+
 def solution_of(problem: Problem, graded: Graded, solver: str) -> Solution:
     """For the rest of the package: a point that the judge has graded, as the problem's solution."""
     return problem._solution(graded, solver)

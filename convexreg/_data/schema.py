@@ -159,8 +159,9 @@ class Schema:
         for position in positions:
             if position in text:
                 raise InputError(
-                    f"Column {self.label(position)} holds text where numbers are needed. Encode "
-                    "it, leave it out with kernel.on([...]), or use it in offsets.Groups."
+                    f"Column {self.label(position)} holds text where numbers are needed (dates "
+                    "count as text). Encode it, leave it out with kernel.on([...]), or use it "
+                    "in offsets.Groups."
                 )
         return positions
 

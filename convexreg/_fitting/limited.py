@@ -3,11 +3,10 @@
 import numpy as np
 
 from convexreg._certify.judge import grade
-from convexreg._fitting import solving
 from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings
 from convexreg._solvers.dual.program import DualProgram, to_candidate
-from convexreg.problem import Problem, solution_of, standard_form
+from convexreg.problem import Problem, solution_of, solve_from, standard_form
 from convexreg.solution import Solution
 
 # LIBSVM's default stopping rule. From there an exact finish takes a few linear solves.
@@ -27,8 +26,4 @@ def solve_within(problem: Problem, most_steps: int, tol: float) -> tuple[Solutio
     reached = to_candidate(form, w, beta)
     if not allowance:
         return solution_of(problem, grade(form, reached, tol), "native"), most_steps
-    outcome = solving.solve(form, "auto", settings, reached)
-    solving.warn_if_doubtful(outcome, settings, stacklevel=4)
-    return solution_of(problem, outcome.graded, outcome.solver), max(
-        most_steps - allowance.steps, 1
-    )
+    return solve_from(problem, reached, settings), max(most_steps - allowance.steps, 1)

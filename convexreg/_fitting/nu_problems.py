@@ -1,4 +1,4 @@
-"""The problems that ``networks.nu_svm`` and ``networks.nu_svr`` return, and their solutions."""
+"""The problems of ``networks.nu_svm``, ``nu_svr`` and ``one_class_svm``, and their solutions."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.model import Model
 from convexreg.problem import Problem
-from convexreg.solution import Solution
+from convexreg.solution import Solution, judgement
 
 # Below this share of K(x, x), an objective is 0 to rounding.
 _ZERO = 1e-15
@@ -134,23 +134,14 @@ class NuSvm(NuProblem):
 
     def _solve(self, *arguments: Any) -> Solution:
         solution = super()._solve(*arguments)
-        warn_if_no_margin(solution, self._nu, stacklevel=4)
+        if vanishes(solution):
+            warnings.warn(
+                f"nu={self._nu:g} is too small for classes that overlap this much: f and the "
+                "margin are 0, so the signs of the predictions mean nothing. Raise nu, or use a "
+                "narrower kernel.",
+                stacklevel=3,
+            )
         return solution
-
-
-def has_margin(solution: Solution) -> bool:
-    """False for a nu-SVM whose objective, and so its f and ρ, are shown to be 0."""
-    size = abs(solution.objective) + solution.certificate.gap
-    return bool(size >= _ZERO * solution._graded.form.norms.max() ** 2)
-
-
-def warn_if_no_margin(solution: Solution, nu: float, stacklevel: int) -> None:
-    if not has_margin(solution):
-        warnings.warn(
-            f"nu={nu:g} is too small for classes that overlap this much: f and the margin are 0, "
-            "so the signs of the predictions mean nothing. Raise nu, or use a narrower kernel.",
-            stacklevel=stacklevel,
-        )
 
 
 class NuSvr(NuProblem):
@@ -168,3 +159,22 @@ class NuSvr(NuProblem):
 
     def _gathered(self, coef: Array) -> Array:
         return split_between_copies(self._form, super()._gathered(coef))
+
+
+class OneClassSvm(Problem):
+    def _solve(self, *arguments: Any) -> Solution:
+        solution = super()._solve(*arguments)
+        if vanishes(solution):
+            warnings.warn(
+                "The rows surround the origin of the kernel's space, as centred rows do under the "
+                "linear kernel, so f is 0 and every row is an inlier. Use a Gaussian kernel, or "
+                "networks.svdd.",
+                stacklevel=3,
+            )
+        return solution
+
+
+def vanishes(solution: Solution) -> bool:
+    """Whether the objective is shown to be 0. Under the hinges of these models, so then is f."""
+    size = abs(solution.objective) + solution.certificate.gap
+    return bool(size <= _ZERO * judgement(solution).form.norms.max() ** 2)

@@ -59,4 +59,6 @@ class AutomaticPlan(Plan):
         return TableRegressor(loss=str(self.network) if self.log_link else "square", **settings)
 
     def fit(self, estimator: Any, data: Training) -> dict[str, Any]:
-        return {"summary": estimator.fit(data.X, data.y).summary(), "tuned": True}
+        shifted = getattr(data.inputs, "first", 0) == 1
+        notes = data.notes + ["column 0 of the summary is the file's feature 1"] * shifted
+        return {"summary": estimator.fit(data.X, data.y).summary(), "tuned": True, "notes": notes}

@@ -8,7 +8,7 @@ import sklearn.svm
 
 from convexreg import networks
 from convexreg._fitting.multiclass import class_code, solve_classes
-from convexreg._fitting.nu_problems import has_margin, warn_if_no_margin
+from convexreg._fitting.nu_problems import vanishes
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._solvers.base import Settings
@@ -193,7 +193,5 @@ class NuSVC(Classifier):
         problem = networks.nu_svm(X, signs, kernel=kernel, nu=self.nu, sample_weight=weights)
         solution, steps = self._solve(problem)
         intercept, margin = solution.offset_coef
-        if steps < self.max_iter:  # Without a limit, the problem itself has warned.
-            warn_if_no_margin(solution, self.nu, stacklevel=6)
-        scale = margin if margin > 0 and has_margin(solution) else 1.0
+        scale = margin if margin > 0 and not vanishes(solution) else 1.0
         return solution.coef / scale, intercept / scale, steps, solution.certificate

@@ -83,6 +83,11 @@ def test_a_column_of_objects_that_are_numbers_holds_numbers(kind):
     assert ridge(frame).solve().predict(X) == pytest.approx(expected)
 
 
+def test_one_number_weighs_every_row():
+    doubled = KernelRegressor(C=1).fit(X, Y, sample_weight=2.0)
+    assert doubled.predict(X) == pytest.approx(KernelRegressor(C=2).fit(X, Y).predict(X))
+
+
 def shared_letters(texts, others):
     return np.array([[len(set(a) & set(b)) for b in others] for a in texts], dtype=float)
 

@@ -1,3 +1,6 @@
+import warnings
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris, make_friedman1
@@ -6,7 +9,7 @@ from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss
 from sklearn.svm import SVR, OneClassSVM
 
-from convexreg import constraints, kernels, spectral
+from convexreg import constraints, kernels, spectral, svm
 from convexreg.errors import InputError
 from convexreg.estimators import (
     KernelClassifier,
@@ -78,6 +81,17 @@ def test_rows_on_the_boundary_are_inliers(rows, gamma):
     assert all(model.predict([point]) == 1 for point in boundary)
     assert (model.predict(points) == -1).mean() <= 0.2
     assert model.predict([[9.0, 9.0]]) == -1
+
+
+@pytest.mark.parametrize(
+    "make", [KernelOneClass, svm.OneClassSVM, partial(svm.OneClassSVM, max_iter=10**6)]
+)
+def test_a_linear_one_class_model_of_centred_rows_warns(make):
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    with pytest.warns(UserWarning, match="every row is an inlier"):
+        make(kernel="linear").fit(rows - rows.mean(axis=0))
+    with warnings.catch_warnings(action="error"):
+        assert (make(kernel="linear").fit(rows + 1.5).predict(rows + 1.5) < 0).any()
 
 
 def test_tikhonov_filter_is_kernel_ridge():
