@@ -146,10 +146,11 @@ class ConvexSet(Rule):
         step = cp.Variable(values.shape)
         gain = cp.Maximize(cp.sum(cp.multiply(self.pull(multipliers) / size, step)))
         search = cp.Problem(gain, [*self.fn(values + step), cp.abs(step) <= span])
-        failure = run(search, "CLARABEL", accuracy := 1e-11)
-        if failure or search.status != cp.OPTIMAL:
-            return np.inf
-        return size * (abs(float(search.value)) + accuracy * span)
+        # An answer that misses its accuracy bounds nothing, so a coarser one is asked for.
+        for accuracy in (1e-11, 1e-10, 1e-8):
+            if not run(search, "CLARABEL", accuracy) and search.status == cp.OPTIMAL:
+                return size * (abs(float(search.value)) + accuracy * span)
+        return np.inf
 
     def excess(self, values: Array) -> float:
         import cvxpy as cp

@@ -92,9 +92,10 @@ def _by_oracle(case, problem, solution, notes):
             checks.check_feasible(case, model)
         checks.check_guarantee(case, solution)
         # The oracle's basis is exact, so it cannot speak for one that is taken as computed.
-        inexact = "taken as computed" in certificate.note
-        best = np.inf if inexact else oracle.upper_bound(case, solution.kernel)
-        near = checks.check_gap(case, model, certificate, best)
+        if "taken as computed" in certificate.note:
+            notes.append("had no referee")
+            return
+        near = checks.check_gap(case, model, certificate, oracle.upper_bound(case, solution.kernel))
     notes.append("checked by CVXPY" if near or not certificate.optimal else "CVXPY was loose")
 
 

@@ -66,12 +66,13 @@ class Model:
             found = self._limits(statement.constrained_sites(self.case))
             return max((float(np.max(each)) for each in found), default=-np.inf), np.zeros(0)
         inputs = len(ends[0])
-        side, most, near_side = [(500, 24, 9), (30, 10, 5), (11, 4, 5)][inputs - 1]
+        side, most, near_side = [(500, 24, 9), (30, 40, 5), (11, 12, 5)][inputs - 1]
         places, step = statement.grid(*ends, side), (ends[1] - ends[0]) / (side - 1)
-        # Each limit's peaks are found apart: one that is flat would hide another's.
+        # Each limit's peaks are found apart: one that is flat would hide another's. They are
+        # peaks along the first column only, so that a ridge is climbed at many places.
         heights = self._heights(places).astype(float)
         cube = heights.reshape(*[side] * inputs, -1)
-        around = ndimage.maximum_filter(cube, [3] * inputs + [1]).reshape(heights.shape)
+        around = ndimage.maximum_filter(cube, [3] + [1] * inputs).reshape(heights.shape)
         peaks = np.where(heights >= around, heights, -np.inf)
         tops = np.argsort(-peaks, axis=0)[:most]
         rank, limit = np.nonzero(np.take_along_axis(peaks, tops, 0) > -np.inf)
