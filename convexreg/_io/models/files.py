@@ -18,11 +18,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : Solution, spectral fit, Model or fitted estimator
-        A model that needs a function of yours to predict (``kernels.Custom``, ``offsets.Basis``)
-        is refused, as are labels other than text, numbers and booleans. An estimator's parameter
-        that prediction does not need, such as a scorer or ``losses.Custom``, is replaced by a
-        stand-in: ``set_params`` must restore it before the next ``fit``.
+    model : Solution, result[f] of a program, spectral fit, Model or fitted estimator
+        A model that needs a function of yours to predict (``kernels.Custom``, ``offsets.Basis``,
+        the ``mean`` of your own loss) is refused, as are labels other than text, numbers and
+        booleans. An estimator's parameter that prediction does not need, such as a scorer or
+        ``losses.Custom``, is replaced by a stand-in: ``set_params`` must restore it before the
+        next ``fit``.
     path : str or path
         The file to write.
 
@@ -72,6 +73,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Model, estimator or TableModel
         A solution or a spectral fit comes back as a ``Model``, an estimator as itself, and the
         result of ``convexreg fit`` as a ``TableModel``. Its predictions are the saved model's.
+        An estimator's ``guarantees_`` are those of its shapes, without the training rows.
 
     Raises
     ------

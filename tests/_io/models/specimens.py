@@ -1,12 +1,12 @@
 """Models that between them hold every kind of object in the format.
 
 Later additions are in the modules ``specimens_<area>.py``, each with its own ``specimens()``.
-``python -m tests._io.models.specimens AREA`` writes an area's models, with their predictions, to
-the folder of the current version. It overwrites nothing: a released file is a promise.
+A new kind or field needs a model there, and a new field says what older files get (``since``).
+``python -m tests._io.models.specimens`` then writes every model, with its predictions, to the
+folder of the current version. It overwrites nothing: a released file is a promise.
 """
 
 import json
-import sys
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -51,16 +51,12 @@ def _solved(inputs, kernel, **options):
     return inputs, Problem(INPUTS[inputs], Y, loss=ls.Square(), kernel=kernel, lam=0.01, **options)
 
 
-def of_area(area):
-    return import_module(f"tests._io.models.specimens_{area}").specimens()
-
-
 @cache
 def specimens():
     """Each model by name, with the name of the inputs that it predicts from."""
     found = _of_version_1()
     for path in sorted(Path(__file__).parent.glob("specimens_*.py")):
-        more = of_area(path.stem.removeprefix("specimens_"))
+        more = import_module(f"tests._io.models.{path.stem}").specimens()
         assert not more.keys() & found.keys()
         found |= more
     return found
@@ -110,7 +106,7 @@ def _of_version_1():
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"version{VERSION}")
     folder.mkdir(exist_ok=True)
-    for name, (inputs, model) in of_area(sys.argv[1]).items():
+    for name, (inputs, model) in specimens().items():
         if not (path := folder / f"{name}.model").exists():
             save(model, path)
             expected = {"inputs": inputs, "predictions": model.predict(INPUTS[inputs]).tolist()}

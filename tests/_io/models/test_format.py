@@ -58,10 +58,19 @@ def test_saved_files_pin_every_kind_and_field():
     assert len({kind.name for kind in KINDS}) == len({kind.cls for kind in KINDS}) == len(KINDS)
 
 
-def test_the_manual_lists_every_kind():
+def test_the_manual_lists_every_kind_and_field():
     page = (HERE.parents[2] / "docs" / "model-files.md").read_text(encoding="utf-8")
-    released = {name for name, _ in stored_kinds(HERE.glob("version1/*.model"))}
-    assert released <= set(re.findall(r"`([\w.]+)`", page))
+    rows = re.findall(r"^\| (?:None|`([\w.]+)`)(.*?)\|(.*)", page, re.MULTILINE)
+    listed = {
+        prefix + name: set(re.findall(r"[\w†]+", shared + own))
+        for prefix, shared, entries in rows
+        for names, own in re.findall(r"((?:`\w+` ?)+)(\(.*?\))?", entries)
+        for name in re.findall(r"\w+", names)
+    }
+    assert listed == {
+        kind.name: {name + "†" * (field.version > 1) for name, field in kind.fields.items()}
+        for kind in KINDS
+    }
 
 
 def test_every_class_is_registered_or_deliberately_refused():
