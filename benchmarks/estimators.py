@@ -5,7 +5,7 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from benchmarks.harness import Table, ratio, read_table, standardized, timed
+from benchmarks.harness import Table, ratio, read_table, standardized, timed, timed_fit
 from benchmarks.sweep import Case
 from convexreg import svm
 from convexreg.estimators import KernelClassifier, KernelClassifierCV
@@ -22,39 +22,34 @@ def standard_split(data, name):
 
 def fit_row(name, X, y, **options):
     """``SVC`` against both of our classifiers, and the three models."""
-    machines = SVC(break_ties=True, **options), KernelClassifier(**options)
-    machines += (svm.SVC(break_ties=True, **options),)
-    for machine in machines[1:]:
-        machine.fit(X[:3000], y[:3000]).predict(X[:3000])  # Loads the compiled loops.
-    peer, ours, drop_in = (
-        timed(lambda machine=machine: machine.fit(X, y), repeats=50, seconds=1)[0]
-        for machine in machines
-    )
-    gap = max(machine.certificate_.relative_gap for machine in machines[1:])
-    return [name, 1e3 * peer, ratio(peer, ours), ratio(peer, drop_in), f"gap {gap:.0e}"], machines
+    peer = SVC(break_ties=True, **options)
+    ours = KernelClassifier(**options), svm.SVC(break_ties=True, **options)
+    ours[0].fit(X[:3000], y[:3000]).predict(X[:3000])  # Loads the compiled loops.
+    theirs = timed(lambda: peer.fit(X, y), repeats=50, seconds=1)[0]
+    times = [timed_fit(lambda m=m: m.fit(X, y), repeats=50, seconds=1)[0] for m in ours]
+    return [name, 1e3 * theirs, *(ratio(theirs, seconds) for seconds in times)], (peer, *ours)
 
 
 def predict_row(name, machines, X):
     (peer, expected), *ours = (
-        timed(lambda machine=machine: machine.predict(X), repeats=200, seconds=0.5)
+        timed(lambda machine=machine: machine.predict(X), repeats=200, seconds=0.3)
         for machine in machines
     )
-    same = min((found == expected).mean() for _, found in ours)
-    return [name, 1e3 * peer, *(ratio(peer, seconds) for seconds, _ in ours), f"{same:.2%} agree"]
+    assert all((found == expected).mean() > 0.999 for _, found in ours)
+    return [name, 1e3 * peer, *(ratio(peer, seconds) for seconds, _ in ours)]
 
 
 def classifiers(data):
     row, machines = fit_row("300 rows", *Case(rows=300).data())
     yield row
-    yield predict_row("– predict 1", machines, Case().data()[0][:1])
+    yield predict_row("Predicting one row", machines, Case().data()[0][:1])
     yield fit_row("1,500 rows, 60 classes", *Case(rows=1500, classes=60).data())[0]
     yield fit_row("5,000 rows, cubic kernel", *Case(rows=5000).data(), kernel="poly")[0]
     for name in TRAINING_ROWS:
         X, y, X_test, _ = standard_split(data, name)
         row, machines = fit_row(name, X, y)
         yield row
-        yield predict_row("– predict 1", machines, X_test[:1])
-        yield predict_row(f"– predict {len(X_test):,}", machines, X_test)
+        yield predict_row(f"Predicting {len(X_test):,} rows", machines, X_test)
 
 
 def grid():
@@ -67,13 +62,12 @@ def grid():
     KernelClassifierCV().fit(X[:400], y[:400])
     search = GridSearchCV(SVC(), {"C": Cs, "gamma": gammas}, cv=5, n_jobs=2)
     peer_seconds, peer = timed(lambda: search.fit(X, y))
-    seconds, ours = timed(
-        lambda: KernelClassifierCV(Cs=Cs, gammas=gammas, cv=5).fit(X, y), seconds=4
-    )
-    scores = f"score {ours.best_score_:.3f}, theirs {peer.best_score_:.3f}"
-    return ["Grid search", 1e3 * peer_seconds, ratio(peer_seconds, seconds), "", scores]
+    own = KernelClassifierCV(Cs=Cs, gammas=gammas, cv=5)
+    seconds = timed_fit(lambda: own.fit(X, y))[0]
+    assert abs(own.best_score_ - peer.best_score_) < 0.002
+    return ["Grid search", 1e3 * peer_seconds, ratio(peer_seconds, seconds), ""]
 
 
 def run(data):
-    header = ["Work", "scikit-learn, ms", "`KernelClassifier`", "`svm.SVC`", "Check"]
+    header = ["Work", "scikit-learn, ms", "`KernelClassifier`", "`svm.SVC`"]
     yield Table("estimators", header, [*classifiers(data), grid()])

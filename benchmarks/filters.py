@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 
-from benchmarks.harness import Table, ratio, standardized, timed
+from benchmarks.harness import Table, standardized, timed
 from convexreg import kernels, spectral
 from convexreg.errors import ConvergenceWarning
 from convexreg.spectral.paths import RULES
@@ -26,7 +26,7 @@ def friedman(rows, columns=20, seed=0):
     return X[:rows], y[:rows], X[rows:], y[rows:]
 
 
-def speed_table(rows=3000):
+def speed_table(rows=1500):
     from himalaya.kernel_ridge import KernelRidgeCV
 
     X, y, X_test, y_test = friedman(rows)
@@ -48,10 +48,10 @@ def speed_table(rows=3000):
     }
     lines = []
     for name, fit in work.items():
-        seconds, model = timed(fit, seconds=10.0)
+        seconds, model = timed(fit, seconds=2.0)
         error = float(np.mean((model.predict(X_test) - y_test) ** 2))
-        lines.append([name, seconds, ratio(seconds, lines[0][1] if lines else seconds), error])
-    return Table("filters-speed", ["Method", "Seconds", "Time over ours", "Test MSE"], lines)
+        lines.append([name, seconds, error])
+    return Table("filters-speed", ["Method", "Seconds", "Test MSE"], lines)
 
 
 def steps_table(sizes=(500, 1000, 2000)):

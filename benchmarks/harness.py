@@ -40,6 +40,14 @@ def timed(work, *, repeats=10, seconds=2.0):
     return min(times), result
 
 
+def timed_fit(fit, **limits):
+    """``timed`` for a solution or an estimator of ours, which must be certified."""
+    seconds, fitted = timed(fit, **limits)
+    certificate = getattr(fitted, "certificate_", None) or fitted.certificate
+    assert certificate.optimal, certificate
+    return seconds, fitted
+
+
 def peak_gigabytes():
     """This process's peak resident memory, on Linux. ``getrusage`` would include its parent's."""
     return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9

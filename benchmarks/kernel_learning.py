@@ -1,13 +1,14 @@
 """The time to learn a kernel, against plain fits and against the other routes to the optimum."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 from sklearn.datasets import make_friedman1
 from sklearn.metrics.pairwise import rbf_kernel
 
-from benchmarks.harness import Table, ratio, standardized, timed
+from benchmarks.harness import Table, ratio, standardized, timed, timed_fit
 from convexreg import Problem, kernels, losses
 
 LAM = 1e-4
@@ -52,28 +53,25 @@ def against_plain_fits(rows=2000):
         K[np.diag_indices(rows)] += rows * LAM
         return linalg.cho_solve(linalg.cho_factor(K.T, overwrite_a=True, check_finite=False), y)
 
-    peer, ours = timed(plain)[0], timed(lambda: solve(rows, "square", kernels.Gaussian(0.1)))[0]
-    lines = []
+    peer, lines = timed(plain)[0], []
     for name, kernel in [("20 widths", WIDTHS), ("continuum", CONTINUUM)]:
         for loss in LOSSES:
-            seconds, solution = timed(lambda: solve(rows, loss, kernel))  # noqa: B023
-            gap, fits = solution.certificate.relative_gap, len(solution.history)
-            lines.append([name, loss, fits, f"{gap:.0e}", seconds, seconds / peer, seconds / ours])
-    header = ["hull", "loss", "rounds", "gap", "seconds", "in Cholesky fits", "in our own fits"]
+            seconds = timed_fit(partial(solve, rows, loss, kernel))[0]
+            lines.append([f"{name}, {loss}", seconds, seconds / peer])
+    header = ["Hull", "Seconds", "In Cholesky fits"]
     return Table("hull-cost", header, lines)
 
 
 def against_the_socp(rows=200):
     lines = []
     for loss in LOSSES:
-        ours, solution = timed(lambda: solve(rows, loss, WIDTHS))  # noqa: B023
-        lines.append([loss, "Newton", f"{solution.certificate.relative_gap:.0e}", ours, ""])
+        ours = timed_fit(partial(solve, rows, loss, WIDTHS))[0]
+        lines.append([loss, ours])
         for solver in ("Clarabel", "SCS"):
             options = {"solver": solver, "polish": False, "time_limit": 8}
-            seconds, peer = timed(lambda: solve(rows, loss, WIDTHS, **options), repeats=1)  # noqa: B023
-            gap = f"{peer.certificate.relative_gap:.0e}"
-            lines.append([loss, f"SOCP, {solver}", gap, seconds, ratio(seconds, ours)])
-    return Table("hull-socp", ["loss", "route", "gap", "seconds", "Newton is faster by"], lines)
+            seconds, peer = timed(partial(solve, rows, loss, WIDTHS, **options), repeats=1)
+            lines[-1].append(("" if peer.certificate.optimal else "≥") + ratio(seconds, ours))
+    return Table("hull-socp", ["Loss", "Seconds", "Over Clarabel", "Over SCS"], lines)
 
 
 def routes(rows=50):

@@ -1,31 +1,53 @@
-"""Least squares, the CVXPY route and the Gram matrix, each against its peer."""
+"""Other machines, the CVXPY route and the Gram matrix, each against its peer."""
 
 import cvxpy as cp
 from sklearn.datasets import make_friedman1
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.svm import SVR, OneClassSVM
 
-from benchmarks.harness import Table, ratio, standardized, timed
-from benchmarks.svm import gap, synthetic
+from benchmarks.harness import Table, ratio, read_table, standardized, timed, timed_fit
+from benchmarks.svm import binary, synthetic
 from convexreg import kernels, networks
 
 GAUSSIAN = kernels.Gaussian(1 / 20)
 
 
+def race(name, peer_name, peer, ours, time_ours=timed_fit):
+    peer_seconds, seconds = timed(peer)[0], time_ours(ours)[0]
+    return [name, seconds, peer_name, ratio(peer_seconds, seconds)]
+
+
+def regression(data):
+    houses, value = read_table(data, "california_housing")
+    complete = houses.notna().all(axis=1).to_numpy()
+    X, y = standardized(houses[complete]), standardized(value[complete])
+    return race(
+        "California housing, C=1",
+        "`SVR`",
+        lambda: SVR(gamma=1 / 8).fit(X, y),
+        lambda: networks.svr(X, y, kernel=kernels.Gaussian(1 / 8), C=1).solve(),
+    )
+
+
+def one_class(data):
+    X = binary(data, "shuttle")[0]
+    return race(
+        "shuttle, nu=0.1",
+        "`OneClassSVM`",
+        lambda: OneClassSVM(gamma=1 / 9, nu=0.1).fit(X),
+        lambda: networks.one_class_svm(X, kernel=kernels.Gaussian(1 / 9), nu=0.1).solve(),
+    )
+
+
 def least_squares(lam):
     X, y = map(standardized, make_friedman1(5000, 20, noise=1, random_state=0))
-    peer = timed(
-        lambda: KernelRidge(alpha=lam * len(X), kernel="rbf", gamma=1 / 20).fit(X, y), seconds=4
-    )[0]
-    ours, solution = timed(lambda: networks.rls(X, y, kernel=GAUSSIAN, lam=lam).solve(), seconds=4)
-    return [
-        f"Least squares, 5,000 rows, lam {lam:g}",
-        "KernelRidge",
-        peer,
-        ours,
-        ratio(peer, ours),
-        gap(solution),
-    ]
+    return race(
+        f"Friedman, 5,000 rows, lam={lam:g}",
+        "`KernelRidge`",
+        lambda: KernelRidge(alpha=lam * len(X), kernel="rbf", gamma=1 / 20).fit(X, y),
+        lambda: networks.rls(X, y, kernel=GAUSSIAN, lam=lam).solve(),
+    )
 
 
 def through_cvxpy():
@@ -36,26 +58,23 @@ def through_cvxpy():
         cost = cp.sum(cp.pos(1 - cp.multiply(y, K @ c + b))) + cp.quad_form(c, cp.psd_wrap(K)) / 2
         return cp.Problem(cp.Minimize(cost)).solve("CLARABEL")
 
-    peer = timed(textbook)[0]
-    ours, solution = timed(lambda: networks.svm(X, y, kernel=GAUSSIAN, C=1).solve("clarabel"))
-    return [
-        "Hinge through Clarabel, 1,000 rows",
-        "`quad_form`",
-        peer,
-        ours,
-        ratio(peer, ours),
-        gap(solution),
-    ]
+    return race(
+        "SVM by Clarabel, 1,000 rows",
+        "The primal with `quad_form`",
+        textbook,
+        lambda: networks.svm(X, y, kernel=GAUSSIAN, C=1).solve("clarabel"),
+    )
 
 
 def gram_matrix():
     X = synthetic(10_000, 20)[0]
-    peer = timed(lambda: rbf_kernel(X, gamma=1 / 20))[0]
-    ours = timed(lambda: GAUSSIAN(X), repeats=5)[0]
-    return ["Gram matrix, 10,000 rows", "`rbf_kernel`", peer, ours, ratio(peer, ours), ""]
+    calls = lambda: rbf_kernel(X, gamma=1 / 20), lambda: GAUSSIAN(X)
+    return race("Gram matrix, 10,000 rows", "`rbf_kernel`", *calls, time_ours=timed)
 
 
 def run(data):
-    networks.svm(*synthetic(400, 20), kernel=GAUSSIAN, C=1).solve("clarabel")  # Loads both routes.
-    rows = [least_squares(1e-3), least_squares(1e-6), through_cvxpy(), gram_matrix()]
-    yield Table("kernels", ["Work", "Peer", "Peer, s", "convexreg, s", "Speed-up", "Our gap"], rows)
+    for rows, solver in [(400, "clarabel"), (2500, "auto")]:  # Loads both routes.
+        networks.svm(*synthetic(rows, 20), kernel=GAUSSIAN, C=1).solve(solver)
+    rows = [regression(data), one_class(data), least_squares(1e-3), least_squares(1e-6)]
+    header = ["Work", "Seconds", "Peer", "Speed-up"]
+    yield Table("kernels", header, [*rows, through_cvxpy(), gram_matrix()])

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -14,7 +15,15 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.harness import Table, peak_gigabytes, ratio, read_table, standardized, timed
+from benchmarks.harness import (
+    Table,
+    peak_gigabytes,
+    ratio,
+    read_table,
+    standardized,
+    timed,
+    timed_fit,
+)
 from convexreg import Problem, kernels, losses, memory_budget
 
 COLUMNS, GAMMA, LAM = 20, 1 / 20, 1e-6
@@ -57,6 +66,7 @@ def measured(fit, X, y, rank, **options):
 
 def in_memory(fit, rows, rank):
     seconds, peak, model = measured(fit, *friedman(rows, 0), rank)
+    assert fit is theirs or model.certificate.optimal
     return seconds, peak, rmse(model, *friedman(20_000, 1)) ** 2
 
 
@@ -65,29 +75,28 @@ def from_file(folder, rows, rank, loss):
     y = np.where(y > 0, 1.0, -1.0) if loss.targets == "labels" else y
     with memory_budget(0.5):
         seconds, peak, solution = measured(ours, X, y, rank, loss=loss)
-    gap = f"{solution.certificate.relative_gap:.0e}"
-    name = loss.__name__
-    return [name, f"{rows:,}", rank, seconds, 1e6 * seconds / rows, peak - X.nbytes / 1e9, gap]
+    assert solution.certificate.optimal
+    return [loss.__name__, f"{rows:,}", seconds, peak - X.nbytes / 1e9]
 
 
 def against_scikit_learn(rows=200_000, rank=2000):
     own, peer = (alone(in_memory, fit, rows, rank) for fit in (ours, theirs))
     lines = [
-        [name, seconds, peak, f"{error:.4f}", ratio(peer[0], seconds)]
+        [name, seconds, peak, f"{error:.4f}"]
         for name, (seconds, peak, error) in [("convexreg", own), ("Nystroem + Ridge", peer)]
     ]
-    return Table("nystrom-ridge", ["", "seconds", "peak GB", "test MSE", "speed"], lines)
+    return Table("nystrom-ridge", ["", "Seconds", "Peak GB", "Test MSE"], lines)
 
 
 def from_memory_map(rows=2_000_000, rank=300):
-    cases = [(rows // share, rank, losses.Square) for share in (4, 2, 1)]
+    cases = [(rows // share, rank, losses.Square) for share in (4, 1)]
     cases += [(rows // 2, rank, loss) for loss in (losses.SquaredHinge, losses.Hinge)]
     with tempfile.TemporaryDirectory() as name:
         folder, (X, y) = Path(name), friedman(rows, 0)
         np.save(folder / "X.npy", X.astype(np.float32))
         np.save(folder / "y.npy", y)
         lines = [alone(from_file, folder, *case) for case in cases]
-    header = ["loss", "rows", "rank", "seconds", "µs a row", "peak GB less the file", "gap"]
+    header = ["Loss", "Rows", "Seconds", "Peak GB, less the file"]
     return Table("nystrom-memory-map", header, lines)
 
 
@@ -118,13 +127,11 @@ def on_real_data(data):
     lines = []
     for name, (X, y, *test) in [("diamonds", diamonds(data)), ("California", california(data))]:
         settings = X, y, 1000, 1 / X.shape[1], 1e-6
-        (seconds, own), (peer_seconds, peer) = (
-            timed(lambda fit=fit, settings=settings: fit(*settings)) for fit in (ours, theirs)
-        )
+        seconds, own = timed_fit(partial(ours, *settings))
+        peer_seconds, peer = timed(partial(theirs, *settings))
         errors = f"{rmse(own, *test):.4f}", f"{rmse(peer, *test):.4f}"
-        gap = f"{own.certificate.relative_gap:.0e}"
-        lines.append([name, f"{len(X):,}", seconds, gap, ratio(peer_seconds, seconds), *errors])
-    header = ["data", "rows", "seconds", "gap", "speed", "test RMSE", "scikit-learn's"]
+        lines.append([f"{name}, {len(X):,} rows", ratio(peer_seconds, seconds), *errors])
+    header = ["Data", "Speed-up", "Test RMSE", "scikit-learn's"]
     return Table("nystrom-real", header, lines)
 
 

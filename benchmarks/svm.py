@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.stats import gmean
 from sklearn.datasets import make_classification
-from sklearn.svm import SVC, SVR, OneClassSVM
+from sklearn.svm import SVC
 
-from benchmarks.harness import Table, ratio, read_libsvm, read_table, standardized, timed
+from benchmarks.harness import Table, ratio, read_libsvm, read_table, standardized, timed, timed_fit
 from convexreg import kernels, networks
 
 POSITIVE = {
@@ -44,92 +44,35 @@ def svm(X, y, C):
     return networks.svm(X, y, kernel=kernels.Gaussian(1 / X.shape[1]), C=C).solve()
 
 
-def gap(solution):
-    certificate = solution.certificate
-    return f"{certificate.relative_gap:.0e}" + ("" if certificate.optimal else " (not certified)")
-
-
 def race(X, y, C, intelex):
     """The times of SVC, of its accelerated twin and of ours, and the three models."""
     peers = [kind(C=C, gamma=1 / X.shape[1]) for kind in (SVC, intelex)]
-    results = [timed(lambda peer=peer: peer.fit(X, y)) for peer in peers]
-    return zip(*results, timed(lambda: svm(X, y, C)), strict=True)
+    results = [timed(lambda peer=peer: peer.fit(X, y), seconds=1) for peer in peers]
+    return zip(*results, timed_fit(lambda: svm(X, y, C), seconds=1), strict=True)
 
 
-def prediction_row(name, X, models):
+def prediction_times(X, models):
     rows = X[np.arange(10_000) % len(X)]
     calls = models[0].decision_function, models[1].decision_function, models[2].predict
-    peer, fast, ours = (timed(lambda call=call: call(rows))[0] for call in calls)
-    return [
-        name,
-        f"{len(models[2].support):,}",
-        peer,
-        fast,
-        ours,
-        ratio(peer, ours),
-        ratio(fast, ours),
-    ]
+    return [timed(lambda call=call: call(rows), seconds=0.3)[0] for call in calls]
 
 
-def classification(data):
-    from sklearnex.svm import SVC as Intelex
-
-    race(*synthetic(2500, 40), 1, Intelex)  # Loads every library's compiled code.
-    fits, predictions, gains = [], [], []
-    for name in ("svmguide1", "spambase", "magic", "letter", "shuttle", "synthetic"):
-        X, y = binary(data, name)
-        for C in (1, 100):
-            (peer, fast, ours), models = race(X, y, C, Intelex)
-            gains.append((peer / ours, fast / ours))
-            size = f"{len(X):,} × {X.shape[1]}"
-            fits.append(
-                [
-                    name,
-                    size,
-                    C,
-                    peer,
-                    fast,
-                    ours,
-                    ratio(peer, ours),
-                    ratio(fast, ours),
-                    gap(models[2]),
-                ]
-            )
-            if C == 1 and name in ("spambase", "magic", "synthetic"):
-                predictions.append(prediction_row(name, X, models))
-    fits.append(["**Geometric mean**", *[""] * 5, *(f"**{g:.1f}×**" for g in gmean(gains)), ""])
-    times = ["SVC, s", "intelex, s", "convexreg, s", "Over SVC", "Over intelex"]
-    yield Table("svm-fit", ["Data", "Size", "C", *times, "Our gap"], fits)
-    yield Table("svm-predict", ["Data", "Support vectors", *times], predictions)
-
-
-def other_machines(data):
-    houses, value = read_table(data, "california_housing")
-    complete = houses.notna().all(axis=1).to_numpy()
-    H, value = standardized(houses[complete]), standardized(value[complete])
-    S = binary(data, "shuttle")[0]
-    small = synthetic(200, 20)
-    races = {
-        "SVR, California housing": (
-            lambda: SVR(gamma=1 / 8).fit(H, value),
-            lambda: networks.svr(H, value, kernel=kernels.Gaussian(1 / 8), C=1).solve(),
-        ),
-        "One-class, shuttle, nu 0.1": (
-            lambda: OneClassSVM(gamma=1 / 9, nu=0.1).fit(S),
-            lambda: networks.one_class_svm(S, kernel=kernels.Gaussian(1 / 9), nu=0.1).solve(),
-        ),
-        "SVM, 200 × 20": (lambda: SVC(gamma=1 / 20).fit(*small), lambda: svm(*small, 1)),
-    }
-    rows = []
-    for name, (peer, ours) in races.items():
-        peer_seconds = timed(peer, repeats=20, seconds=1)[0]
-        seconds, solution = timed(ours, repeats=20, seconds=1)
-        rows.append([name, peer_seconds, seconds, ratio(peer_seconds, seconds), gap(solution)])
-    yield Table(
-        "svm-others", ["Work", "scikit-learn, s", "convexreg, s", "Speed-up", "Our gap"], rows
-    )
+def gains(times):
+    """Our speed over SVC's, and in brackets over that of its twin."""
+    return f"{ratio(times[0], times[2])} ({ratio(times[1], times[2])})"
 
 
 def run(data):
-    yield from classification(data)
-    yield from other_machines(data)
+    from sklearnex.svm import SVC as Intelex
+
+    race(*synthetic(2500, 40), 1, Intelex)  # Loads every library's compiled code.
+    rows, fits = [], []
+    for name in ("svmguide1", "spambase", "magic", "letter", "shuttle", "synthetic"):
+        X, y = binary(data, name)
+        (soft, models), (hard, _) = (race(X, y, C, Intelex) for C in (1, 100))
+        fits += [soft, hard]
+        cells = [soft[2], gains(soft), hard[2], gains(hard), gains(prediction_times(X, models))]
+        rows.append([f"{name}, {len(X):,}×{X.shape[1]}", *cells])
+    rows.append(["Geometric mean of the 12 fits", "", "", "", f"**{gains(gmean(fits))}**", ""])
+    header = ["Data", "C=1, s", "Speed-up", "C=100, s", "Speed-up", "Predicting"]
+    yield Table("svm-fit", header, rows)

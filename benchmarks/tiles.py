@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.harness import Table, timed
+from benchmarks.harness import Table, timed, timed_fit
 from benchmarks.svm import synthetic
 from convexreg import kernels, networks
 from convexreg._runtime.threads import parallel_map
@@ -29,9 +29,7 @@ def product_seconds(kernel, X):
 
 def fit_seconds(kernel, X, y):
     networks.svm(X[:4000], y[:4000], kernel=kernel, C=1).solve()  # Loads the compiled loops.
-    seconds, solution = timed(lambda: networks.svm(X, y, kernel=kernel, C=1).solve(), seconds=0.8)
-    assert solution.certificate.optimal
-    return seconds
+    return timed_fit(lambda: networks.svm(X, y, kernel=kernel, C=1).solve(), seconds=0.8)[0]
 
 
 def each_kernel():
@@ -43,7 +41,7 @@ def each_kernel():
     rows = [
         [name, *(f"{share:.1f}" for share in times[name] / times["Gaussian"])] for name in times
     ]
-    return Table("tiles", ["Time ÷ the Gaussian's", "SVM", "Gram matrix × vector"], rows[1:])
+    return Table("tiles", ["Time ÷ the Gaussian's", "SVM", "K·v"], rows[1:])
 
 
 def machine_rates():
@@ -66,9 +64,9 @@ def against_the_machine():
         X = synthetic(ROWS, columns)[0]
         limit = ROWS**2 * (2 * (columns + 3) / operations + 1 / exponentials)
         seconds = product_seconds(kernels.Gaussian(1 / columns), X)
-        rows.append([columns, seconds, limit, f"{seconds / limit:.1f}"])
+        rows.append([columns, seconds, limit])
     rates = f"At {operations / 1e9:.0f} GFLOP/s and {exponentials / 1e9:.1f} billion exp/s"
-    return Table("tile-rate", ["Columns", "Gram matrix × vector, s", rates, "Ratio"], rows)
+    return Table("tile-rate", ["Columns", "K·v, s", rates], rows)
 
 
 def run(data):
