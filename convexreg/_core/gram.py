@@ -1,6 +1,7 @@
 """The Gram matrix of the training rows as an operator, held whole only on request."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy import sparse
 
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
 from convexreg._runtime.memory import fits, require_memory
-from convexreg._runtime.threads import parallel_map
+from convexreg._runtime.threads import parallel_map, serial_blas
 from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.dot_product import Linear
 from convexreg.kernels.geometry import column_means, is_nearly_dense
@@ -104,6 +105,10 @@ class Gram:
         rows, columns = self.X.shape
         return bool(rows > _SHORT and columns > _NARROW and self.X.nnz < _DENSE * rows * columns)
 
+    def between_products(self) -> AbstractContextManager[object]:
+        """For work on long vectors between products, which must not take the products' cores."""
+        return nullcontext()
+
     def hold(self) -> Array:
         """The whole matrix, kept for later calls."""
         if self._held is None:
@@ -187,6 +192,9 @@ class TiledGram(Gram):
     @property
     def cheap(self) -> bool:
         return super().cheap or (self.size > _FEW_ROWS and bool(self._plan.cost <= _CHEAP_COST))
+
+    def between_products(self) -> AbstractContextManager[object]:
+        return serial_blas() if self.held is None and self.size > _SHORT else nullcontext()
 
     def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
         if self.size <= _FEW_ROWS:

@@ -106,7 +106,8 @@ def best_graded(form: Form, candidates: Iterator[Candidate], settings: Settings)
 
 def _grade(form: Form, candidate: Candidate, tol: float) -> Graded:
     try:
-        return grade(form, candidate, tol)
+        with form.gram.between_products():
+            return grade(form, candidate, tol)
     except InputError as error:
         raise SolverFailure(f"its answer is not one that the problem allows: {error}") from None
 

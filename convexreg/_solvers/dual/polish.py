@@ -1,7 +1,7 @@
 """Running the active-set method: on which variables, for how long, and what it proposes."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -61,10 +61,11 @@ def polish_nearby(
     program: DualProgram, w: Array, gradient: Array, beta: Array, settings: Settings
 ) -> Array:
     """Polish the free variables and those nearest to joining them; ``gradient`` may be rough."""
-    _meet_equalities(program, w, gradient, beta)
-    free = _count_free(program, w)
-    chosen = _nearest(program, w, gradient, beta, free + 64 + min(free, _SPARE + free // 16))
-    return _run(program, w, beta, chosen, None, settings)[0]
+    with _threads_for(program, w):
+        _meet_equalities(program, w, gradient, beta)
+        free = _count_free(program, w)
+        chosen = _nearest(program, w, gradient, beta, free + 64 + min(free, _SPARE + free // 16))
+        return _run(program, w, beta, chosen, None, settings)[0]
 
 
 def finish(
@@ -105,6 +106,11 @@ def exact_gradient(form: Form, program: DualProgram, w: Array) -> Array:
 
 def _count_free(program: DualProgram, w: Array) -> int:
     return int(np.count_nonzero(program.is_free(w)))
+
+
+def _threads_for(program: DualProgram, w: Array) -> AbstractContextManager[object]:
+    """Waking BLAS's threads pays only for a large factorization."""
+    return nullcontext() if _count_free(program, w) > 2000 else serial_blas()
 
 
 def _nearest(
@@ -169,8 +175,7 @@ def _run(
         slopes = gradient[taken]
     part = w[taken].copy()
     restricted = program if chosen is None else program.restricted(chosen, w)
-    # Waking BLAS's threads pays only for a large factorization.
-    with nullcontext() if _count_free(program, w) > 2000 else serial_blas():
+    with _threads_for(program, w):
         method = ActiveSet(restricted, part, slopes, beta, program.rounding(w, beta)[taken])
     with serial_blas():
         solved, steps = method.run(200 + 2 * len(part), settings)

@@ -27,7 +27,6 @@ def has_rough_path(form: Form) -> bool:
     return small and form.loss.piecewise_quadratic and can_stack(form) and not form.offset.rhs.any()
 
 
-
 def rough_path(form: Form, lams: Array, settings: Settings) -> Iterator[Candidate]:
     """A candidate for each of the falling ``lams``, ending early at one that SMO finds too hard.
 

@@ -7,6 +7,7 @@ import numpy as np
 from convexreg._core.gram import Gram
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.memory import budget_bytes
+from convexreg._runtime.threads import parallel_map
 from convexreg._solvers.dual.loops import combine_rows, gather
 
 
@@ -27,7 +28,8 @@ class RowCache:
             return self.gram.block(rows, columns, dtype)
         entries, slots = np.empty((len(rows), len(columns)), np.float32), self.slot_of[rows]
         entries[slots < 0] = self.gram.block(rows[slots < 0], columns, np.float32)
-        gather(self.store, slots, columns, entries)
+        parts = blocks(len(rows), 256)
+        parallel_map(lambda part: gather(self.store, slots[part], columns, entries[part]), parts)
         return entries
 
     def product(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
@@ -35,8 +37,18 @@ class RowCache:
             return self.gram.product(rows, columns, coef, dtype)
         total = np.zeros(self.gram.size)
         for part in blocks(len(columns), min(len(self.store), 1024)):
-            combine_rows(self.store, self._slots(columns[part]), coef[part], total)
+            total += self._combined(self._slots(columns[part]), coef[part])
         return total if rows is None else total[rows]
+
+    def _combined(self, slots: Array, coef: Array) -> Array:
+        parts = blocks(len(slots), 128)
+        sums = np.zeros((len(parts), self.gram.size))
+
+        def add(k: int) -> None:
+            combine_rows(self.store, slots[parts[k]], coef[parts[k]], sums[k])
+
+        parallel_map(add, range(len(parts)))
+        return sums.sum(axis=0)
 
     def _slots(self, wanted: Array) -> Array:
         self.clock += 1
