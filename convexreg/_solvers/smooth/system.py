@@ -30,6 +30,9 @@ _MOST_STEPS = 60, 1000
 _BYTE, _ENTRY, _STEP = 7.0, 60.0, 1e7
 # A smooth kernel's spectrum falls ever faster, so each doubling gains more than the last.
 _QUICKENING = 1.5
+# A preconditioner is kept while no row's log curvature has moved this far. Few rows come near the
+# largest move, so it costs fewer steps than a new one would.
+_DRIFT = 1.5
 # Single precision serves while its errors stay well below H⁻¹. In the preconditioner they add up
 # like the trace of H·K, and in K like the root of that times its largest term.
 _SINGLE_ROOT, _SINGLE_TRACE = 1e5, 3e6
@@ -134,7 +137,7 @@ class NewtonSystem:
 
     def _preconditioner(self, hessian: Hessian, product_cost: float, digits: float) -> Operator:
         """The last one, if no row's curvature has changed by much."""
-        if self._last and np.abs(np.log(hessian.diagonal / self._last[0].diagonal)).max() < 0.5:
+        if self._last and np.abs(np.log(hessian.diagonal / self._last[0].diagonal)).max() < _DRIFT:
             return self._last[1]
         if self.sketch.dtype is np.float32 and hessian.row_traces @ self.squares > _SINGLE_TRACE:
             self.sketch = self.new_sketch(np.float64)
