@@ -129,6 +129,7 @@ def path(
 def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """A model of one or two columns over its training rows X, with the support vectors circled.
 
+    In one column, a solution's curve is ``loss.mean`` of its values, such as a Poisson rate.
     In two columns, the solid line is the level 0, and for labels ±1 the dashed ones are the margin.
 
     Parameters
@@ -170,9 +171,11 @@ def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     grid = np.linspace(points.min(axis=0) - pad, points.max(axis=0) + pad, 400 // schema.width).T
     names = schema.names or ("x₀", "x₁")
     if schema.width == 1:
-        heights = (model.predict(points) if targets is None else targets).reshape(len(points), -1)
+        mean = judgement(result).form.loss.mean if isinstance(result, Solution) else np.asarray
+        heights = mean(model.predict(points)) if targets is None else targets
+        heights = heights.reshape(len(points), -1)
         ax.plot(points, heights, ".", color="gray")
-        ax.plot(grid[0], model.predict(grid[0]), linewidth=2)
+        ax.plot(grid[0], mean(model.predict(grid[0])), linewidth=2)
         ax.set(xlabel=schema.names[0] if schema.names else "x", ylabel="y")
         points = np.hstack([points, heights[:, :1]])
     else:

@@ -33,6 +33,13 @@ def test_path_labels_an_approximation(ax):
     assert legend(ax) == ["leave-one-out (approximate)", "GCV", "training"]
 
 
+def test_fit_of_counts_is_drawn_on_their_scale(ax):
+    counts = np.round(20 * np.exp(Y))
+    solution = Problem(X[:, 0], counts, loss=losses.Poisson(), kernel=KERNEL, lam=0.1).solve()
+    grid, curve = plot.fit(solution, X[:, 0], counts, ax=ax).lines[-1].get_data()
+    assert curve == pytest.approx(np.exp(solution.predict(grid)))
+
+
 def test_fit_in_one_column(ax):
     fit = spectral.fit(X[:, 0], Y, kernel=KERNEL, filter=spectral.CutOff(), lam=0.01)
     grid, curve = plot.fit(fit, X[:, 0], Y, ax=ax).lines[-1].get_data()
