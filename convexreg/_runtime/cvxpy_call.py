@@ -12,7 +12,7 @@ from convexreg.errors import InputError
 _OPTIONS: dict[str, tuple[tuple[str, ...], float, str | None, dict[str, Any]]] = {
     "CLARABEL": (("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12, "time_limit", {}),
     "ECOS": (("abstol", "reltol", "feastol"), 1e-11, None, {"max_iters": 200}),
-    "HIGHS": ((), 0.0, "time_limit", {}),
+    "HIGHS": ((), 0.0, "time_limit", {"qp_iteration_limit": 20_000}),  # Its QP solver can cycle.
     "OSQP": (("eps_abs", "eps_rel"), 1e-10, "time_limit", {"max_iter": 20_000}),
     "SCS": (("eps_abs", "eps_rel"), 1e-10, "time_limit_secs", {"max_iters": 20_000}),
 }

@@ -107,7 +107,8 @@ def _dual_bound(data: dict[str, Any], answer: Any) -> float:
     P = data.get("P", sparse.csr_array((len(x), len(x))))
     residual = np.abs(P @ x + data["A"].T @ z + data["c"])
     reach = np.abs(x) + residual / np.where(P.diagonal() > 0, P.diagonal(), np.inf)
-    dual = -(x @ (P @ x)) / 2 - data["b"] @ z - residual @ reach
+    b = np.where(z == 0, 0.0, data["b"])  # An infinite limit has no multiplier.
+    dual = -(x @ (P @ x)) / 2 - b @ z - residual @ reach
     return min(float(dual), float(answer.obj_val)) if np.isfinite(dual) else -math.inf
 
 

@@ -1,12 +1,21 @@
-"""Why a program is not convex: the term at fault, and the way out."""
+"""Why a program is refused: the term at fault, and the way out."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
+from scipy import sparse
 
 from convexreg._core.program.atoms import Norm, brief, placeholders, rewritten, terms
 from convexreg.errors import InputError
+
+
+def require_numbers(objective: Any, constraints: Sequence[Any]) -> None:
+    for tree in (*terms(objective.expr), *constraints):
+        for data in (leaf.value for leaf in tree.constants()):
+            if np.isnan(data.tocoo().data if sparse.issparse(data) else data).any():
+                raise InputError(f"The data of {brief(tree)} holds NaN. Drop or fill those rows.")
 
 
 def require_convex(objective: Any, constraints: Sequence[Any]) -> None:

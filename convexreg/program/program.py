@@ -15,7 +15,7 @@ from convexreg._runtime.report import report
 from convexreg._solvers.conic.program import ProgramPrimal
 from convexreg.errors import InputError
 from convexreg.program import solving
-from convexreg.program.convexity import require_convex
+from convexreg.program.convexity import require_convex, require_numbers
 from convexreg.program.function import Function
 from convexreg.program.result import FittedFunction, ProgramResult
 
@@ -60,6 +60,7 @@ class Program:
         listed = tuple(given) if isinstance(given, Iterable) else (given,)
         for each in listed:
             require_instance("Each constraint", each, cp.Constraint, "f(X) >= 0")
+        require_numbers(objective, listed)
         require_convex(objective, listed)
         self._objective, self._constraints = objective, tuple({c.id: c for c in listed}.values())
         self._atoms: dict[Function, list[Any]] = {}

@@ -95,6 +95,32 @@ def density(make):
     return [f], 0.01 * f.norm_squared - likelihood, [f(grid) >= 0, f.integral([-1], [1]) == 1]
 
 
+def privileged_information(make):
+    """SVM+: the slacks are a second function, of inputs that only training has."""
+    f, slack = make(), make(width=1)
+    xi = slack(np.tanh(np.abs(SCORE)))
+    cost = cp.mean(xi) + 0.01 * f.norm_squared + 0.01 * slack.norm_squared
+    return [f, slack], cost, [cp.multiply(np.sign(SCORE), f(X)) >= 1 - xi, xi >= 0]
+
+
+def score_matching(make):
+    """The log density f − ‖x‖²/2 of a kernel exponential family, known by derivatives alone."""
+    f = make(intercept=False)
+    each = (
+        cp.square(f.derivative(X, j) - X[:, j]) / 2 + f.derivative(X, j, order=2) for j in (0, 1)
+    )
+    return [f], cp.mean(sum(each)) + 0.1 * f.norm_squared, []
+
+
+def optimal_transport(make):
+    """The dual of entropic transport, with a potential for each of two samples."""
+    f, g, source, target = make(), make(intercept=False), X[:8], NEW[:9]
+    u, v, distances = f(source), g(target), ((source[:, None] - target) ** 2).sum(axis=2)
+    plan = cp.exp(u[:, None] + v[None, :] - distances)
+    cost = cp.mean(plan) - cp.mean(u) - cp.mean(v) + 0.01 * (f.norm_squared + g.norm_squared)
+    return [f, g], cost, []
+
+
 def unsquared_and_bounded_norms(make):
     f, g = make(), make(intercept=False)
     return [f, g], cp.mean(cp.abs(f(X) + g(X**2) - SCORE)) + 0.03 * f.norm, [g.norm <= 0.4]
@@ -106,7 +132,18 @@ def ours(width=2, intercept=True):
 
 @pytest.mark.parametrize(
     "model",
-    [crammer_singer, ranking, cox, laplacian_svm, hermite, density, unsquared_and_bounded_norms],
+    [
+        crammer_singer,
+        ranking,
+        cox,
+        laplacian_svm,
+        hermite,
+        density,
+        unsquared_and_bounded_norms,
+        privileged_information,
+        score_matching,
+        optimal_transport,
+    ],
 )
 def test_model_agrees_with_explicit_features(model):
     functions, cost, conditions = model(ours)

@@ -274,6 +274,8 @@ def integral_of(kernel, **options):
         (lambda: Function(kernels.GaussianHull()), "finitely many"),
         (lambda: F([[0, np.nan]]), "NaN"),
         (lambda: F(X[:0]), "no rows"),
+        (lambda: solve_with(F(X[:2]) >= np.array([0, np.nan])), r"<= f\(X\) holds NaN"),
+        (lambda: Program(cp.Minimize(F.norm + cp.sum(F(X) - np.nan))), "holds NaN"),
         (lambda: F(cp.Parameter(2)), "fixed points"),
         (lambda: F.derivative(X, 0, order=1.5), "whole number"),
         (lambda: F.integral(1, 0), "must not exceed"),
@@ -306,6 +308,21 @@ def test_bad_input_is_named(attempt, message):
 def test_plain_cvxpy_problem_raises(cost):
     with pytest.raises(InputError, match=r"convexreg\.Program"):
         cp.Problem(cp.Minimize(cost)).solve()
+
+
+def test_infinite_limits_are_no_limits():
+    low = Y < 0
+    result = solve_with(F(X) <= np.where(low, -1, np.inf), F(X) >= -np.inf)
+    assert result.certificate.optimal
+    assert result.objective == pytest.approx(solve_with(F(X[low]) <= -1).objective, rel=1e-8)
+
+
+def test_solver_that_cycles_is_stopped_and_tried_in_other_units():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(60, 2))
+    y = np.sin(rows[:, 0]) + rng.normal(size=60)
+    program = Program(cp.Minimize(cp.mean(cp.abs(F(rows) - y)) + 0.01 * F.norm_squared))
+    assert program.solve("highs").objective == pytest.approx(program.solve().objective, rel=1e-7)
 
 
 def test_no_feasible_point_and_no_minimizer_are_errors():
