@@ -73,7 +73,7 @@ class Equivalence:
 
     @property
     def difference(self) -> float:
-        """|objective − other_objective|."""
+        """The distance between ``objective`` and ``other_objective``."""
         return abs(self.objective - self.other_objective)
 
     def __repr__(self) -> str:
@@ -147,7 +147,7 @@ def enlarged_kernel(problem: Problem) -> Equivalence:
     Returns
     -------
     Equivalence
-        ``quantities`` has "|Σ c·h|", the other solution's largest coordinate along h, which is 0.
+        ``quantities`` has ``"|Σ c·h|"``, the other solution's largest coordinate along h: 0.
 
     Examples
     --------

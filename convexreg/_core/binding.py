@@ -199,7 +199,8 @@ def _targets(y: Any, rows: int, loss: Loss) -> tuple[Array, bool]:
         return np.ones((rows, 1)), False
     if y is None:
         raise InputError(f"{loss!r} needs y, with one value for each row of X.")
-    name = f"y (labels −1 and +1 for {loss!r})" if loss.targets == "labels" else "y"
+    wanted = {"labels": "labels −1 and +1", "classes": "classes 0, 1, ..."}.get(loss.targets)
+    name = f"y ({wanted} for {loss!r})" if wanted else "y"
     targets = as_floats(name, y)
     if targets.ndim not in (1, 2) or len(targets) != rows or targets.size == 0:
         raise InputError(

@@ -41,11 +41,14 @@ def with_margin(form: Form, nu: float) -> Form:
         # Rounded down, so that the number shown is itself feasible.
         unit = 10.0 ** (math.floor(math.log10(most)) - 5) if most > 0 else 1.0
         shown = math.floor(most / unit * (1 + 4 * EPS)) * unit
-        raise InputError(
-            f"nu={nu:g} is infeasible: the largest feasible nu is {shown:.6g}. With a free "
-            "intercept, that is twice the lighter class's share of the weight. Lower nu, or give "
-            'class_weight="balanced".'
+        why = (
+            "With a free intercept, that is twice the lighter class's share of the weight. Lower "
+            'nu, or give class_weight="balanced".'
+            if form.offset.is_intercept and not form.offset.rhs.any()
+            else "Beyond that, the offset alone widens the margin without end. Lower nu, or use "
+            "offsets.Constant()."
         )
+        raise InputError(f"nu={nu:g} is infeasible: the largest feasible nu is {shown:.6g}. {why}")
     frame = _widened(form, form.offset.basis, form.weights, -form.y, nu)
     return replace(form.observing(offset=frame), loss=Perceptron())
 

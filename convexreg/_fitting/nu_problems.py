@@ -85,8 +85,10 @@ class NuProblem(Problem, ABC):
 
     def __init__(self, X: Any, y: Any, *, nu: float, **options: Any) -> None:
         self._nu = require_number("nu", nu, at_most=1)
-        if "max_norm" in options or options["kernel"] is None:
-            raise InputError("A nu model needs a kernel, and takes no max_norm.")
+        if options["kernel"] is None:
+            raise InputError("A nu model needs a kernel, got None. Give one, such as Linear().")
+        if options.get("max_norm") is not None:
+            raise InputError("A nu model takes no max_norm. Leave it out, or write a Program.")
         super().__init__(X, y, **options)
         if self._layout.several:
             raise InputError(f"A nu model takes one column of y, got the shape {np.shape(y)}.")

@@ -47,7 +47,7 @@ class Multinomial(Loss):
     targets = "classes"
     link = "logit"
     separable = False
-    escape = "an offset raises some margins and lowers none, as when a class has no row"
+    escape = "an offset raises some margins and lowers none, as when a class from 0 up has no row"
 
     def read_targets(self, y: Array, rows: Array) -> Array:
         if y.shape[1] != 1:

@@ -64,6 +64,12 @@ def test_infeasible_nu_is_refused_with_the_largest_feasible_one():
         assert networks.nu_svm(X, y, kernel=KERNEL, **options).solve().certificate.optimal
 
 
+def test_richer_offset_is_named_as_what_limits_nu():
+    X = np.arange(8.0)
+    with pytest.raises(InputError, match=r"largest feasible nu is 0\. Beyond that, the offset"):
+        networks.nu_svm(X, np.sign(X - 3.5), kernel=KERNEL, offset=offsets.Polynomial(1))
+
+
 def test_nu_too_small_for_the_overlap_warns_that_the_margin_is_zero():
     with pytest.warns(UserWarning, match="too small"):
         solution = networks.nu_svm(*blobs(60), kernel=kernels.Linear(), nu=0.05).solve()
