@@ -54,7 +54,6 @@ def agree(result, f, solution, new=NEW, atol=1e-6):
         (kernels.Custom(lambda A, B: (A @ B.T + 1) ** 3), offsets.Constant()),
         (None, offsets.Polynomial(2)),
     ],
-    ids=repr,
 )
 def test_every_kernel_and_offset_means_what_it_does_in_a_problem(kernel, offset):
     f = Function(kernel, offset=offset)
