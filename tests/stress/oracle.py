@@ -1,5 +1,6 @@
 """Models evaluated in extended precision, and the best ones that CVXPY finds for a case."""
 
+import time
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,8 @@ from tests.stress.spaces import WIDE, Sites
 _NOISE = 8 * np.finfo(WIDE).eps
 #: How much larger the rounding errors of float64 are than the oracle's.
 COARSER = float(np.finfo(float).eps / np.finfo(WIDE).eps)
+# The processor seconds after which a model that still breaks its shape is given up.
+_PATIENCE = 2.0
 
 
 def _gram(kernel, left, right):
@@ -172,7 +175,7 @@ def upper_bound(case, bound):
     A model that breaks the constraint a little is blended with one that has room to spare. By
     convexity, the blend is no worse than the same blend of their objectives and excesses.
     """
-    where = statement.constrained_sites(case)
+    where, deadline = statement.constrained_sites(case), time.process_time() + _PATIENCE
     for spread in (0.1, 0.01, 0.001, 0):
         program = _Program(case, bound, where)
         if (near := program.best()) is None:
@@ -180,6 +183,8 @@ def upper_bound(case, bound):
         excess, places = near.excess()
         if excess < 1e-9 or not (places.size and spread):
             break
+        if time.process_time() > deadline:
+            return np.inf
         low, high = statement.region(case)
         steps = np.array([-0.1, -0.03, 0, 0.03, 0.1])[:, None]
         places = (places[:, None] + spread * (high - low) * steps).clip(low, high)

@@ -31,7 +31,9 @@ def test_a_monotone_spline_on_unscaled_tied_inputs_certifies():
     assert judge(draw(5034)) == "certified"
 
 
-@pytest.mark.parametrize(("family", "seeds"), [("small", range(1, 105)), ("large", [20, 21, 22, 25, 27, 29])])
+@pytest.mark.parametrize(
+    ("family", "seeds"), [("small", range(1, 105)), ("large", [20, 21, 22, 25, 27, 29])]
+)
 def test_proofs_confirm_the_certificates_of_messy_and_large_problems(family, seeds):
     notes = []
     verdicts = Counter(judge(FAMILIES[family](seed), notes=notes) for seed in seeds)
