@@ -1,6 +1,7 @@
 """The table estimators, with no settings, against Gaussian processes, boosting, SVMs and pyGAM.
 
-For some parts alone: ``python -m benchmarks.tables --data DIR concrete magic additive bands``.
+As a suite it takes about five minutes, since large tables get one split. For five splits of each,
+or for some parts alone: ``python -m benchmarks.tables --data DIR [concrete additive bands ...]``.
 """
 
 import argparse
@@ -33,6 +34,8 @@ from convexreg.estimators import TableClassifier, TableRegressor
 
 REGRESSIONS = "concrete", "airfoil", "rainfall", "abalone", "california_housing", "diamonds"
 CLASSIFICATIONS = "penguins", "pima", "spambase", "magic"
+PARTS = *REGRESSIONS, *CLASSIFICATIONS, "additive", "bands"
+LARGE = "abalone", "california_housing", "diamonds", "spambase", "magic"
 SPLITS = 5
 # The SVMs search on this many rows and are refitted on this many, since their time is quadratic.
 SEARCHED_ROWS, REFITTED_ROWS = 1000, 8000
@@ -92,7 +95,7 @@ def measured(fit, data, name, count):
             fit(train[0][:400], train[1][:400], classes)
         started = time.perf_counter()
         model = fit(*train, classes)
-        row = {"seconds": time.perf_counter() - started}
+        row = {"seconds": time.perf_counter() - started, "peak": peak_gigabytes()}
         predicted = model.predict(X)
         row["error"] = (
             100 * np.mean(predicted != y) if classes else np.mean((predicted - y) ** 2) ** 0.5
@@ -103,34 +106,30 @@ def measured(fit, data, name, count):
             if not classes and (len(y) < 2000 or not number):
                 lower, upper = model.predict_interval(X, 0.9)
                 row["covered"] = np.mean((lower <= y) & (y <= upper))
-            row["peak"] = peak_gigabytes()
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def shown(found):
     error = found.error.mean()
-    return f"{error:,.{3 if error < 1e3 else 5}g} in {found.seconds.mean():.1f} s"
+    return f"{error:,.{3 if error < 1e3 else 5}g} ({found.seconds.mean():.1f})"
 
 
-def compare(data, names, count=SPLITS):
+def compare(data, counts):
     rows, processes = [], []
-    for name in names:
+    for name, count in counts.items():
         own = alone(measured, ours, data, name, count)
         covered = f"{own.covered.mean():.3f}" if "covered" in own else ""
         peers = [shown(measured(fit, data, name, count)) for fit in (boosting, svm)]
-        limits = f"{own.seconds.max():.1f} s, {own.peak.max():.2f} GB"
-        certified = f"{own.optimal.sum()} of {count}"
-        rows.append([name, f"{own.rows[0]:,}", shown(own), *peers, limits, certified, covered])
+        certified, peak = f"{own.optimal.sum()}/{count}", f"{own.peak[0]:.1f}"
+        rows.append([name, f"{own.rows[0]:,}", shown(own), *peers, peak, certified, covered])
         if name in REGRESSIONS[:2]:
             peer = measured(gaussian_process, data, name, count)
-            processes.append(
-                [name, shown(own), shown(peer), ratio(peer.seconds.sum(), own.seconds.sum())]
-            )
-    header = ["Table", "Rows", "convexreg", "HistGradientBoosting", "Tuned SVR or SVC"]
-    yield Table("tables", [*header, "Our most", "Certified", "90 % intervals cover"], rows)
+            processes.append([name, shown(peer), ratio(peer.seconds.sum(), own.seconds.sum())])
+    header = ["Table", "Rows", "convexreg", "HistGradientBoosting", "SVM"]
+    yield Table("tables", [*header, "GB", "Certified", "Coverage"], rows)
     if processes:
-        header = ["Table", "convexreg", "GaussianProcessRegressor", "Speed-up"]
+        header = ["Table", "GaussianProcessRegressor", "Our speed"]
         yield Table("tables-process", header, processes)
 
 
@@ -148,6 +147,7 @@ def additive(data, count=SPLITS):
     rows = []
     for label, fit in {"TableClassifier": table, "pyGAM, untuned": gam}.items():
         seconds, areas = [], []
+        fit(*next(splits(data, "magic", 1, train_size=400))[0])  # Loads the compiled loops.
         for train, (X, y) in splits(data, "magic", count, train_size=3000):
             started = time.perf_counter()
             scores = fit(*train)
@@ -157,7 +157,7 @@ def additive(data, count=SPLITS):
     return Table("tables-additive", ["Model", "AUC", "Seconds", "Most"], rows)
 
 
-def bands(runs=100, rows=150):
+def bands(runs=50, rows=150):
     gaussian, square = kernels.Gaussian(), losses.Square()
 
     def normal(random, u):
@@ -191,9 +191,9 @@ def bands(runs=100, rows=150):
     return Table("tables-bands", ["Model", "Pointwise", "Simultaneous"], found)
 
 
-def run(data, parts=(*REGRESSIONS, *CLASSIFICATIONS, "additive", "bands"), count=SPLITS):
+def run(data, parts=PARTS, count=SPLITS, count_if_large=1):
     if names := [part for part in parts if part in REGRESSIONS + CLASSIFICATIONS]:
-        yield from compare(data, names, count)
+        yield from compare(data, {n: count_if_large if n in LARGE else count for n in names})
     if "additive" in parts:
         yield additive(data, count)
     if "bands" in parts:
@@ -202,11 +202,11 @@ def run(data, parts=(*REGRESSIONS, *CLASSIFICATIONS, "additive", "bands"), count
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tables", description=__doc__)
-    parser.add_argument(
-        "parts", nargs="+", choices=[*REGRESSIONS, *CLASSIFICATIONS, "additive", "bands"]
-    )
+    parser.add_argument("parts", nargs="*", help=f"by default all: {', '.join(PARTS)}")
     parser.add_argument("--data", type=Path, required=True, help="the folder of data sets")
     parser.add_argument("--splits", type=int, default=SPLITS)
     options = parser.parse_args()
-    for table in run(options.data, options.parts, options.splits):
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}")
+    for table in run(options.data, options.parts or PARTS, options.splits, options.splits):
         print(f"### {table.name}\n\n{table}\n", flush=True)

@@ -98,6 +98,11 @@ class Gram:
         return small or not self.cheap
 
     @property
+    def thin(self) -> bool:
+        """Whether products through explicit features beat working with the entries."""
+        return self.kernel.has_centres or 8 * self.rank <= self.size
+
+    @property
     def wide_and_sparse(self) -> bool:
         """Whether K is X·X' for a large sparse X, and so is best never formed."""
         if not (sparse.issparse(self.X) and self.kernel == Linear()):

@@ -54,8 +54,7 @@ class Sketch:
         grown = np.empty((self.gram.size, self.features.shape[1] + added), self.dtype)
 
         # Through explicit features a product is cheaper than entries, and fetches no rows.
-        few = 8 * self.gram.rank <= self.gram.size
-        whole = self.gram.product(None, centres, np.eye(added)) if few else None
+        whole = self.gram.product(None, centres, np.eye(added)) if self.gram.thin else None
 
         def fill(rows: slice) -> None:
             if whole is None:

@@ -114,7 +114,7 @@ class NewtonSystem:
             gram.hold_if_room(0.5)
         if gram.held is not None or rows <= FEW_ROWS:
             return self.streamed, 4 * _BYTE * rows**2
-        if gram.rank <= max(256, rows / 8):
+        if gram.thin or gram.rank <= 256:
             return self.streamed, 2 * _ENTRY * rows * gram.rank
         from convexreg._solvers.smooth.triangle import Triangle
 

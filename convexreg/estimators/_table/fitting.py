@@ -18,8 +18,9 @@ from convexreg.problem import Problem, standard_form
 
 # Past this many rows, a joint kernel is restricted to this many centres.
 _EXACT_ROWS, _RANK = 5000, 2000
-# Shapes take dozens of factorizations in place of a few, so they get this share of the centres.
-_SHARE_WITH_SHAPES = 0.5
+# Shapes and many classes take dozens of passes over rows × centres, so these are limited, as long
+# as that leaves the least rank. Shapes also take dozens of factorizations.
+_MOST_ENTRIES, _LEAST_RANK, _RANK_WITH_SHAPES = 3 * 10**7, 500, 1000
 # At this many standard deviations, Huber's loss is 95 % as efficient as the square on normal noise.
 _HUBER_KNEE = 1.345
 
@@ -46,7 +47,7 @@ def fit_table(
                 loss = losses.Huber(_HUBER_KNEE * tuner.noise)
             kernel, lam, used = tuner.tuned_kernel, tuner.lam(loss), tuner.rows_used
     if any(isinstance(part, kernels.Matern) for term in terms for part in term.subkernels()):
-        kernel = _within_reach(kernel, len(y), _SHARE_WITH_SHAPES if inputs.shapes() else 1.0)
+        kernel = _within_reach(kernel, len(y), _rank(len(y), loss, inputs))
     if factors is not None:
         weights = weights * factors[merged.rows] / np.average(factors[merged.rows], weights=weights)
     declared = {"loss": loss, "kernel": kernel, "lam": lam, "sample_weight": weights}
@@ -66,8 +67,15 @@ def _target_units(y: Array, loss: Any) -> tuple[float, float]:
     return centre, float(np.median(sizes) or sizes.mean()) or 1.0
 
 
-def _within_reach(kernel: Any, rows: int, share: float) -> kernels.Kernel:
+def _rank(rows: int, loss: Any, inputs: Inputs) -> int:
+    if loss.separable and not inputs.shapes():
+        return _RANK
+    most = _RANK_WITH_SHAPES if inputs.shapes() else _RANK
+    return min(most, max(_MOST_ENTRIES // rows, _LEAST_RANK))
+
+
+def _within_reach(kernel: Any, rows: int, rank: int) -> kernels.Kernel:
     affordable = int(math.sqrt(budget_bytes() / 48))
     if rows <= min(_EXACT_ROWS, affordable):
         return kernel
-    return kernels.Nystrom(kernel, max(min(int(share * _RANK), affordable // 2), 1))
+    return kernels.Nystrom(kernel, max(min(rank, affordable // 2), 1))
