@@ -21,7 +21,7 @@ _CRITERIA = {"loo": "leave-one-out", "gcv": "GCV", "kfold": "{folds}-fold", "hol
 _AX = """
 Parameters
 ----------
-ax : matplotlib.axes.Axes, optional
+ax : matplotlib.axes.Axes, default=None
     Where to draw. By default, on a new figure.
 """
 
@@ -57,8 +57,7 @@ def filters(
     ax = _axes(ax)
     z = np.geomspace(min(require_number("lam", lam), 1.0) / 100, 1.0, 800)
     for each in listed:
-        name = "Custom" if isinstance(each, spectral.Custom) else repr(each)
-        ax.plot(z, z * each(z, lam), label=name)
+        ax.plot(z, z * each(z, lam), label=repr(each))
     ax.axvline(lam, color="gray", linestyle=":", label=f"lam = {lam:g}")
     return _finish(ax, xscale="log", xlabel="eigenvalue z", ylabel="z·g(z)")
 
@@ -138,7 +137,7 @@ def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
         Only a solution knows its support vectors.
     X : array or data frame
         The training rows.
-    y : array, optional
+    y : array, default=None
         Their targets or labels.
 
     Returns
@@ -170,8 +169,9 @@ def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     pad = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     grid = np.linspace(points.min(axis=0) - pad, points.max(axis=0) + pad, 400 // schema.width).T
     names = schema.names or ("x₀", "x₁")
+    solution = result if isinstance(result, Solution) else None
     if schema.width == 1:
-        mean = judgement(result).form.loss.mean if isinstance(result, Solution) else np.asarray
+        mean = judgement(solution).form.loss.mean if solution else np.asarray
         heights = mean(model.predict(points)) if targets is None else targets
         heights = heights.reshape(len(points), -1)
         ax.plot(points, heights, ".", color="gray")
@@ -181,9 +181,9 @@ def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     else:
         _surface(ax, model, grid, points, targets)
         ax.set(xlabel=names[0], ylabel=names[1])
-    if isinstance(result, Solution) and len(result.support) < len(result.coef) == len(points):
-        label = f"{len(result.support):,} support vectors"
-        ax.scatter(*points[result.support].T, s=80, c="none", edgecolors="black", label=label)
+    if solution and len(solution.support) < len(solution.coef) == len(points):
+        label = f"{len(solution.support):,} support vectors"
+        ax.scatter(*points[solution.support].T, s=80, c="none", edgecolors="black", label=label)
     return _finish(ax)
 
 
@@ -282,11 +282,11 @@ def effects(estimator: Any, columns: Any = None, *, level: float = 0.95, ax: Any
     ----------
     estimator : TableRegressor or TableClassifier
         A fitted one.
-    columns : list, optional
+    columns : list, default=None
         Names or positions, and pairs of them for maps. By default, every column in use.
     level : float, default=0.95
         The bands' level.
-    ax : matplotlib.axes.Axes or a sequence of them, optional
+    ax : matplotlib.axes.Axes or a sequence of them, default=None
         One for each panel. By default, a new figure.
 
     Returns

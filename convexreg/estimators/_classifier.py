@@ -20,7 +20,7 @@ from convexreg._runtime.memory import block_rows
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._labels import find_classes
-from convexreg.estimators._parameters import PARAMETERS
+from convexreg.estimators._parameters import DATA, PARAMETERS
 from convexreg.kernels import Precomputed
 from convexreg.kernels.sites import Sites
 from convexreg.model import contents
@@ -61,10 +61,12 @@ class Classifier(ClassifierMixin, Estimator):
     classes_: Array
     code_: Array
 
+    @shares_parameters(DATA)
     def decision_function(self, X: Any) -> Array:
         """f + g for two classes, positive for ``classes_[1]``; else a score for each class."""
         return self._in_blocks(X, self._decision)
 
+    @shares_parameters(DATA)
     def predict(self, X: Any) -> Array:
         """The class with the largest score."""
         return self._in_blocks(X, self._classes)
@@ -109,11 +111,13 @@ class NetworkClassifier(Classifier, Network):
     multiclass: str
 
     @available_if(_has_probabilities)
+    @shares_parameters(DATA)
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, under the logistic or the multinomial loss."""
         return np.exp(self.predict_log_proba(X))
 
     @available_if(_has_probabilities)
+    @shares_parameters(DATA)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``, without underflow."""
         return self._in_blocks(X, self._scores)
@@ -251,6 +255,7 @@ class KernelClassifier(NetworkClassifier):
         self.C, self.lam, self.class_weight, self.multiclass = C, lam, class_weight, multiclass
         self.solver, self.tol, self.time_limit = solver, tol, time_limit
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve and certify each binary problem. ``certificate_`` is the worst of them."""
         X, _, labels, weights = self._labelled(X, y, sample_weight)

@@ -34,3 +34,16 @@ tol : float or None, default=None
 time_limit : float or None, default=None
     Seconds for the whole fit.
 """
+
+DATA = """
+Parameters
+----------
+X : array, sparse matrix or data frame
+    A row for each observation. After ``fit``, it must have the training columns.
+y : array
+    A label or a target for each row.
+sample_weight : array, default=None
+    A weight for each row, which counts as that many copies of it.
+groups : array, default=None
+    Each row's group, for a ``cv`` that splits by groups.
+"""

@@ -13,13 +13,14 @@ from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
 from convexreg.estimators._base import Estimator, Network
 from convexreg.estimators._names import declaration
-from convexreg.estimators._parameters import PARAMETERS
+from convexreg.estimators._parameters import DATA, PARAMETERS
 from convexreg.losses import Pinball
 
 
 class Regressor(RegressorMixin, Estimator):
     """An estimator whose predictions are its model's values."""
 
+    @shares_parameters(DATA)
     def predict(self, X: Any) -> Array:
         """f(x) + g(x) for each row, with a column for each target or quantile if several.
 
@@ -116,6 +117,7 @@ class KernelRegressor(Regressor, Network):
         self.C, self.lam = C, lam
         self.solver, self.tol, self.time_limit = solver, tol, time_limit
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the problem, and keep its model and certificate."""
         X, y, weights = self._training_data(X, y, sample_weight, multi_output=True)
@@ -168,6 +170,7 @@ class KernelQuantileRegressor(RegressorMixin, Network):
         self.C, self.lam = C, lam
         self.solver, self.tol, self.time_limit = solver, tol, time_limit
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the problem, and keep its model and certificate."""
         X, y, weights = self._training_data(X, y, sample_weight, multi_output=False)
@@ -175,6 +178,7 @@ class KernelQuantileRegressor(RegressorMixin, Network):
         self._solve(self._problem(X, y, weights, Pinball(self.quantile), kernel, lam))
         return self
 
+    @shares_parameters(DATA)
     def predict(self, X: Any) -> Array:
         """The quantile at each row, or a column for each quantile of a list."""
         return self._values(X)

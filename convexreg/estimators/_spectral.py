@@ -10,7 +10,7 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._base import Estimator
 from convexreg.estimators._classifier import Classifier, Labels
-from convexreg.estimators._parameters import PARAMETERS
+from convexreg.estimators._parameters import DATA, PARAMETERS
 from convexreg.estimators._regressor import Regressor
 
 
@@ -83,6 +83,7 @@ class SpectralRegressor(Regressor, Filtered):
         self.filter, self.offset, self.lam, self.steps, self.rule = filter, offset, lam, steps, rule
         self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Apply the filter."""
         X, y, weights = self._training_data(X, y, sample_weight, multi_output=True)
@@ -130,6 +131,7 @@ class SpectralClassifier(Classifier, Filtered):
         self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
         self.class_weight = class_weight
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Apply the filter. Class weights multiply the sample weights."""
         X, y, weights = self._training_data(X, y, sample_weight, multi_output=False)

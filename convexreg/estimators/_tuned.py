@@ -11,6 +11,7 @@ from convexreg._fitting.multiclass import binary_problems, is_joint
 from convexreg._runtime.arrays import Array, as_floats
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._classifier import KernelClassifier, NetworkClassifier
+from convexreg.estimators._parameters import DATA
 from convexreg.estimators._regressor import KernelRegressor, Regressor
 from convexreg.estimators._search import DEFAULT_CS, Search
 from convexreg.problem import standard_form
@@ -90,8 +91,9 @@ class KernelClassifierCV(NetworkClassifier, Search):
         self.class_weight, self.multiclass = class_weight, multiclass
         self.solver, self.tol, self.time_limit = solver, tol, time_limit
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Score the grid, and fit its best point to all the rows. ``groups`` goes to ``cv``."""
+        """Score the grid, and fit its best point to all the rows."""
         X, y, labels, weights = self._labelled(X, y, sample_weight)
         kernel, lam = self._search(
             X, y, weights, groups, lambda kernel: self._form(X, labels, weights, kernel, 1.0)
@@ -153,8 +155,9 @@ class KernelRegressorCV(Regressor, Search):
         self.Cs, self.gammas, self.cv, self.scoring = Cs, gammas, cv, scoring
         self.solver, self.tol, self.time_limit = solver, tol, time_limit
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Score the grid, and fit its best point to all the rows. ``groups`` goes to ``cv``."""
+        """Score the grid, and fit its best point to all the rows."""
         X, y, weights = self._training_data(X, y, sample_weight, multi_output=True)
         y, loss = as_floats("y", y), self._loss()
 

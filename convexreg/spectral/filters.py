@@ -202,6 +202,9 @@ class Custom(Filter):
         if not callable(self.g):
             raise InputError(f"Custom takes a function (z, lam) -> g(z), got {self.g!r}.")
 
+    def __repr__(self) -> str:
+        return f"Custom({getattr(self.g, '__name__', 'g')})"
+
     @property
     def B(self) -> float:
         return self._constants.B

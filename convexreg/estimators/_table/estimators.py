@@ -32,6 +32,16 @@ _LOSSES: dict[str, Any] = {
     "huber": losses.Huber,
     "absolute": losses.Absolute,
 }
+_DATA = """
+Parameters
+----------
+X : data frame or array
+    Raw rows. After ``fit``, a data frame's columns are matched by name.
+y : array
+    A target or a label for each row.
+sample_weight : array, default=None
+    A weight for each row. Tuning reads it as a precision, or for "poisson" as an exposure.
+"""
 
 
 class TableEstimator(BaseEstimator):
@@ -167,13 +177,16 @@ class TableRegressor(RegressorMixin, TableEstimator):
     X is a data frame or an array, and may hold numbers in any units, text, categories, booleans,
     dates and missing cells. A skewed column's tails are compressed. A missing number is replaced
     by the median and marked. A category that is unseen, or was seen once, or is not among the 250
-    commonest, counts as none of the known ones.
+    commonest, counts as none of the known ones. Text is read as categories unless it holds plain
+    numbers or ISO dates, so convert "$1,200" and "01/02/2024" first. A date counts as a point in
+    time: give its weekday or month a column if that matters.
 
     Columns that act together get a Matérn 3/2, Matérn 5/2 or Gaussian kernel, whichever the
     criterion of ``tune`` prefers, with a width for each column; past 5,000 rows it is restricted
-    to 2,000 Nyström centres. A column that acts alone gets a Gaussian term, or an intercept for
-    each category, shrunk toward 0. ``summary`` shows these choices. A long fit shows its progress
-    in a terminal. The estimator, and so its model file, holds the training rows.
+    to 2,000 Nyström centres, or as few as 500 with shapes or many classes. A column that acts alone
+    gets a Gaussian term, or an intercept for each category, shrunk toward 0. ``summary`` shows
+    these choices. A long fit shows its progress in a terminal. The estimator, and so its model
+    file, holds the training rows.
 
     Parameters
     ----------
@@ -224,6 +237,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
         self.loss, self.terms = loss, terms
         self.increasing, self.decreasing = increasing, decreasing
 
+    @shares_parameters(_DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Read the columns, tune, solve and certify."""
         frame, y, weights = self._training_data(X, y, sample_weight)
@@ -233,13 +247,12 @@ class TableRegressor(RegressorMixin, TableEstimator):
         loss.read_targets(y, np.arange(len(y)))
         return self._fit(frame, y, weights, loss)
 
+    @shares_parameters(_DATA)
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of y, or its centre under a robust loss.
 
         Parameters
         ----------
-        X : data frame or array
-            Rows with the training columns.
         return_std : bool, default=False
             Also give the standard error of that mean, as in ``Solution.standard_error``. It leaves
             out the noise in a new y, which ``predict_interval`` covers. Under a shape it is the
@@ -257,6 +270,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
         errors = fit.widening * fit.posterior.standard_errors(points)[:, 0]
         return means, errors if isinstance(fit.loss, losses.Square) else means * errors
 
+    @shares_parameters(_DATA)
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
         """The range that is to hold a new y, from the errors at rows that a fit did not see.
 
@@ -272,8 +286,6 @@ class TableRegressor(RegressorMixin, TableEstimator):
 
         Parameters
         ----------
-        X : data frame or array
-            Rows with the training columns.
         level : float, default=0.9
             The share of new targets to cover. With too few rows for it, the ends are infinite.
 
@@ -327,6 +339,7 @@ class TableClassifier(ClassifierMixin, TableEstimator):
         self.terms, self.class_weight = terms, class_weight
         self.increasing, self.decreasing = increasing, decreasing
 
+    @shares_parameters(_DATA)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Read the columns, tune, solve and certify."""
         frame, y, weights = self._training_data(X, y, sample_weight)
@@ -342,20 +355,24 @@ class TableClassifier(ClassifierMixin, TableEstimator):
             )
         return self._fit(frame, 1.0 * labels.places, weights, losses.Multinomial(), labels.weights)
 
+    @shares_parameters(_DATA)
     def decision_function(self, X: Any) -> Array:
         """The log-odds of ``classes_[1]`` for two classes, and else a score for each class."""
         points = self._points(X)
         return self._fitted.values(points)
 
+    @shares_parameters(_DATA)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``, without underflow."""
         scores = self.decision_function(X)
         return special.log_softmax(scores if scores.ndim == 2 else np.outer(scores, [0, 1]), axis=1)
 
+    @shares_parameters(_DATA)
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability."""
         return np.exp(self.predict_log_proba(X))
 
+    @shares_parameters(_DATA)
     def predict(self, X: Any) -> Array:
         """The likeliest class."""
         likeliest = self.predict_proba(X).argmax(axis=1)
