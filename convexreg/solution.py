@@ -250,7 +250,7 @@ class Solution:
         ----------
         X : array, sparse matrix or data frame
             Rows with the training columns.
-        term : int, optional
+        term : int, default=None
             A column of ``predict_terms``, in place of the whole function.
 
         Returns
@@ -283,7 +283,7 @@ class Solution:
             The posterior probability within the band.
         simultaneous : bool, default=False
             Cover all the rows of X at once. The multiple then comes from 10,000 seeded draws.
-        term : int, optional
+        term : int, default=None
             A column of ``predict_terms``, in place of the whole function.
 
         Returns

@@ -34,7 +34,13 @@ class Estimator(BaseEstimator):
     _objects: Any = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters, with those inside kernels, losses and the like if ``deep``."""
+        """The parameters, by name.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Also give those inside kernels, losses and the like.
+        """
         params = super().get_params(deep=False)
         for role in [role for role in ROLES if deep and role in params]:
             with suppress(InputError):  # An unknown name is for fit to report.
@@ -44,7 +50,13 @@ class Estimator(BaseEstimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. A nested one, such as ``kernel__gamma``, replaces its declaration."""
+        """Set parameters.
+
+        Parameters
+        ----------
+        **params : dict
+            A nested one, such as ``kernel__gamma``, replaces its declaration.
+        """
         own = self._get_param_names()
         nested = [
             key for key in params if "__" in key and key.partition("__")[0] in {*ROLES} & {*own}

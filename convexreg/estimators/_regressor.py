@@ -183,6 +183,7 @@ class KernelQuantileRegressor(RegressorMixin, Network):
         """The quantile at each row, or a column for each quantile of a list."""
         return self._values(X)
 
+    @shares_parameters(DATA)
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of a constant quantile's pinball loss that the model saves (D²), averaged.
 
