@@ -64,10 +64,9 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> Array:
         """The class with most votes. A tie goes to the first, unless ``break_ties``."""
-        rows = self._new_rows(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError('break_ties must be False when decision_function_shape is "ovo".')
-        rule = self._scores if self.break_ties else self._votes
+        rows, rule = self._new_rows(X), self._scores if self.break_ties else self._votes
         return self.classes_[self._in_blocks(lambda v: rule(v).argmax(1), rows)]
 
     @available_if(_wants_probabilities)

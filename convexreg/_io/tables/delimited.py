@@ -163,7 +163,7 @@ def _fitted(row: _Row, names: list[str], source: str) -> list[str]:
     if any(row.cells[named:]) or len(row.cells) < named:
         from_r = " If it begins with R's row name, use write.csv." * (len(row.cells) == named + 1)
         raise InputError(
-            f"{source}, row {row.line}: the header names {named} columns, but this row, which "
+            f"{source}, row {row.line}: the table has {named} columns, but this row, which "
             f"begins {row.cells[0][:40]!r}, has {len(row.cells)}. Give it one cell for each "
             f"column, quoting any that holds the separator, or delete it.{from_r}"
         )

@@ -64,7 +64,7 @@ def test_tables_as_people_save_them_read_alike(prepared, content):
         (CLEAN.replace("1200", '"1,200"'), "row 2, column 'mass'.*--decimal"),
         ("x;kind\n1.200;a\n3.400;b\n", "row 2, column 'x'.*--decimal"),
         ("x,kind\n12%,a\n30%,b\n", "row 2, column 'x': '12%' is not a number"),
-        (CLEAN.replace("1.5", "1,5"), "row 2: the header names 4 columns"),
+        (CLEAN.replace("1.5", "1,5"), "row 2: the table has 4 columns"),
         (CLEAN.replace(",b\n3", ',"b\n3'), "row 3: a quoted cell"),
         (CLEAN.replace("site", "size"), "2 columns named 'size'"),
         (CLEAN.replace("kind", "kinds"), "Did you mean 'kinds'"),
