@@ -21,6 +21,8 @@ from convexreg._solvers.smooth.system import FEW_ROWS, NewtonSystem
 from convexreg._solvers.wrappers.by_output import ByOutput
 
 _MOST_STEPS, _MOST_OFFERS = 200, 8
+# A rise of the objective by this share may be the steps' own error, in single precision.
+_HARMLESS = 1e-3
 
 
 class Newton(ByOutput):
@@ -92,14 +94,26 @@ def _descend(system: NewtonSystem, point: Iterate, accuracy: float) -> Iterate:
 
 
 def _made_exact(system: NewtonSystem, point: Iterate) -> tuple[Iterate, Array]:
-    """The point with a feasible c and with fitted values free of the steps' errors, and its β."""
+    """The point with a feasible c and with fitted values free of the steps' errors, and its β.
+
+    Far from the optimum, as at a time limit, clipping c ruins the function, so c is then kept.
+    """
     form, hessian = system.form, point.hessian
     lowest, highest = form.loss.slopes(form.y)
     coef = np.clip(point.coef, -form.dual_scale * highest, -form.dual_scale * lowest)
     # Where the loss is flat, c is known exactly, and is often 0.
     flat = (point.curvature == 0) & (np.abs(point.mismatch) <= 1e-6 * np.abs(coef).max())
     coef = hessian.balanced(np.where(flat, point.dual, coef), form.offset.rhs)
-    coef = np.where(flat, point.dual, coef) + 0.0
+    clipped = _refitted(system, point, np.where(flat, point.dual, coef) + 0.0)
+    if clipped[0].objective <= point.objective + _HARMLESS * abs(point.objective):
+        return clipped
+    kept = _refitted(system, point, point.coef)
+    return clipped if clipped[0].objective <= kept[0].objective else kept
+
+
+def _refitted(system: NewtonSystem, point: Iterate, coef: Array) -> tuple[Iterate, Array]:
+    """The point with these coefficients, and the β that keeps it nearest to its fitted values."""
+    form, hessian = system.form, point.hessian
     values = system.exact(coef) + form.shift
     beta = hessian.offset_step(hessian.normals.T @ (hessian @ (point.fitted - values)))
     return Iterate(form, coef, values + hessian.normals @ beta), beta

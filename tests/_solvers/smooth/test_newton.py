@@ -36,6 +36,21 @@ def test_large_fit_meets_the_optimality_conditions(loss):
     assert np.linalg.norm(solution.coef - expected) < 1e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("loss", [POISSON, CLASSES], ids=name_of)
+def test_solve_that_is_cut_short_keeps_its_progress(loss, monkeypatch):
+    X, y, _ = sample(loss, 200)
+    problem = Problem(X, y, loss=loss, kernel=kernels.Gaussian(5), lam=1e-8)
+    least, start = (
+        problem.solve().objective,
+        Problem(X, y, loss=loss, kernel=None).solve().objective,
+    )
+    lines = []
+    monkeypatch.setattr(Settings, "expired", property(lambda _: len(lines) > 4))
+    settings = Settings(1e-8, tell=lines.append)
+    cut = best_proposal(Newton(), standard_form(problem)[0], settings, None).certificate
+    assert not cut.optimal and cut.dual <= least < cut.primal < (least + start) / 2
+
+
 def test_matrix_that_does_not_fit_is_streamed_within_the_budget():
     X, y, _ = sample(POISSON, 3000)
     problem = Problem(X, y, loss=POISSON, kernel=KERNEL, lam=1e-3)
