@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import starmap
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +27,7 @@ class Number:
     name: str
     centre: float = 0.0
     scale: float = 1.0
+    levels: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def learn(cls, name: str, values: Array, standardize: bool) -> "Number":
@@ -123,10 +125,10 @@ class NamedColumns:
         """Where each column of numbers stands in the encoded matrix."""
         starts = np.cumsum([0, *(column.width for column in self.columns)]).tolist()
         pairs = zip(self.columns, starts, strict=False)
-        return {column.name: start for column, start in pairs if isinstance(column, Number)}
+        return {column.name: start for column, start in pairs if not column.levels}
 
     def categories(self) -> dict[str, tuple[str, ...]]:
-        return {c.name: c.levels for c in self.columns if isinstance(c, Category)}
+        return {c.name: c.levels for c in self.columns if c.levels}
 
     def number(self, name: str) -> Number:
         """The scaling of one of the ``positions``."""
@@ -137,7 +139,7 @@ class NamedColumns:
         names, text = table.find_inputs(self.names), self.categories()
         numeric = {own: name not in text for own, name in zip(names, self.names, strict=True)}
         kept = complete_rows(table, numeric, drop)
-        for column in (column for column in self.columns if isinstance(column, Category)):
+        for column in starmap(Category, text.items()):
             unseen = kept & (column.codes(table) < 0)
             if unseen.any() and not drop:
                 row, name = int(unseen.argmax()), table.find(column.name)

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Date:
     """A column of ISO dates or times. Those with no time zone are taken for UTC."""
 
     name: str
+    levels: ClassVar[tuple[str, ...]] = ()
 
     def raw(self, table: Table) -> Any:
         import pandas as pd
@@ -80,7 +81,7 @@ class RawColumns:
         return {name: place for place, name in enumerate(self.names) if name not in text}
 
     def categories(self) -> dict[str, tuple[str, ...]]:
-        return {c.name: c.levels for c in self.columns if isinstance(c, Category)}
+        return {c.name: c.levels for c in self.columns if c.levels}
 
     def number(self, name: str) -> Number:
         return Number(name)
@@ -90,7 +91,7 @@ class RawColumns:
         own = dict(zip(self.names, table.find_inputs(self.names), strict=True))
         for name, levels in self.categories().items():
             unseen = (Category(name, levels).codes(table) < 0) & ~table.missing(own[name], True)
-            if levels and unseen.any():
+            if unseen.any():
                 cells = sorted({table.columns[own[name]][row] for row in np.flatnonzero(unseen)})
                 warnings.warn(
                     f"{table.source}, column {name!r}: {listed(cells, 5)} did not occur in "
