@@ -8,7 +8,7 @@ from sklearn.base import OutlierMixin
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._base import Network
-from convexreg.estimators._parameters import PARAMETERS
+from convexreg.estimators._parameters import DATA, PARAMETERS
 from convexreg.networks import one_class_svm
 from convexreg.solution import Solution, judgement
 
@@ -61,8 +61,15 @@ class KernelOneClass(OutlierMixin, Network):
         self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
         self.solver, self.tol, self.time_limit = solver, tol, time_limit
 
+    @shares_parameters(DATA)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Solve the problem, and keep its model and certificate. y is not used."""
+        """Solve the problem, and keep its model and certificate.
+
+        Parameters
+        ----------
+        y : None, default=None
+            Not used.
+        """
         X, _, weights = self._training_data(X, None, sample_weight)
         kernel, constraints = self._kernel(X, weights, self.gamma), self._constraints()
         problem = one_class_svm(
@@ -75,15 +82,18 @@ class KernelOneClass(OutlierMixin, Network):
         self.offset_ = -float(self.intercept_[0]) - self.scale_ * boundary_width(solution)
         return self
 
+    @shares_parameters(DATA)
     def score_samples(self, X: Any) -> Array:
         """Σ dual_coef_i·K(x_i, x): the larger, the more typical the row."""
         values = self._values(X)
         return self.scale_ * values - self.intercept_[0]
 
+    @shares_parameters(DATA)
     def decision_function(self, X: Any) -> Array:
         """``score_samples`` − ``offset_``, which is negative for outliers."""
         return self.score_samples(X) - self.offset_
 
+    @shares_parameters(DATA)
     def predict(self, X: Any) -> Array:
         """+1 for an inlier and −1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)

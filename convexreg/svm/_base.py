@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from convexreg._fitting.limited import solve_within
 from convexreg._runtime.arrays import Array, Matrix, as_floats, dense, require_plain
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.memory import budget_bytes, memory_budget
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
@@ -53,6 +54,12 @@ verbose : bool, default=False
 max_iter : int, default=-1
     The most steps of SMO for a binary problem, or -1 for no limit. A fit that reaches it warns,
     and its certificate gives the gap that is left.
+X : array, sparse matrix or data frame
+    A row for each observation; under ``"precomputed"``, its kernel values at the training rows.
+y : array of shape (rows,)
+    A label or a target for each row.
+sample_weight : array of shape (rows,) or float, default=None
+    A factor on each row's loss.
 """
 # Sparse rows are solved as dense ones, which is faster, up to this many entries or from this share
 # of non-zeros, where the two take like memory.
@@ -74,6 +81,7 @@ class SupportVectorMachine(BaseEstimator):
     model_: Model
     certificate_: Certificate
 
+    @shares_parameters(PARAMETERS)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve the problem and certify it. A row whose weight is 0 or less is left out."""
         self._validate_params()

@@ -18,11 +18,12 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 from convexreg._fitting.multiclass import class_code
 from convexreg._fitting.platt import couple, fit_sigmoid
 from convexreg._runtime.arrays import Array, Matrix, blocks, require_unmasked
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.estimators._labels import find_classes
 from convexreg.kernels import Kernel
-from convexreg.svm._base import SupportVectorMachine
+from convexreg.svm._base import PARAMETERS, SupportVectorMachine
 from convexreg.svm._layout import Machine
 
 #: False, or "deprecated" from scikit-learn 1.9 on.
@@ -51,6 +52,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     #: Platt's A and B for each pair, or for none.
     _sigmoids: Array
 
+    @shares_parameters(PARAMETERS)
     def decision_function(self, X: Any) -> Array:
         """For two classes, f + b, which is positive for ``classes_[1]``.
 
@@ -62,6 +64,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             return self.model_.predict(rows)
         return self._in_blocks(self._scores, rows)
 
+    @shares_parameters(PARAMETERS)
     def predict(self, X: Any) -> Array:
         """The class with most votes. A tie goes to the first, unless ``break_ties``."""
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -70,6 +73,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         return self.classes_[self._in_blocks(lambda v: rule(v).argmax(1), rows)]
 
     @available_if(_wants_probabilities)
+    @shares_parameters(PARAMETERS)
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, by Platt scaling. Its largest need not be ``predict``'s."""
         rows = self._new_rows(X)
@@ -81,6 +85,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         return self._in_blocks(lambda values: couple(special.expit(-A * values - B), count), rows)
 
     @available_if(_wants_probabilities)
+    @shares_parameters(PARAMETERS)
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of ``predict_proba``."""
         return np.log(self.predict_proba(X))

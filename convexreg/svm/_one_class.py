@@ -60,8 +60,15 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         self.nu, self.tol, self.max_iter = nu, tol, max_iter
         self.shrinking, self.cache_size, self.verbose = shrinking, cache_size, verbose
 
+    @shares_parameters(PARAMETERS)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Solve the problem and certify it. y is not used."""
+        """Solve the problem and certify it.
+
+        Parameters
+        ----------
+        y : None, default=None
+            Not used.
+        """
         return super().fit(X, None, sample_weight)
 
     @property
@@ -69,15 +76,18 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         """ρ, which ``decision_function`` subtracts from ``score_samples``."""
         return -self.intercept_
 
+    @shares_parameters(PARAMETERS)
     def decision_function(self, X: Any) -> Array:
         """f(x) − ρ, which is negative for outliers."""
         rows = self._new_rows(X)
         return self.model_.predict(rows)
 
+    @shares_parameters(PARAMETERS)
     def score_samples(self, X: Any) -> Array:
         """f(x): the larger, the more typical the row."""
         return self.decision_function(X) + self.offset_
 
+    @shares_parameters(PARAMETERS)
     def predict(self, X: Any) -> Array:
         """+1 for an inlier and −1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1).astype(np.intp)

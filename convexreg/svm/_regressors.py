@@ -18,6 +18,7 @@ from convexreg.svm._layout import Machine
 
 
 class Regressor(RegressorMixin, SupportVectorMachine):
+    @shares_parameters(PARAMETERS)
     def predict(self, X: Any) -> Array:
         """f(x) + b for each row."""
         rows = self._new_rows(X)

@@ -11,11 +11,20 @@ from convexreg._io.tables.encoding import IndexedColumns, NamedColumns
 from convexreg._io.tables.raw_columns import RawColumns
 from convexreg._io.tables.table import Table, listed
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.report import report
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 
 Inputs: TypeAlias = NamedColumns | IndexedColumns | RawColumns
+_ARGUMENTS = """
+Parameters
+----------
+X : data frame or matrix
+    Raw rows, matched by name. A matrix if the training file was LIBSVM.
+level : float, default=0.9
+    The share of new targets that an interval should hold.
+"""
 
 
 @dataclass(frozen=True)
@@ -71,17 +80,17 @@ class TableModel:
         """The certificate of the encoded problem; None for a spectral filter."""
         return self.estimator.certificate_
 
+    @shares_parameters(_ARGUMENTS)
     def predict(self, X: Any) -> Array:
-        """Labels or values for a data frame, or for a matrix if the training file was LIBSVM.
-
-        Labels are numbers if all the training labels were, and otherwise text.
-        """
+        """Values, or labels: numbers if all the training labels were, and otherwise text."""
         return self._target.decode(encoded_predictions(self, self._table(X)))
 
+    @shares_parameters(_ARGUMENTS)
     def predict_proba(self, X: Any) -> Array:
         """A column of probabilities for each label, in sorted order."""
         return probabilities(self, self._table(X))
 
+    @shares_parameters(_ARGUMENTS)
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
         """The lower and upper ends of a prediction interval, for a regression by ``--auto``."""
         lower, upper = intervals(self, self._table(X), level).T
