@@ -35,8 +35,18 @@ def test_many_classes_keep_to_the_budget(scheme, method):
     within_budget(getattr(KernelClassifier(multiclass=scheme).fit(X, LABELS), method))
 
 
-@pytest.mark.parametrize("method", ["predict", "predict_bounds"])
-@pytest.mark.parametrize("offset", [offsets.Groups(2), offsets.Polynomial(5)])
+# Penalized, since bounds take two linear programs for each free function.
+WAVES = offsets.Basis(lambda X: np.cos(X[:, :1] * np.arange(1, 76)), penalty=np.eye(75))
+
+
+@pytest.mark.parametrize(
+    ("offset", "method"),
+    [
+        (offsets.Groups(2), "predict"),
+        (offsets.Polynomial(5), "predict"),
+        (offsets.Polynomial(1) + WAVES, "predict_bounds"),
+    ],
+)
 def test_a_large_offset_keeps_to_the_budget(offset, method):
     kernel = kernels.Linear().on([0])
     problem = Problem(X, X[:, 0] ** 2, loss=losses.Square(), kernel=kernel, lam=1, offset=offset)

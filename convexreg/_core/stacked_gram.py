@@ -74,7 +74,7 @@ class StackedGram:
     def fetch(self) -> bool:
         """Compute the entries that are ``wanted``; False if the cache has no room for them."""
         jobs, before = [], self._used
-        groups = self.wanted.any(axis=1).nonzero()[0].tolist()
+        groups = np.flatnonzero(self.wanted.any(axis=1)).tolist()
         for group in groups:
             if group not in self._columns:
                 self._columns[group] = self._gram.columns(self._groups[group])

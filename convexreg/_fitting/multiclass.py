@@ -170,7 +170,7 @@ def _by_class(
     kernel = Precomputed() if layout.precomputed else form.kernel
     used, alike, pieces = coef.any(axis=1), code.all(), []
     for number, pattern in enumerate(code[:1] if alike else code):
-        rows = (used if alike else used & (labels == number)).nonzero()[0]
+        rows = np.flatnonzero(used if alike else used & (labels == number))
         pieces.append((Term(kernel, Sites(form.gram.X[rows]), coef[rows]), pattern.nonzero()[0]))
     return pieces
 

@@ -151,7 +151,7 @@ class Estimator(BaseEstimator):
         """X, y and the weights, checked. A fit that fails leaves the estimator unfitted."""
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
-        vars(self).pop("_objects", None)
+        self.__dict__.pop("_objects", None)
         X, y, sample_weight = in_step(X, y, sample_weight)
         if isinstance(declaration("kernel", self.kernel), Custom) and _holds_objects(X):
             self._objects = copy(X)
