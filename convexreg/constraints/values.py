@@ -22,7 +22,21 @@ _MOST_GROUPS = 30
 class At(Constraint):
     """Convex constraints on the predictions at some points; ``fn(values)`` lists them.
 
-    >>> At([[0.0], [1.0]], lambda values: [values[0] == 0, values[1] >= 2])
+    Parameters
+    ----------
+    points : array, sparse matrix or data frame
+        Rows with the training columns.
+    fn : callable
+        Takes the predictions there as a CVXPY expression, and gives CVXPY constraints on it.
+        Unless they are all linear, the certificate is not ``rigorous``.
+
+    Examples
+    --------
+    >>> from convexreg import constraints, kernels, networks
+    >>> rules = [constraints.At([[1.0]], lambda values: [values[0] >= 2])]
+    >>> problem = networks.ls_svm([0, 1], [0, 1], kernel=kernels.Linear(), C=1, constraints=rules)
+    >>> problem.solve().predict([1.0]).round(6)
+    array([2.])
     """
 
     points: Any
@@ -108,9 +122,24 @@ class _Affine(Rule):
 
 @dataclass(frozen=True)
 class Parity(Constraint):
-    """|mean prediction in one group − mean in another| ≤ tolerance, over the training rows.
+    """Mean predictions over the training rows differ between groups by at most ``tolerance``.
 
     There is a multiplier for each ordered pair of groups: (0, 1), (0, 2), ..., (1, 0), ...
+
+    Parameters
+    ----------
+    column : int or str
+        The column of group labels.
+    tolerance : float
+        The largest difference between two groups' means, which may be 0.
+
+    Examples
+    --------
+    >>> from convexreg import constraints, kernels, networks
+    >>> rules = [constraints.Parity(0, 0.2)]
+    >>> problem = networks.ls_svm([0, 1], [0, 1], kernel=kernels.Linear(), C=9, constraints=rules)
+    >>> problem.solve().predict([0, 1]).round(6)
+    array([0.4, 0.6])
     """
 
     column: Column

@@ -45,7 +45,21 @@ class Offset(ABC):
 
 @dataclass(frozen=True)
 class Constant(Offset):
-    """An intercept b: free, or with the penalty lam·b² ("square") or lam·b ("linear")."""
+    """An intercept b: free, or with the penalty lam·b² ("square") or lam·b ("linear").
+
+    Parameters
+    ----------
+    penalty : {"square", "linear"} or None, default=None
+        None leaves b free. The one-class SVM has the linear penalty.
+
+    Examples
+    --------
+    >>> from convexreg import Problem, losses, offsets
+    >>> x, y, offset = [0.0, 1.0], [1.0, 3.0], offsets.Constant()
+    >>> fit = Problem(x, y, loss=losses.Square(), kernel=None, offset=offset).solve()
+    >>> fit.offset_coef.round(6)
+    array([2.])
+    """
 
     penalty: Literal["square", "linear"] | None = None
 
@@ -64,6 +78,21 @@ class Polynomial(Offset):
     """The polynomials up to a total degree in some columns (by default, all that hold numbers).
 
     Coefficients are shown on the raw monomials, lowest degree first: 1, x₁, x₂, x₁², x₁x₂, x₂².
+
+    Parameters
+    ----------
+    degree : int
+        The largest total degree; 0 is an intercept.
+    columns : int, str or a list of them, default=None
+        The columns, by position or name.
+
+    Examples
+    --------
+    >>> from convexreg import Problem, losses, offsets
+    >>> x, y, offset = [0.0, 1.0, 2.0], [1.0, 3.0, 5.0], offsets.Polynomial(1)
+    >>> fit = Problem(x, y, loss=losses.Square(), kernel=None, offset=offset).solve()
+    >>> fit.offset_coef.round(6)
+    array([1., 2.])
     """
 
     degree: int
@@ -93,7 +122,21 @@ class Polynomial(Offset):
 
 @dataclass(frozen=True)
 class Groups(Offset):
-    """One free intercept for each value of a column, in sorted order: ``Groups("site")``."""
+    """One free intercept for each value of a column, in sorted order: ``Groups("site")``.
+
+    Parameters
+    ----------
+    column : int or str
+        The column of group labels, which may hold text.
+
+    Examples
+    --------
+    >>> from convexreg import Problem, losses, offsets
+    >>> x, y, offset = [7, 7, 9], [1.0, 3.0, 5.0], offsets.Groups(0)
+    >>> fit = Problem(x, y, loss=losses.Square(), kernel=None, offset=offset).solve()
+    >>> fit.offset_coef.round(6)
+    array([2., 5.])
+    """
 
     column: Column
 
@@ -114,7 +157,23 @@ class Groups(Offset):
 class Basis(Offset):
     """The span of the columns of ``fn(X)``, with the penalty lam·d'Rd if ``penalty`` is R.
 
-    >>> Basis(lambda X: np.column_stack([np.sin(X[:, 0]), np.cos(X[:, 0])]))
+    Parameters
+    ----------
+    fn : callable
+        Takes rows of X, and gives a column for each function. It must be pure.
+    penalty : array of shape (functions, functions), default=None
+        A semidefinite matrix R. None leaves every coefficient free.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from convexreg import Problem, losses, offsets
+    >>> offset = offsets.Basis(lambda X: np.column_stack([np.sin(X[:, 0]), np.cos(X[:, 0])]))
+    >>> x = np.arange(5.0)
+    >>> y = 2 * np.sin(x) + np.cos(x)
+    >>> fit = Problem(x, y, loss=losses.Square(), kernel=None, offset=offset).solve()
+    >>> fit.offset_coef.round(6)
+    array([2., 1.])
     """
 
     fn: Callable[[Any], Any]
@@ -153,6 +212,21 @@ class Kernel(Offset):
 
     They are those that the sections K(x_i, ·) span. ``rank`` keeps the leading eigenfunctions.
     A kernel of infinite rank needs it, or the offset would interpolate the data.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel whose functions are left free.
+    rank : int, default=None
+        How many eigenfunctions on the training rows to keep; by default, all.
+
+    Examples
+    --------
+    >>> from convexreg import Problem, kernels, losses, offsets
+    >>> x, y, offset = [1.0, 2.0], [2.0, 4.0], offsets.Kernel(kernels.Linear())
+    >>> fit = Problem(x, y, loss=losses.Square(), kernel=None, offset=offset).solve()
+    >>> fit.predict([3.0]).round(6)
+    array([6.])
     """
 
     kernel: kernels.Kernel
