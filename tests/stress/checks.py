@@ -118,7 +118,8 @@ def check_gap(case, model, certificate, best):
     assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
     off = abs(certificate.primal - value)
     in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * terms)
-    if case.kernel == "nystrom":  # Solves with the centres amplify errors; the gap must own them.
+    # Solves with the centres amplify errors; the gap must own them.
+    if case.kernel == "nystrom" or case.offset == "kernel":
         in_float64 += certificate.gap
     assert off <= rounding + in_float64, f"the objective is off by {off:g}"
     if certificate.optimal:

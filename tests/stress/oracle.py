@@ -18,6 +18,8 @@ _NOISE = 8 * np.finfo(WIDE).eps
 COARSER = float(np.finfo(float).eps / np.finfo(WIDE).eps)
 # The processor seconds after which a model that still breaks its shape is given up.
 _PATIENCE = 2.0
+# A larger case is solved on this many leading functions, which is quick and still bounds min P.
+_MOST_FUNCTIONS = 100
 
 
 def _gram(kernel, left, right):
@@ -127,6 +129,8 @@ class _Program:
         for kernel in self.kernels:
             K = _gram(kernel, self.sites, self.sites)
             to_coef = _whitening(K.astype(float))
+            if len(case.X) > _MOST_FUNCTIONS:
+                to_coef = to_coef[:, -_MOST_FUNCTIONS:]
             theta = self._variable(to_coef.shape[1])
             values = values + (K @ to_coef).astype(float) @ theta
             self.parts.append((to_coef, theta))

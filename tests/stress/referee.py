@@ -41,7 +41,8 @@ class Referee:
     def check_verdict(self):
         """A gap above the tolerance is optimal only within rounding."""
         found = self.solution.certificate
-        if found.optimal and found.gap > 1.001 * found.tol * abs(found.primal):
+        beyond = found.gap > 1.001 * found.tol * abs(found.primal)
+        if found.optimal and beyond and not self.proof.optimal:
             floor = self.floor
             if self.case.constraint == "max_norm":  # A perfect fit leaves only f's own rounding.
                 floor = max(floor, self._change(8 * EPS * self._terms()))

@@ -48,6 +48,12 @@ def test_a_nu_svr_certifies_a_perfect_fit(seed):
     assert judge(case) == "certified"
 
 
+def test_constrained_counts_that_the_start_fits_perfectly_certify():
+    case = FAMILIES["small"](103831)
+    assert (case.loss, case.constraint) == ("poisson", "at") and (case.y == 1).all()
+    assert judge(case) == "certified"
+
+
 def test_a_continuum_lost_in_rounding_warns():
     assert draw(40985).kernel == "widths"
     assert judge(draw(40985)) in ("certified", "warned")

@@ -69,6 +69,7 @@ def minimize(
     objective: Objective, theta: Array, energy: float, accuracy: float, expired: Callable[[], bool]
 ) -> Result:
     """The minimizer to a relative ``accuracy``, from a θ that is about ``energy`` above it."""
+    energy = energy or 1.0  # A start that fits perfectly gives no scale.
     path = _Path(objective, theta, energy)
     least, idle = np.inf, 0
     for _ in range(_MOST_STEPS):

@@ -96,7 +96,7 @@ class Statement:
             Design.stacked(designs),
             Hinges(*map(np.concatenate, zip(*tables, strict=True))),
         )
-        result = minimize(objective, theta, energy or 1.0, accuracy, lambda: settings.expired)
+        result = minimize(objective, theta, energy, accuracy, lambda: settings.expired)
         forces = np.split(result.forces, list(accumulate(each.rows for each in designs)))
         slopes = sum(map(np.multiply, signs, forces)) if signs else result.slopes
         dual = np.reshape(slopes, form.y.shape) / (-2 * form.lam) + 0.0
