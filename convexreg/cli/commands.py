@@ -1,7 +1,6 @@
 """What ``fit`` and ``check`` do."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from convexreg._core.weights import lam_from
 from convexreg._data.schema import Sample
 from convexreg._io.models import save
-from convexreg._io.tables.table_model import TableModel
+from convexreg._io.tables.table_model import Quantity, TableModel
 from convexreg.cli import reports
 from convexreg.cli.automatic import AutomaticPlan
 from convexreg.cli.data import Training, prepare, require_output
@@ -31,7 +30,9 @@ def fit(options: Options, output: Path) -> bool:
     estimator = plan.estimator(data)
     say(f"Fitting {plan.method(data)} to {data.X.shape[0]:,} rows of {options.data}")
     facts = plan.fit(estimator, data)
-    target = replace(data.target, quantiles=plan.quantiles) if plan.quantiles else data.target
+    target = data.target
+    if plan.quantiles:
+        target = Quantity(target.name, target.centre, target.scale, plan.quantiles)
     save(TableModel(data.inputs, target, estimator, data.header), output)
     found = reports.of_data(data, plan.options) | reports.of_fit(data, plan, estimator) | facts
     guarantees = () if options.filter else estimator.guarantees_

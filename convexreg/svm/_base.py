@@ -121,7 +121,7 @@ class SupportVectorMachine(BaseEstimator):
             raise AttributeError('coef_ is only available with kernel="linear".')
         check_is_fitted(self)
         coef = coef_by_problem(dense(self.dual_coef_), self.n_support_) @ self.support_vectors_
-        coef = _as_sparse(coef) if sparse.issparse(coef) else coef
+        coef = as_sparse(coef) if sparse.issparse(coef) else coef
         (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
         return coef
 
@@ -186,8 +186,8 @@ class SupportVectorMachine(BaseEstimator):
     def _keep(self, machine: Machine, kernel: Kernel, X: Matrix, was_sparse: bool) -> None:
         vectors = np.empty((0, 0)) if self._takes_gram() else X[machine.support]
         self.support_, self.n_support_ = machine.support, machine.counts
-        self.support_vectors_ = _as_sparse(vectors) if was_sparse else vectors
-        self.dual_coef_ = _as_sparse(machine.dual_coef) if was_sparse else machine.dual_coef
+        self.support_vectors_ = as_sparse(vectors) if was_sparse else vectors
+        self.dual_coef_ = as_sparse(machine.dual_coef) if was_sparse else machine.dual_coef
         self.intercept_, self.certificate_ = machine.intercept, machine.certificate
         self.n_iter_ = machine.steps if hasattr(self, "classes_") else int(machine.steps[0])
         self.fit_status_ = int(0 <= self.max_iter <= machine.steps.max())
@@ -222,6 +222,7 @@ def _length(rows: Any) -> int:
     return rows.shape[0] if hasattr(rows, "shape") else len(rows)
 
 
-def _as_sparse(matrix: Matrix) -> Matrix:
+def as_sparse(matrix: Matrix) -> Matrix:
+    """A sparse matrix or array, whichever scikit-learn is set to give."""
     arrays = sklearn.get_config().get("sparse_interface") == "sparray"
     return (sparse.csr_array if arrays else sparse.csr_matrix)(matrix)

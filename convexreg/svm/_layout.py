@@ -47,7 +47,8 @@ class Machine:
         """A model of the training inputs X, with an output for each binary problem."""
         points = self.support[:, None] * 1.0 if isinstance(kernel, Precomputed) else X[self.support]
         groups = _groups(self.counts)
-        terms = tuple(Term(kernel, Sites(points[g]), self.dual_coef[:, g].T) for g, _ in groups)
+        coef = self.dual_coef.T.copy()  # Laid out as in a model file, to round alike.
+        terms = tuple(Term(kernel, Sites(points[g]), coef[g]) for g, _ in groups)
         schema = Schema(X.shape[1])
         space = Constant().bound_to(Sample(schema, X[:1], np.ones(1))).space
         outputs = tuple(fed for _, fed in groups)

@@ -200,6 +200,7 @@ def test_pickles_and_model_files_keep_everything(name, tmp_path):
     save(model, tmp_path / "m")
     for copy in (pickle.loads(pickle.dumps(model)), load(tmp_path / "m")):
         assert vars(copy).keys() == vars(model).keys()
+        assert type(copy.dual_coef_) is type(model.dual_coef_)
         assert np.array_equal(values(copy, NEW), values(model, NEW))
         assert np.array_equal(dense(copy.coef_), dense(model.coef_))
 

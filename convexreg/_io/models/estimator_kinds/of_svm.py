@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from convexreg import svm
 from convexreg._io.models.archive import require
@@ -19,6 +20,7 @@ from convexreg._io.models.fields import (
 )
 from convexreg.certificate import Certificate
 from convexreg.model import Model, contents
+from convexreg.svm._base import as_sparse
 
 _FITTED = {
     "model": instance(Model, "a model"),
@@ -53,10 +55,16 @@ def _check(machine: Any) -> None:
     require(sigmoids.shape in ((2, 0), (2, pairs)), "sigmoids ≠ pairs")
 
 
+class _MachineKind(ParametrizedKind):
+    def build(self, values: dict[str, Any]) -> Any:
+        sparse_parts = {name: as_sparse(part) for name, part in values.items() if issparse(part)}
+        return super().build(values | sparse_parts)
+
+
 KINDS = [
-    ParametrizedKind("svc", svm.SVC, _check, **_FITTED, **_CLASSES),
-    ParametrizedKind("nu_svc", svm.NuSVC, _check, **_FITTED, **_CLASSES),
-    ParametrizedKind("svr", svm.SVR, _check, **_FITTED),
-    ParametrizedKind("nu_svr", svm.NuSVR, _check, **_FITTED),
-    ParametrizedKind("one_class_svm", svm.OneClassSVM, _check, **_FITTED),
+    _MachineKind("svc", svm.SVC, _check, **_FITTED, **_CLASSES),
+    _MachineKind("nu_svc", svm.NuSVC, _check, **_FITTED, **_CLASSES),
+    _MachineKind("svr", svm.SVR, _check, **_FITTED),
+    _MachineKind("nu_svr", svm.NuSVR, _check, **_FITTED),
+    _MachineKind("one_class_svm", svm.OneClassSVM, _check, **_FITTED),
 ]
