@@ -18,8 +18,6 @@ from convexreg.errors import InputError
 
 # Keeps the logarithm of a perfect fit's objective finite.
 _TINY = 1e-200
-# Under Poisson's law a row's expected deviance is at most 1.16, whatever its mean.
-_POISSON_DEVIANCE = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +54,8 @@ class FitStatistics:
 @dataclass(frozen=True)
 class Likelihood(ABC):
     loss: Any
+    #: For counts and amounts, a φ that tuning is to take as known.
+    given_dispersion: float | None = None
     #: Whether the loss is its own quadratic expansion, so that one Newton step is exact.
     quadratic: ClassVar[bool] = False
     #: The most that tuning lets the prior's variance exceed that of one row's noise.
@@ -84,7 +84,8 @@ class Likelihood(ABC):
 
         ``objective`` is S·P at the mode, and ``free`` counts the unpenalized offset functions.
         """
-        return objective, 1.0
+        dispersion = self.given_dispersion or 1.0
+        return objective / dispersion, dispersion
 
     @abstractmethod
     def dispersion(self, fit: FitStatistics) -> float:
@@ -141,14 +142,6 @@ class Counts(Likelihood):
     def link(self, mean: float) -> float:
         return math.log(max(mean, _TINY))
 
-    def profile(self, objective: float, y: Array, weights: Array, free: int) -> tuple[float, float]:
-        """φ is 1, or one event in the units of y, unless the counts vary more than that allows.
-
-        At a fixed φ, the criterion would take the excess for signal and interpolate it.
-        """
-        event = (y * weights)[y > 0].min(initial=1.0)
-        return _profile_scale(objective, _POISSON_DEVIANCE * (len(y) - free), event)
-
     def total_weight(self, weights: Array, observations: float) -> float:
         """Weights are exposures, whose size matters."""
         return float(weights.sum())
@@ -168,6 +161,9 @@ class Amounts(Likelihood):
         return math.log(mean)
 
     def profile(self, objective: float, y: Array, weights: Array, free: int) -> tuple[float, float]:
+        if self.given_dispersion:
+            return super().profile(objective, y, weights, free)
+
         def terms(log_dispersion: float) -> float:
             shapes = weights * math.exp(-log_dispersion)
             # ln Γ(a) + a − a·ln a cancels for a large shape, where Stirling's series is exact.

@@ -157,6 +157,13 @@ def test_kinds_of_column(cells, treatment):
     assert len(np.unique(encoded, axis=0)) == (cells.nunique(dropna=False) if column.width else 1)
 
 
+@pytest.mark.parametrize("trained", [["7", "8", "A"], pd.Categorical([7, 8, 9])], ids=str)
+@pytest.mark.parametrize("new", [[8, 7, 5], [8.0, 7.0, None], ["8", "7", "None"]], ids=str)
+def test_a_code_is_the_same_as_text_and_as_a_number(trained, new):
+    column = learn_column("a", pd.Series(trained).repeat(2), np.ones(6))
+    assert column.encode(pd.Series(new)).tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.floats(-1e100, 1e100), min_size=2, max_size=30, unique=True))
 def test_any_numbers_keep_their_order(values):

@@ -66,8 +66,9 @@ def tune(
 
     Exact copies of a row are merged first, since they would pass for proof that there is no
     noise; they stay apart if the same inputs also occur with another target. Weights count as
-    precisions, and for the Poisson loss as exposures. The dispersion is estimated for the square
-    and Gamma losses, and for counts that vary more than Poisson's law allows.
+    precisions, and for the Poisson loss as exposures. The criterion estimates the dispersion of
+    the square and Gamma losses. It would interpolate overdispersed counts and heavy-tailed amounts,
+    so their dispersion comes from the left-out errors.
 
     A large table is tuned on a seeded subsample of at most 1,500 rows, and lam is scaled to
     keep C. Where each term reads one column, its factor takes the place of the Gram matrix, and

@@ -113,10 +113,10 @@ def leave_one_out(rows: Rows, covariance: Covariance, tol: float) -> tuple[float
     return spare / 2 * math.log(error), spare / error * covariance.gradient(GR)
 
 
-def left_out_residuals(rows: Rows, covariance: Covariance) -> Array:
-    """Under the square loss, each y less its prediction by the fit to the other rows."""
-    fit, smoother, weights = mode(rows, covariance, 0.0)
-    return fit.coef * _reciprocal_diagonal(smoother, weights)
+def left_out_values(rows: Rows, covariance: Covariance) -> Array:
+    """Each row's u under the fit to the others: exact for the square loss, else one Newton step."""
+    fit, smoother, weights = mode(rows, covariance, 1e-6)
+    return fit.fitted + fit.coef * (1 / weights - _reciprocal_diagonal(smoother, weights))
 
 
 def _reciprocal_diagonal(smoother: Smoother, weights: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._fitting.tuning.criteria import left_out_residuals
+from convexreg._fitting.tuning.criteria import left_out_values
 from convexreg._fitting.tuning.search import Point, Search
 from convexreg._runtime.arrays import Array
 
@@ -36,7 +36,7 @@ def resistant_point(search: Search, choose_smoothness: bool) -> tuple[Point, flo
         for number, part in enumerate(stage.parts):
             covariance, y = stage.covariance(point.terms, point.theta, part.X), cleaned[number]
             for _ in range(_CLEANINGS):
-                unseen = y - left_out_residuals(replace(part, y=y), covariance)
+                unseen = left_out_values(replace(part, y=y), covariance)
                 limit = _OUTLIER * _deviation(part.y - unseen)
                 y = part.y.clip(unseen - limit, unseen + limit)
             cleaned[number] = y

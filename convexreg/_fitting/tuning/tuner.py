@@ -16,6 +16,7 @@ from convexreg._data.copies import Merged, merge_copies
 from convexreg._data.schema import Sample
 from convexreg._fitting.tuning import criteria, evidence
 from convexreg._fitting.tuning.held_out import cross_validated_lam
+from convexreg._fitting.tuning.overdispersed import point_for_amounts, point_for_counts
 from convexreg._fitting.tuning.resistant import fenced, resistant_point
 from convexreg._fitting.tuning.search import Criterion, Point, Search
 from convexreg._fitting.tuning.terms import Terms
@@ -28,6 +29,10 @@ _MOST_ROWS, _MOST_ENTRIES, _LEAST_ROWS = 100_000, 10**7, 1500
 _CROSS_VALIDATED_ROWS = 1500
 # The prior's standard deviation for the logarithms of the widths. A label tells less than a number.
 _SPREAD, _SPREAD_FOR_LABELS = 2.0, 1.0
+_RUNS: dict[type, Callable[[Search, bool], Point]] = {
+    losses.Poisson: point_for_counts,
+    losses.Gamma: point_for_amounts,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +86,7 @@ class Tuner:
     def _best(self) -> Point:
         if self._likelihood.quadratic and self._likelihood.loss != self.form.loss:
             return self._resistant[0]
-        return self._search.run(self.choose_smoothness)
+        return _RUNS.get(type(self.form.loss), Search.run)(self._search, self.choose_smoothness)
 
     @cached_property
     def _resistant(self) -> tuple[Point, float]:

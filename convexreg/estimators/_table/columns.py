@@ -52,7 +52,10 @@ class Category:
     def encode(self, cells: pd.Series) -> Array:
         codes, labels = _labels(cells)
         places = {level: place for place, level in enumerate(self.levels)}
-        return self.indicators(np.array([places.get(label, -1) for label in labels])[codes])
+        # A code such as 7 is read from one file as a number, and from another as text.
+        spelled = {_spelled(level): place for level, place in places.items() if level is not None}
+        found = [places.get(label, spelled.get(_spelled(label), -1)) for label in labels]
+        return self.indicators(np.array(found)[codes])
 
     def indicators(self, places: Array) -> Array:
         levels = [np.arange(self.width)]
@@ -200,6 +203,10 @@ def _labels(cells: pd.Series) -> tuple[Array, list[Any]]:
 def _label(cell: Any) -> Any:
     cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
     return cell if type(cell) in (bool, int, float) else str(cell)
+
+
+def _spelled(label: Any) -> str | None:
+    return None if label is None else str(label).removesuffix(".0")
 
 
 def _unit(cells: pd.Series) -> str | None:

@@ -6,6 +6,7 @@ from scipy import linalg, optimize, stats
 
 from convexreg import Problem, kernels, losses, offsets
 from convexreg._fitting.tuning import criteria
+from convexreg._fitting.tuning.overdispersed import _at_dispersion
 from convexreg._fitting.tuning.search import Stage
 from convexreg._fitting.tuning.tuner import Tuner
 from convexreg.problem import standard_form
@@ -23,8 +24,8 @@ TARGETS = {
 G = kernels.Gaussian()
 
 
-def search_for(loss, kernel, offset=None, criterion=criteria.laplace, y=None):
-    y = TARGETS[loss] if y is None else y
+def search_for(loss, kernel, offset=None, criterion=criteria.laplace):
+    y = TARGETS[loss]
     declared = {"loss": loss, "offset": offset or offsets.Constant(), "sample_weight": WEIGHTS}
     form, layout = standard_form(Problem(X, y, kernel=kernel, lam=1, **declared))
     return Tuner(form, layout, kernel, lambda text: None, criterion)._search
@@ -69,9 +70,9 @@ def test_gradient_for_each_kernel(kernel):
     check_gradient(search, search.stages[1])
 
 
-def test_gradient_for_overdispersed_counts():
-    y = np.round(1 + 30 * TARGETS[losses.Gamma()])
-    search = search_for(losses.Poisson(), G, y=y)
+@pytest.mark.parametrize("loss", [losses.Poisson(), losses.Gamma()], ids=repr)
+def test_gradient_at_a_given_dispersion(loss):
+    search = _at_dispersion(search_for(loss, G), 0.4)
     check_gradient(search, search.stages[1])
 
 

@@ -73,6 +73,20 @@ def test_other_losses_recover_the_truth(loss, y, bound):
     assert error(problem) < bound
 
 
+@pytest.mark.parametrize(
+    ("loss", "draw"),
+    [
+        (losses.Poisson(), lambda random, mean: random.poisson(random.gamma(0.7, mean / 0.7))),
+        (losses.Poisson(), lambda random, mean: mean / 0.3 * (random.random(len(mean)) < 0.3)),
+        (losses.Gamma(), lambda random, mean: mean * random.lognormal(-1.125, 1.5, len(mean))),
+    ],
+    ids=["negative binomial", "mostly zeros", "lognormal"],
+)
+def test_wild_noise_is_not_taken_for_signal(loss, draw):
+    y = draw(np.random.default_rng(0), 5 * np.exp(truth(X)))
+    assert tune(X, y, loss=loss, kernel=G).solve().degrees_of_freedom < 25
+
+
 def test_labels_recover_the_log_odds():
     y = np.sign(special.expit(3 * truth(X)) - np.random.default_rng(1).random(150))
     problem = tune(X, y, loss=losses.Logistic(), kernel=G)

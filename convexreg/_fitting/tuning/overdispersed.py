@@ -1,0 +1,77 @@
+"""Laplace's criterion for counts and amounts that vary more wildly than their laws allow.
+
+The criterion takes the excess for a signal of its own at each row, and interpolates. The errors at
+rows that a fit did not see cannot be lowered that way, so they give the dispersion.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from convexreg._fitting.tuning.criteria import Rows, left_out_values, mode
+from convexreg._fitting.tuning.search import Point, Search
+from convexreg._runtime.arrays import Array
+
+# An error or a dispersion has clearly fallen once it is below this share of another.
+_FALL = 0.75
+_MOST_TUNINGS = 5
+
+
+def point_for_counts(search: Search, choose_smoothness: bool) -> Point:
+    """The dispersion starts as a constant fit's, and falls with the left-out errors."""
+    parts = search.stages[1].parts
+    dispersion = _excess(parts, [part.null_fit.fitted for part in parts])
+    for _ in range(_MOST_TUNINGS):
+        point = _at_dispersion(search, dispersion).run(choose_smoothness)
+        last, dispersion = dispersion, _excess(parts, _unseen(search, point))
+        if not dispersion < _FALL * last:
+            break
+    return point
+
+
+def point_for_amounts(search: Search, choose_smoothness: bool) -> Point:
+    """The criterion's own point, unless it is a close fit and a looser one predicts better."""
+    stage, point = search.stages[1], search.run(choose_smoothness)
+    parts, unseen = stage.parts, _unseen(search, point)
+    seen = [mode(p, stage.covariance(point.terms, point.theta, p.X), 1e-6)[0].fitted for p in parts]
+    if _loss(parts, seen) >= _FALL * _loss(parts, unseen):
+        return point
+    dispersion = min(_pearson(parts, unseen), _pearson(parts, [p.null_fit.fitted for p in parts]))
+    rival = _at_dispersion(search, dispersion).run(choose_smoothness)
+    return rival if _loss(parts, _unseen(search, rival)) < _loss(parts, unseen) else point
+
+
+def _at_dispersion(search: Search, dispersion: float) -> Search:
+    likelihood = replace(search.evidence.likelihood, given_dispersion=dispersion)
+    return replace(search, evidence=replace(search.evidence, likelihood=likelihood))
+
+
+def _unseen(search: Search, point: Point) -> list[Array]:
+    stage = search.stages[1]
+    return [
+        left_out_values(p, stage.covariance(point.terms, point.theta, p.X)) for p in stage.parts
+    ]
+
+
+def _loss(parts: list[Rows], values: list[Array]) -> float:
+    pairs = zip(parts, values, strict=True)
+    return float(sum(p.weights @ p.likelihood.loss.value(p.y, u) for p, u in pairs))
+
+
+def _pearson(parts: list[Rows], values: list[Array]) -> float:
+    pairs = zip(parts, values, strict=True)
+    squares = [p.weights * (p.y / p.likelihood.loss.mean(u) - 1) ** 2 for p, u in pairs]
+    return max(float(np.mean(squares)), 1e-30)
+
+
+def _excess(parts: list[Rows], values: list[Array]) -> float:
+    """The counts' squared errors over their means, but at least 1, or one event in the units of y.
+
+    Pearson's mean of ratios would be ruled by an event at a row of little exposure.
+    """
+    squares, means, event = 0.0, 0.0, 1.0
+    for part, u in zip(parts, values, strict=True):
+        counts, expected = part.weights * part.y, part.weights * part.likelihood.loss.mean(u)
+        squares, means = squares + ((counts - expected) ** 2).sum(), means + expected.sum()
+        event = counts[counts > 0].min(initial=event)
+    return float(max(squares / means, event))
