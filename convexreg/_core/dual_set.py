@@ -1,6 +1,6 @@
 """The set of feasible dual points, and the way into it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,8 @@ class DualSet:
     upper: Array
     normals: Array
     rhs: Array
+    #: Entries to move only as a last resort: a small change in one bends the dual function much.
+    delicate: Array | bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, form: Form) -> "DualSet":
@@ -32,7 +34,12 @@ class DualSet:
         upper = [(-form.dual_scale * lowest).ravel("F"), *signs]
         normals, rhs = lift(form, form.offset.normals), np.tile(form.offset.rhs, form.outputs)
         parts = np.concatenate(lower) + 0.0, np.concatenate(upper) + 0.0, normals, rhs
-        return cls(*parts) if form.loss.separable else SimplexSet(*parts, form.y.shape)
+        if not form.loss.separable:
+            return SimplexSet(*parts, form.y.shape)
+        bends = [
+            np.full(len(r.bound), r.piecewise and r.partial.order == 2) for r in form.constraints
+        ]
+        return cls(*parts, delicate=np.concatenate([np.zeros(form.y.size, bool), *bends]))
 
     @cached_property
     def _sizes(self) -> Array:
@@ -66,7 +73,7 @@ class DualSet:
         return np.clip(w, self.lower, self.upper)
 
     def _faces(self, w: Array) -> list["DualSet"]:
-        pinned = (w == self.lower) | (w == self.upper) | (w == 0)
+        pinned = (w == self.lower) | (w == self.upper) | (w == 0) | self.delicate
         lower, upper = np.where(pinned, w, self.lower), np.where(pinned, w, self.upper)
         return [DualSet(lower, upper, self.normals, self.rhs), self]
 

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from convexreg._data.schema import Column, Sample
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import EPS, Array, Matrix
 from convexreg._runtime.cvxpy_call import run
-from convexreg.kernels.base import Kernel
+from convexreg.constraints.regions import Ranges
+from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites
 from convexreg.losses.base import Loss
 from convexreg.offsets.expansion import Expansion
@@ -62,6 +63,32 @@ class Rule:
         """The least relative gap that a solve with this rule aims for by default."""
         return 0.0
 
+    @property
+    def partial(self) -> Partial:
+        """The derivative that the constraint is about."""
+        return self.sites.partial
+
+    @property
+    def piecewise(self) -> bool:
+        """Whether it is a shape on a cubic spline, whose rows must line up with the knots."""
+        return False
+
+    def ranges(self) -> Ranges:
+        """The box on all of which the constraint holds, or nothing."""
+        return ()
+
+    def stated_points(self) -> Matrix | None:
+        """The rows at which the constraint holds, if it has no box."""
+        return self.sites.points
+
+    def multiplier_points(self) -> Matrix | None:
+        """For a shape, the row at which each multiplier acts."""
+        return None
+
+    def unit(self, X: Matrix) -> Array | float:
+        """The size of the rule's rows for a function that varies by 1 over X."""
+        return np.maximum(abs(self.matrix).sum(axis=1), EPS)
+
     def selecting(self, selection: Any) -> "Rule":
         return self
 
@@ -109,6 +136,14 @@ class Rule:
     def refined(self, model: Fitted, floor: float, multipliers: Array) -> tuple["Rule", Array]:
         """With rows added where the model's violation is above ``floor``, and their multipliers."""
         return self, multipliers
+
+    def on_grid(self, kernel: Kernel) -> "Rule":
+        """With the first rows of a solver to which further rows cost little."""
+        return self
+
+    def zoomed(self, model: Fitted) -> tuple["Rule", float]:
+        """``refined`` for such a solver, and the violation that the new rows are to mend."""
+        return self, 0.0
 
     def patched(self, model: Fitted) -> tuple["Rule", list[Array], Array | float]:
         """With more sites, and the coefficients there and offset that cover the violations."""

@@ -11,8 +11,6 @@ from convexreg._data.schema import Column, Schema
 from convexreg._runtime.arrays import EPS, Matrix, dense
 from convexreg._runtime.report import printable
 from convexreg.constraints.base import Constraint, Rule
-from convexreg.constraints.regions import Points
-from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import OutsideGuaranteeWarning
 
 # A row counts as outside only past this share of the ends' size, which spares rescaled ends.
@@ -81,18 +79,12 @@ def guarantee_of(
     def named(position: int) -> Column:
         return schema.names[position] if schema.names else position
 
-    rule = rules[0]
-    if not isinstance(rule, ShapeRule):
-        return Guarantee(constraint, None, None, rule.sites.points, None, holds)
-    region = rule.shape.region
-    column, order = region.at(rule.selection.places[:1]).partial
-    box = {named(position): (low, high) for position, low, high in region.ranges()}
-    acting = [each.multiplier_points() for each in rules if isinstance(each, ShapeRule)]
-    places = acting[0] if len(acting) == 1 else np.vstack(acting)
-    points = region.sites.points if isinstance(region, Points) else None
-    return Guarantee(
-        constraint, named(column) if order else None, box or None, points, places, holds
-    )
+    rule, *companions = rules
+    column = named(rule.partial.column) if rule.partial.order else None
+    box = {named(position): (low, high) for position, low, high in rule.ranges()}
+    acting: list[Any] = [each.multiplier_points() for each in rules]
+    places = np.vstack(acting) if companions else acting[0]
+    return Guarantee(constraint, column, box or None, rule.stated_points(), places, holds)
 
 
 def decoded(guarantee: Guarantee, schema: Schema) -> Guarantee:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import Array, Matrix
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.sites import Sites
 from convexreg.offsets.expansion import Expansion
@@ -37,6 +37,8 @@ class Region(ABC):
 
     #: The least relative gap that a solve should aim for by default.
     tolerance: ClassVar[float] = 0.0
+    #: Whether the model is a cubic spline along it.
+    piecewise: ClassVar[bool] = False
 
     @abstractmethod
     def at(self, places: Array) -> Sites:
@@ -57,6 +59,10 @@ class Region(ABC):
     def ranges(self) -> Ranges:
         """The region's extent, or nothing if it is a finite set of points."""
         return ()
+
+    def stated_points(self) -> Matrix | None:
+        """The region's rows, if it is a finite set of points."""
+        return None
 
     def grid(self, kernel: Kernel) -> Array:
         """The first places of a solver to which further places cost little."""
@@ -98,6 +104,9 @@ class Points(Region):
 
     def first_places(self) -> Array:
         return self._spread(32)
+
+    def stated_points(self) -> Matrix:
+        return self.sites.points
 
     def grid(self, kernel: Kernel) -> Array:
         return self._spread(256)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from convexreg._runtime.arrays import EPS, Array, Matrix
+from convexreg._runtime.arrays import EPS, Array, Matrix, dense
 from convexreg.constraints.base import Fitted, Rule
-from convexreg.constraints.regions import Probe, Region
+from convexreg.constraints.regions import Probe, Ranges, Region
 from convexreg.errors import InputError
+from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites
 
 # For each line and round. Peaks far below the highest are often its ripples, and go when it does.
@@ -82,6 +83,24 @@ class ShapeRule(Rule):
     def tolerance(self) -> float:
         return self.shape.region.tolerance
 
+    @property
+    def partial(self) -> Partial:
+        return self.shape.region.at(self.chosen.places[:1]).partial
+
+    @property
+    def piecewise(self) -> bool:
+        return self.shape.region.piecewise
+
+    def ranges(self) -> Ranges:
+        return self.shape.region.ranges()
+
+    def stated_points(self) -> Matrix | None:
+        return self.shape.region.stated_points()
+
+    def unit(self, X: Matrix) -> float:
+        column, order = self.partial
+        return float(np.ptp(dense(X[:, [column]])) or 1.0) ** -order
+
     def selecting(self, selection: Selection) -> "ShapeRule":
         return self if selection is self.chosen else self.shape.rule(selection)
 
@@ -127,8 +146,10 @@ class ShapeRule(Rule):
         rule = self._extended(kept, wanted)
         return rule, np.pad(multipliers[kept], (0, len(rule.bound) - kept.sum()))
 
+    def on_grid(self, kernel: Kernel) -> "ShapeRule":
+        return self.shape.everywhere_at(self.shape.region.grid(kernel))
+
     def zoomed(self, model: Fitted) -> tuple["ShapeRule", float]:
-        """With many more places wherever the model breaks the shape, and its ``violation``."""
         region, old = self.shape.region, self.chosen
         peaks = region.peaks(self.shape.probe(model), 0.0)
         if not (violation := _highest(peaks)):

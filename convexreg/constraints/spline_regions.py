@@ -8,7 +8,7 @@ derivative is a divided difference of k + 1 values, which is a weighted mean of 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -29,12 +29,30 @@ _SHORTEST = 1e-6
 _END_SLOPES = 256
 
 
+class Tap(NamedTuple):
+    """weight·φ(x), or weight·φ′(x), as a limit from one side. φ is the shape's derivative."""
+
+    weight: Array | float
+    x: Array
+    side: str = "right"
+    slope: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class SplineRegion(Interval):
     #: The training values inside the interval, and its ends, in order.
     knots: Array
     #: The range of the training values and the interval together.
     span: float
+    piecewise = True
+
+    @abstractmethod
+    def means(self, places: Array) -> list[Tap]:
+        """Terms that add up to each place's condition, with no cancellation, for cubic pieces."""
+
+    def enclosure(self, knots: Array, kinks: Array, degree: int) -> list[list[Tap]]:
+        """Sums of terms whose range holds φ's, for a spline of this degree on these knots."""
+        return []
 
     @abstractmethod
     def places_on(self, knots: Array) -> Array:
@@ -43,6 +61,9 @@ class SplineRegion(Interval):
     def first_places(self) -> Array:
         ranks = np.linspace(0, len(self.knots) - 1, _MOST_FIRST_KNOTS).round().astype(np.intp)
         return self.places_on(self._apart(self.knots[ranks]))
+
+    def grid(self, kernel: Kernel) -> Array:
+        return self.first_places()
 
     def _apart(self, values: Array) -> Array:
         """The distinct values and the ends, without those that crowd another."""
@@ -70,6 +91,38 @@ class SplineInterval(SplineRegion):
         weights = math.factorial(terms - 1) / steps.prod(axis=2)
         entries = weights.ravel(), index.ravel(), terms * np.arange(count + 1)
         return Sites(self.along(values).points), sparse.csr_array(entries, (count, len(values)))
+
+    def means(self, places: Array) -> list[Tap]:
+        x, widths = places.T, np.diff(places).T
+        if self.partial.order == 0:
+            return [Tap(1.0, x[0])]
+        if self.partial.order == 1:
+            ends = [Tap(0.5, x[0]), Tap(0.5, x[1], "left")]
+            return [
+                *ends,
+                Tap(widths[0] / 12, x[0], slope=True),
+                Tap(-widths[0] / 12, x[1], "left", True),
+            ]
+        before, after = widths / (3 * widths.sum(axis=0))
+        rising = [Tap(before, x[0]), Tap(2 * before, x[1], "left")]
+        return [*rising, Tap(2 * after, x[1]), Tap(after, x[2], "left")]
+
+    def enclosure(self, knots: Array, kinks: Array, degree: int) -> list[list[Tap]]:
+        """The Bernstein coefficients of each piece."""
+        degree -= self.partial.order
+        starts, ends, steps = knots[:-1], knots[1:], np.diff(knots) / degree
+        breaks = np.isin(knots, kinks)
+        breaks[[0, -1]] = True
+        # Where φ is smooth, its value at a knot lies between the coefficients on the two sides.
+        outer = [
+            [Tap(1.0, starts[breaks[:-1] | (degree == 1)])],
+            [Tap(1.0, ends[breaks[1:]], "left")],
+        ]
+        inner = [
+            [Tap(1.0, starts), Tap(steps, starts, slope=True)],
+            [Tap(1.0, ends, "left"), Tap(-steps, ends, "left", True)],
+        ]
+        return outer + inner[: degree - 1]
 
     def unreached(self) -> tuple[Region, ...]:
         fields = self.anchor, self.partial, self.low, self.high, self.knots, self.span
@@ -169,6 +222,12 @@ class SplineEnds(SplineRegion):
         rows = np.repeat(np.arange(len(places)), _END_SLOPES + 1)
         matrix = sparse.csr_array((weights.ravel(), (rows, index.ravel())))
         return Sites(self.along(values).points, Partial(self.partial.column, 1)), matrix
+
+    def means(self, places: Array) -> list[Tap]:
+        near, far = (1.0, 0.0) if self.partial.order == 1 else (2 / 3, 1 / 3)
+        rising = places[:, 0] < places[:, 1]
+        first, last = np.where(rising, near, far), np.where(rising, far, near)
+        return [Tap(first, places.min(axis=1)), Tap(last, places.max(axis=1), "left")]
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """None: the search of the whole interval covers its ends."""

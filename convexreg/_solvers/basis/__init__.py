@@ -8,9 +8,7 @@ from convexreg._runtime.arrays import EPS
 from convexreg._runtime.blocks import Partitioned
 from convexreg._solvers.base import Settings, Solver, SolverFailure
 from convexreg._solvers.basis.rounds import Rounds
-from convexreg._solvers.basis.spline_shapes import spline_region
 from convexreg._solvers.wrappers.by_output import ByOutput
-from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.errors import TooLargeError
 from convexreg.kernels.section_sums import split_cubics
 
@@ -39,8 +37,7 @@ class Basis(ByOutput):
         readers = [{cubic.column} for cubic in cubics] + [
             t.kernel.columns_read(width) for t in others
         ]
-        for region in filter(None, map(spline_region, form.constraints)):
-            column = region.partial.column
+        for column in {rule.ranges()[0][0] for rule in form.constraints if rule.piecewise}:
             alone = sum(column in read for read in readers) == 1
             if (
                 not (alone and {column} in readers[: len(cubics)])
@@ -74,7 +71,7 @@ def _goes_first(form: Form) -> bool:
     width = form.gram.X.shape[1]
     cubics, others = split_cubics(form.kernel, width)
     additive = len(cubics) + len(others) > 1 or len(form.kernel.columns_read(width)) == 1
-    if any(rule.shape.region.ranges() for rule in form.constraints if isinstance(rule, ShapeRule)):
+    if any(rule.ranges() for rule in form.constraints):
         return True
     if form.constraints and not form.loss.piecewise_quadratic:
         return True

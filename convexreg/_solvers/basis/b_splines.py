@@ -1,6 +1,7 @@
-"""The cubic splines on some knots, in a basis whose functions each span four pieces."""
+"""The cubic splines on some knots, their B-spline basis, and the choice of knots."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,7 @@ _CROWDED = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class BSplines:
+class Splines(ABC):
     """The splines that vanish at two anchors, and are straight beyond the end knots.
 
     They have a continuous f″, except at the knots listed in ``kinks``.
@@ -28,21 +29,23 @@ class BSplines:
     anchors: Array
 
     @property
+    @abstractmethod
     def size(self) -> int:
-        return int(self._reduction.shape[1])
+        """The number of coordinates."""
 
+    @abstractmethod
     def at(self, x: Array, order: int = 0, side: Any = "right") -> Any:
-        """The basis functions' derivatives, a sparse row for each x, as limits from one side."""
-        return self._b_splines(x, order, side) @ self._reduction
+        """A derivative in the coordinates, a sparse row for each x, as a limit from one side."""
+
+    def links(self) -> Any:
+        """The equalities that tie the coordinates together, if there are any."""
+        return None
 
     @cached_property
     def curvatures(self) -> Any:
         """The rows that give f″ at the start of each piece, and then at the end of each."""
-        starts, ends = (
-            self._b_splines(self.knots[:-1], 2),
-            self._b_splines(self.knots[1:], 2, "left"),
-        )
-        return sparse.vstack([starts, ends], "csr") @ self._reduction
+        ends = self.at(self.knots[:-1], 2), self.at(self.knots[1:], 2, "left")
+        return sparse.vstack(ends, "csr")
 
     def energy_root(self) -> Any:
         """S with ‖S·θ‖² = ∫ f″²: on a piece, the width times mean² + rise²/12."""
@@ -51,6 +54,18 @@ class BSplines:
         diagonals = [np.append(mean, rise), mean, -rise]
         mixing = sparse.diags_array(diagonals, offsets=[0, len(roots), -len(roots)], format="csr")
         return mixing @ self.curvatures
+
+
+@dataclass(frozen=True, eq=False)
+class BSplines(Splines):
+    """The fewest coordinates, for splines whose normal equations are dense anyway."""
+
+    @property
+    def size(self) -> int:
+        return int(self._reduction.shape[1])
+
+    def at(self, x: Array, order: int = 0, side: Any = "right") -> Any:
+        return self._b_splines(x, order, side) @ self._reduction
 
     def _b_splines(self, x: Array, order: int, side: Any = "right") -> Any:
         """De Boor's recurrence, whose last ``order`` steps differentiate."""

@@ -15,7 +15,7 @@ from convexreg._core.offset_frame import OffsetFrame
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg._solvers.base import SolverFailure
-from convexreg._solvers.basis.b_splines import BSplines
+from convexreg._solvers.basis.b_splines import Splines
 from convexreg._solvers.basis.design import Design
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.factors import Factor, factorize
@@ -54,7 +54,7 @@ class Coordinates:
     spline is banded, and all the rest is the border.
     """
 
-    splines: list[tuple[Cubic, BSplines]]
+    splines: list[tuple[Cubic, Splines]]
     features: list[Features]
     frame: OffsetFrame
     outputs: int
@@ -69,9 +69,12 @@ class Coordinates:
         first = self.sizes[0] if self.splines else 0
         border, held = sum(self.sizes) - first, sum(self.sizes[len(self.splines) :])
         rows = form.size * (held + 10 * len(self.splines))
-        size = self.outputs**2 * (24.0 * rows + 40.0 * border * (first + border))
+        size = self.outputs**2 * (24.0 * rows + 40.0 * border * (first + border) + 600.0 * first)
         what = f"Fitting {sum(self.sizes):,} basis functions to {form.rows:,} rows"
         require_memory(size, what, "Raise lam, or use fewer terms or outputs")
+
+    def spline_on(self, column: int) -> Splines:
+        return next(basis for cubic, basis in self.splines if cubic.column == column)
 
     def split(self, theta: Array) -> list[Array]:
         return np.split(theta.reshape(-1, self.outputs), list(accumulate(self.sizes))[:-1])
@@ -116,6 +119,10 @@ class Coordinates:
             root[:, : self.sizes[0]], border if roots[1:] else border.toarray()
         )
 
+    def links(self) -> Any:
+        """The banded spline's equalities."""
+        return self._repeated(self.splines[0][1].links()) if self.splines else None
+
     def linear_penalty(self, lam: float) -> Array:
         return self.of_offset(np.repeat(2 * lam * self.frame.rhs, self.outputs))
 
@@ -130,11 +137,11 @@ class Coordinates:
         return self._for_outputs(band, border)
 
     def _for_outputs(self, band: Any, border: Any) -> Design:
-        def repeated(matrix: Any) -> Any:
-            if matrix is None or self.outputs == 1:
-                return matrix
-            if sparse.issparse(matrix):
-                return sparse.kron(matrix, sparse.eye_array(self.outputs), "csr")
-            return np.kron(matrix, np.eye(self.outputs))
+        return Design(self._repeated(band), self._repeated(border))
 
-        return Design(repeated(band), repeated(border))
+    def _repeated(self, matrix: Any) -> Any:
+        if matrix is None or self.outputs == 1:
+            return matrix
+        if sparse.issparse(matrix):
+            return sparse.kron(matrix, sparse.eye_array(self.outputs), "csr")
+        return np.kron(matrix, np.eye(self.outputs))

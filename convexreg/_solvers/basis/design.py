@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from convexreg._runtime.arrays import EPS, Array, Matrix, blocks, dense
 from convexreg._solvers.base import SolverFailure
@@ -102,11 +102,21 @@ class Design:
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """[[B, cross], [cross', corner]], where ``diagonals`` holds B as LAPACK's lower band."""
+    """[[B, cross], [cross', corner]], where ``diagonals`` holds B as LAPACK's lower band.
+
+    B may be indefinite, but its Schur complement is not.
+    """
 
     diagonals: Array
     cross: Array
     corner: Array
+
+    def with_band(self, symmetric: Any) -> "Normal":
+        """With a sparse matrix added to B."""
+        lower = sparse.tril(symmetric, format="coo")
+        diagonals = np.zeros(((lower.row - lower.col).max() + 1, len(self.cross)))
+        diagonals[lower.row - lower.col, lower.col] = lower.data
+        return self + Normal(diagonals, 0 * self.cross, 0 * self.corner)
 
     def __add__(self, other: "Normal") -> "Normal":
         narrow, wide = sorted([self.diagonals, other.diagonals], key=len)
@@ -118,38 +128,42 @@ class Normal:
     def diagonal(self) -> Array:
         return np.concatenate([self.diagonals[0], self.corner.diagonal()])
 
-    def factored(self) -> "Cholesky":
+    def factored(self) -> "Factored":
         """The factor, with the diagonal raised by the least share that lets it exist."""
         for share in (0.0, *(EPS * 16.0 ** np.arange(1, 11))):
             if factor := self._factored(share):
                 return factor
         raise SolverFailure("its normal equations are singular")
 
-    def _factored(self, share: float) -> "Cholesky | None":
-        band, cross, corner = self.diagonals.copy(), self.cross, self.corner.copy()
+    def _factored(self, share: float) -> "Factored | None":
+        corner, (width, size) = self.corner.copy(), self.diagonals.shape
         corner.flat[:: len(corner) + 1] *= 1 + share
-        if band.size:
-            band[0] *= 1 + share
-            band, failed = lapack.dpbtrf(band, lower=1)
+        band, cross, width = None, self.cross, width - 1
+        if size:
+            whole = np.zeros((3 * width + 1, size), order="F")
+            whole[2 * width :] = self.diagonals
+            whole[2 * width] *= 1 + share
+            for k in range(1, width + 1):
+                whole[2 * width - k, k:] = self.diagonals[k, :-k]
+            whole, pivots, failed = lapack.dgbtrf(whole, width, width, overwrite_ab=1)
             if failed:
                 return None
-            cross = lapack.dtbtrs(band, cross, "L")[0]
-            corner -= cross.T @ cross
+            band = partial(lapack.dgbtrs, whole, width, width, ipiv=pivots)
+            cross = band(cross)[0]
+            corner -= self.cross.T @ cross
         corner, failed = lapack.dpotrf(corner.T, lower=1, overwrite_a=1)
-        return None if failed else Cholesky(band, cross, corner)
+        return None if failed else Factored(band, cross, corner)
 
 
 @dataclass(frozen=True, eq=False)
-class Cholesky:
-    band: Array
+class Factored:
+    """A solve with B, B⁻¹·cross, and the Cholesky factor of the Schur complement."""
+
+    band: Any
     cross: Array
     corner: Array
 
     def solve(self, right: Array) -> Array:
-        if not (size := len(self.cross)):
-            return lapack.dpotrs(self.corner, right, lower=1)[0]
-        width = len(self.band) - 1
-        half = blas.dtbsv(width, self.band, right[:size], lower=1)
-        rest = lapack.dpotrs(self.corner, right[size:] - half @ self.cross, lower=1)[0]
-        first = blas.dtbsv(width, self.band, half - self.cross @ rest, lower=1, trans=1)
-        return np.concatenate([first, rest])
+        first, rest = right[: len(self.cross)], right[len(self.cross) :]
+        rest = lapack.dpotrs(self.corner, rest - first @ self.cross, lower=1)[0]
+        return np.append(self.band(first)[0] - self.cross @ rest, rest) if self.band else rest

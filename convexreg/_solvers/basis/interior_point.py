@@ -9,12 +9,12 @@ where e = G·θ − target and lower ≤ b ≤ upper. A row of G is a row of a l
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexreg._runtime.arrays import EPS, Array
-from convexreg._solvers.basis.design import Cholesky, Design, Normal
+from convexreg._solvers.basis.design import Design, Factored, Normal
 
 _MOST_STEPS, _MOST_IDLE_STEPS = 100, 6
 # No row is stiffer than this many times the start's diagonal, so that Cholesky keeps some digits.
@@ -53,6 +53,8 @@ class Objective:
     smooth: Smooth
     design: Design
     hinges: Hinges
+    #: A symmetric J on the banded coordinates: θ'Jθ/2 is some equalities times their multipliers.
+    links: Any = None
 
 
 class Result(NamedTuple):
@@ -108,7 +110,8 @@ class _Path:
         self._update()
         stiffness = self._by_row(self.unit) + (self._by_row(self.unit) == 0) * energy / scale**2
         squared = objective.design.squared()
-        reach = squared @ (1 / (self.hessian.diagonal + squared.pull(stiffness)))
+        diagonal = self.hessian.diagonal + squared.pull(stiffness)
+        reach = squared @ (1 / np.where(diagonal > 0, diagonal, np.inf))
         self.softness = hinges.softness + np.where(reach > 0, reach, 1 / stiffness) / _STIFFEST
 
     @property
@@ -166,6 +169,9 @@ class _Path:
         weights = 1 / (self.softness + self._by_row(self.slack / self.room))
         factor = (self.hessian + objective.design.normal(weights)).factored()
         clear = self.room < _CLEAR**2 * self.unit * self.slack
+        # A faint force may still hold a row that is fainter, such as f″ on a very short piece.
+        released = objective.design.pull(self._by_row(self.sign * self.room * clear))
+        clear &= np.abs(objective.design @ factor.solve(released))[self.row] < _CLEAR * self.slack
         self.b[self.row[clear]], weights[self.row[clear]] = self.bound[clear], 0.0
         slopes = self.slopes
         for _ in range(3):
@@ -178,7 +184,9 @@ class _Path:
 
     @cached_property
     def _penalty(self) -> Normal:
-        return self.objective.root.normal(np.ones(self.objective.root.rows))
+        root, links = self.objective.root, self.objective.links
+        normal = root.normal(np.ones(root.rows))
+        return normal if links is None else normal.with_band(links)
 
     def _update(self) -> None:
         self.rooted = self.objective.root @ self.theta
@@ -191,10 +199,14 @@ class _Path:
     def _gradient(self, slopes: Array, b: Array) -> Array:
         objective = self.objective
         penalty = objective.root.pull(self.rooted) + objective.linear
+        if objective.links is not None:
+            penalty[: objective.root.banded] += (
+                objective.links @ self.theta[: objective.root.banded]
+            )
         return penalty + objective.smooth.design.pull(slopes) + objective.design.pull(b)
 
     def _solved(
-        self, factor: Cholesky, weights: Array, gradient: Array, miss: Array | float
+        self, factor: Factored, weights: Array, gradient: Array, miss: Array | float
     ) -> tuple[Array, Array]:
         design = self.objective.design
         move = -factor.solve(gradient + design.pull(weights * miss))

@@ -1,7 +1,7 @@
 """Solving in finite bases, with finer knots and places in each round until the gap is small."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,18 +12,20 @@ from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS, Array, dense
 from convexreg._solvers.base import Settings
 from convexreg._solvers.basis import spline_shapes
-from convexreg._solvers.basis.b_splines import BSplines, finer_knots
+from convexreg._solvers.basis.b_splines import BSplines, Splines, finer_knots
 from convexreg._solvers.basis.coordinates import Coordinates, Features
-from convexreg._solvers.basis.spline_shapes import inside, spline_region
+from convexreg._solvers.basis.spline_shapes import SplineShape
+from convexreg._solvers.basis.state_space import StateSpace
 from convexreg._solvers.basis.statement import Conditions, Solved, Statement
 from convexreg.constraints.base import Fitted, Rule
-from convexreg.constraints.shape_rule import ShapeRule
 from convexreg.kernels.section_sums import Cubic, split_cubics
 
 _MOST_ROUNDS, _MOST_OFFERS = 60, 3
 # Rounds that may pass with no progress before the shape is bought with a wider margin.
 _PATIENCE = 3
 _FIRST_KNOTS = 48
+# A round aims to leave this share of a shape's gap at least, since it misplaces the flat parts.
+_BOLDEST = 1e-3
 # The shares of the tolerance that go to the shapes' margins, the knots and the interior point.
 _MARGIN_SHARE, _KNOT_SHARE, _SOLVE_SHARE = 0.4, 0.3, 0.02
 # The interior point's own accuracy is kept within this range, so that its dual point is sharp.
@@ -36,6 +38,7 @@ class Round:
 
     form: Form
     coordinates: Coordinates
+    shapes: list[SplineShape | None]
     conditions: list[Conditions]
     outer: Solved
     inner: Solved
@@ -44,7 +47,7 @@ class Round:
     @cached_property
     def candidate(self) -> Candidate:
         form, inner, splines = self.form, self.inner, self.coordinates.splines
-        shaped = {r.partial.column for r in map(spline_region, form.constraints) if r}
+        shaped = {shape.column for shape in self.shapes if shape}
         exact = [k for k, (cubic, _) in enumerate(splines) if cubic.column in shaped]
         coef = form.expand(inner.dual, inner.multipliers)
         if exact and not self.coordinates.features:
@@ -74,19 +77,13 @@ class Round:
                 [difference.knots[:-1]],
                 [form.lam * cubic.weight * difference.energies()],
             )
-            for rule, rows, forces, margin in zip(
-                form.constraints, self.conditions, outer.multipliers, self.margins, strict=True
-            ):
-                if (region := spline_region(rule)) and region.partial.column == cubic.column:
-                    ends = rule.selection.places
-                    shares = forces * np.abs(rows.slack(self.inner.theta) - margin) / 2
-                    places += [
-                        np.nextafter(ends[:, 0], ends[:, -1] - (ends.shape[1] == 1) * np.inf)
-                    ]
-                    places += [
-                        np.nextafter(ends[:, -1], ends[:, 0] + (ends.shape[1] == 1) * np.inf)
-                    ]
-                    gaps += [shares, shares]
+            for index, shape in enumerate(self.shapes):
+                if shape and shape.column == cubic.column:
+                    slack = self.conditions[index].slack(self.inner.theta) - self.margins[index]
+                    # Half of a place's share goes to its first piece, and half to its last.
+                    ends = np.sort(form.selections[index].places)
+                    places += [ends[:, 0], np.nextafter(ends[:, -1], -np.inf)]
+                    gaps += [outer.multipliers[index] * np.abs(slack) / 2] * 2
             piece = np.searchsorted(basis.knots[1:-1], np.concatenate(places), "right")
             found.append(np.bincount(piece, np.concatenate(gaps), len(basis.knots) - 1))
         return found
@@ -112,14 +109,17 @@ class Rounds:
 
     def __init__(self, form: Form, settings: Settings, most_rank: int) -> None:
         self.settings, self.most_rank = settings, most_rank
-        self.cubics, others = split_cubics(form.kernel, form.gram.X.shape[1])
+        self.shapes = [SplineShape.of(rule, form) for rule in form.constraints]
+        cubics, others = split_cubics(form.kernel, form.gram.X.shape[1])
+        # Only the first spline is banded, and a shape on f″ has the most need of that.
+        orders = sorted((s.region.partial.order, s.column) for s in self.shapes if s)
+        ranks = {column: -1 - order for order, column in orders}
+        self.cubics = sorted(cubics, key=lambda cubic: ranks.get(cubic.column, 0))
         self.cells = [np.unique(cubic.cells(form.sites[0])) for cubic in self.cubics]
-        self.bases = [
-            _first_basis(form, *pair) for pair in zip(self.cubics, self.cells, strict=True)
-        ]
-        self.form = self._placed(form, [_on_grid(rule, form) for rule in form.constraints])
+        self.bases = [self._first_basis(form, k) for k in range(len(cubics))]
+        self.form = self._placed(form, [rule.on_grid(form.kernel) for rule in form.constraints])
         self.features = [Features.of(t.kernel, self._groups(), most_rank) for t in others]
-        self.units = [_unit(form, rule) for rule in form.constraints]
+        self.units = [rule.unit(form.gram.X) for rule in form.constraints]
         self.margins = [0.0] * len(form.constraints)
         #: The tolerance to aim for, and the margins' share of it, which is 0 if there is no room.
         self.tol, self.share = settings.tol, _MARGIN_SHARE
@@ -169,31 +169,32 @@ class Rounds:
         form, splines = self.form, list(zip(self.cubics, self.bases, strict=True))
         coordinates = Coordinates(splines, self.features, form.offset, form.outputs)
         coordinates.require_room(form)
-        statement, conditions = Statement.of(form, coordinates), []
-        regions = [spline_region(rule) for rule in form.constraints]
-        for index, (rule, region) in enumerate(zip(form.constraints, regions, strict=True)):
-            if region:
-                design = coordinates.along(region.partial.column, rule.sites)
-            else:
-                design = coordinates.at(
-                    rule.sites, 1 + index, form.offset.basis[form.spans[1 + index]]
-                )
-            rest = rule.bound, rule.equal, self.units[index]
-            conditions.append(Conditions.of(rule.matrix, design, form.outputs, *rest))
-        margins = [0.0 if r else m for r, m in zip(regions, self.margins, strict=True)]
+        statement, shapes = Statement.of(form, coordinates), self.shapes
+        conditions = [
+            shape.relaxed(coordinates) if shape else self._stated(index, coordinates)
+            for index, shape in enumerate(shapes)
+        ]
+        margins = [0.0 if s else m for s, m in zip(shapes, self.margins, strict=True)]
         outer = inner = self._attempt(statement, conditions, margins)
-        if outer and any(regions):
+        if outer and any(shapes):
             affordable = self._affordable(outer)
-            margins = [a if r else m for r, a, m in zip(regions, affordable, margins, strict=True)]
-            enclosed = [self._enclosed(i, coordinates, each) for i, each in enumerate(conditions)]
+            margins = [a if s else m for s, a, m in zip(shapes, affordable, margins, strict=True)]
+            pairs = zip(shapes, conditions, strict=True)
+            enclosed = [shape.enclosed(coordinates) if shape else own for shape, own in pairs]
             if inner := self._attempt(statement, enclosed, margins):
                 # The enclosures' multipliers act on the splines alone, which are written exactly.
-                triples = zip(regions, inner.multipliers, outer.multipliers, strict=True)
-                inner = inner._replace(multipliers=tuple(0 * b if r else a for r, a, b in triples))
+                triples = zip(shapes, inner.multipliers, outer.multipliers, strict=True)
+                inner = inner._replace(multipliers=tuple(0 * b if s else a for s, a, b in triples))
         if not (outer and inner):
             return None
         margins = margins if self.share else [0.0] * len(margins)
-        return Round(form, coordinates, conditions, outer, inner, margins)
+        return Round(form, coordinates, shapes, conditions, outer, inner, margins)
+
+    def _stated(self, index: int, coordinates: Coordinates) -> Conditions:
+        form, rule = self.form, self.form.constraints[index]
+        design = coordinates.at(rule.sites, 1 + index, form.offset.basis[form.spans[1 + index]])
+        rest = rule.bound, rule.equal, self.units[index]
+        return Conditions.of(rule.matrix, design, form.outputs, *rest)
 
     def _attempt(
         self, statement: Statement, conditions: list[Conditions], margins: list[float]
@@ -210,17 +211,6 @@ class Rounds:
             return None
         self.share = 0.0  # There may be no room, as when a model must both rise and fall.
         return self._attempt(statement, conditions, margins)
-
-    def _enclosed(self, index: int, coordinates: Coordinates, relaxed: Conditions) -> Conditions:
-        rule = self.form.constraints[index]
-        if not (region := spline_region(rule)):
-            return relaxed
-        assert isinstance(rule, ShapeRule)
-        if region.unreached() or not region.partial.order:
-            return spline_shapes.enclosure(
-                rule.shape, self._basis(rule), coordinates, self.units[index]
-            )
-        return relaxed.none()
 
     def _affordable(self, solved: Solved) -> list[float]:
         """For each shape, the margin that costs its part of the margins' share."""
@@ -245,7 +235,7 @@ class Rounds:
         rules, dips, model = [], [], None
         for rule in self.form.constraints:
             dip = 0.0
-            if isinstance(rule, ShapeRule) and not spline_region(rule):
+            if not (rule.finite or rule.piecewise):
                 model = model or solved.model()
                 rule, dip = rule.zoomed(model)
             rules.append(rule)
@@ -254,69 +244,51 @@ class Rounds:
 
     def _refine(self, gaps: list[Array], goal: float, rules: list[Rule]) -> None:
         # Cutting a piece into p parts divides its gap by p³. These cuts need the fewest knots.
-        if sum(each.sum() for each in gaps) > goal:
+        if (total := sum(each.sum() for each in gaps)) > goal:
+            if any(self.shapes):
+                goal = max(goal, total * _BOLDEST)
             factor = (2 * sum((each**0.25).sum() for each in gaps) / (goal or math.inf)) ** (1 / 3)
             for k, (basis, own) in enumerate(zip(self.bases, gaps, strict=True)):
                 parts = np.ceil(factor * own**0.25).clip(1, 1e9)
                 knots = finer_knots(basis.knots, parts, self.cells[k], bool(rules))
                 self.bases[k] = replace(basis, knots=knots)
-        self.form = self._placed(self.form, rules)
         for k, (cubic, basis) in enumerate(zip(self.cubics, self.bases, strict=True)):
-            if len(required := np.setdiff1d(_kinks(self.form, cubic), basis.kinks)):
-                kinks = np.union1d(basis.kinks, required)
-                self.bases[k] = replace(basis, knots=np.union1d(basis.knots, kinks), kinks=kinks)
+            required, kinks = _required_knots(cubic, [r for r in rules if not r.piecewise])
+            beyond = required[(required < basis.knots[0]) | (required > basis.knots[-1])]
+            knots = np.unique(np.concatenate([basis.knots, kinks, beyond]))
+            self.bases[k] = replace(basis, knots=knots, kinks=np.union1d(basis.kinks, kinks))
+        self.form = self._placed(self.form, rules)
         self.features = [each.moved(self._groups(), self.most_rank) for each in self.features]
 
     def _placed(self, form: Form, rules: list[Rule]) -> Form:
         """The form with these rules, and with the splines' shapes lined up with the knots."""
-        for index, rule in enumerate(rules):
-            if (region := spline_region(rule)) and isinstance(rule, ShapeRule):
-                places = region.places_on(inside(region, self._basis(rule).knots))
-                rules[index] = rule.shape.everywhere_at(places)
-        return form.with_constraints(tuple(rules)) if rules else form
-
-    def _basis(self, rule: Rule) -> BSplines:
-        region = spline_region(rule)
-        assert region
-        return self.bases[[cubic.column for cubic in self.cubics].index(region.partial.column)]
+        bases = {cubic.column: basis for cubic, basis in zip(self.cubics, self.bases, strict=True)}
+        pairs = zip(self.shapes, rules, strict=True)
+        placed = tuple(shape.rule(bases[shape.column]) if shape else rule for shape, rule in pairs)
+        return form.with_constraints(placed) if rules else form
 
     def _groups(self) -> list:
         """The sites at which the factors are needed."""
         rules = self.form.constraints
-        added = (rule.sites.take(slice(0)) if spline_region(rule) else rule.sites for rule in rules)
+        added = (rule.sites.take(slice(0)) if rule.piecewise else rule.sites for rule in rules)
         return [self.form.sites[0], *added]
 
-
-def _on_grid(rule: Rule, form: Form) -> Rule:
-    if isinstance(rule, ShapeRule) and not spline_region(rule):
-        return rule.shape.everywhere_at(rule.shape.region.grid(form.kernel))
-    return rule
-
-
-def _unit(form: Form, rule: Rule) -> Array | float:
-    """The size of a rule's rows for a function of size 1."""
-    if not isinstance(rule, ShapeRule):
-        return np.maximum(abs(rule.matrix).sum(axis=1), EPS)
-    column, order = rule.shape.region.at(rule.selection.places[:1]).partial
-    return float(np.ptp(dense(form.gram.X[:, [column]])) or 1.0) ** -order
+    def _first_basis(self, form: Form, k: int) -> Splines:
+        cubic, cells = self.cubics[k], self.cells[k]
+        required, kinks = _required_knots(cubic, form.constraints)
+        knots = np.unique(np.concatenate([cubic.anchors, required, cells[[0, -1]]]))
+        parts = np.ceil(_FIRST_KNOTS * np.diff(knots) / np.ptp(knots))
+        kind = BSplines if k else StateSpace
+        return kind(finer_knots(knots, parts, cells, True), kinks, np.array(cubic.anchors))
 
 
-def _kinks(form: Form, cubic: Cubic) -> Array:
-    """Where f″ may jump: at the ends of a shape's interval, and where a slope is stated."""
-    found = [np.zeros(0)]
-    for rule in form.constraints:
-        if cubic.order(rule.sites) == 1:
-            region = spline_region(rule)
-            found.append(np.array([region.low, region.high]) if region else cubic.cells(rule.sites))
-    return np.unique(np.concatenate(found))
-
-
-def _first_basis(form: Form, cubic: Cubic, cells: Array) -> BSplines:
-    regions = [r for r in map(spline_region, form.constraints) if r]
-    ends = [(r.low, r.high) for r in regions if r.partial.column == cubic.column]
-    reached = [cubic.cells(s) for s in form.sites if cubic.order(s) is not None]
-    extremes = [(each.min(), each.max()) for each in reached]
-    kinks = _kinks(form, cubic)
-    knots = np.unique(np.concatenate([cubic.anchors, kinks, *ends, *extremes], axis=None))
-    parts = np.ceil(_FIRST_KNOTS * np.diff(knots) / np.ptp(knots))
-    return BSplines(finer_knots(knots, parts, cells, True), kinks, np.array(cubic.anchors))
+def _required_knots(cubic: Cubic, rules: Sequence[Rule]) -> tuple[Array, Array]:
+    """The knots that some rules need, and those among them at which f″ may jump."""
+    knots, kinks = [np.zeros(0)], [np.zeros(0)]
+    for rule in rules:
+        if (order := cubic.order(rule.sites)) is not None:
+            cells = cubic.cells(rule.sites)
+            ends = np.array([cells.min(), cells.max()])
+            knots.append(ends)
+            kinks += [ends if rule.piecewise else cells] * (order == 1)
+    return np.unique(np.concatenate(knots + kinks)), np.unique(np.concatenate(kinks))

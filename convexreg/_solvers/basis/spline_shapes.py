@@ -6,20 +6,21 @@ where the two answers differ.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import Array
-from convexreg._solvers.basis.b_splines import BSplines
+from convexreg._solvers.basis.b_splines import Splines
 from convexreg._solvers.basis.coordinates import Coordinates
 from convexreg._solvers.basis.design import Design
 from convexreg._solvers.basis.statement import Conditions
 from convexreg.constraints.base import Rule
-from convexreg.constraints.shape_rule import Shape, ShapeRule
-from convexreg.constraints.spline_regions import SplineRegion
+from convexreg.constraints.shape_rule import Shape
+from convexreg.constraints.spline_regions import SplineRegion, Tap
 from convexreg.kernels.base import Partial
 from convexreg.kernels.section_sums import Cubic
 from convexreg.kernels.sites import Sites
@@ -28,56 +29,74 @@ from convexreg.kernels.sites import Sites
 Part = tuple[Sites, Array]
 
 
-def spline_region(rule: Rule) -> SplineRegion | None:
-    region = rule.shape.region if isinstance(rule, ShapeRule) else None
-    return region if isinstance(region, SplineRegion) else None
+@dataclass(frozen=True, eq=False)
+class SplineShape:
+    """A ``piecewise`` rule's shape, in the coordinates of its spline."""
+
+    shape: Shape
+    region: SplineRegion
+    unit: float
+
+    @classmethod
+    def of(cls, rule: Any, form: Form) -> "SplineShape | None":
+        return (
+            cls(rule.shape, rule.shape.region, rule.unit(form.gram.X)) if rule.piecewise else None
+        )
+
+    @property
+    def column(self) -> int:
+        return self.region.partial.column
+
+    def rule(self, basis: Splines) -> Rule:
+        return self.shape.everywhere_at(self._places(basis))
+
+    def relaxed(self, coordinates: Coordinates) -> Conditions:
+        """The rows of ``rule``."""
+        places = self._places(coordinates.spline_on(self.column))
+        return self._conditions([self.region.means(places)], coordinates)
+
+    def enclosed(self, coordinates: Coordinates) -> Conditions:
+        """Rows that imply the shape."""
+        basis, space = coordinates.spline_on(self.column), coordinates.frame.bound.space
+        degree = max(3, int(space.degree_along(self.column, len(self.region.anchor))))
+        sums = self.region.enclosure(self._knots(basis), basis.kinks, degree)
+        return self._conditions(sums or [[Tap(1.0, np.zeros(0))]], coordinates)
+
+    def _knots(self, basis: Splines) -> Array:
+        return basis.knots[(self.region.low <= basis.knots) & (basis.knots <= self.region.high)]
+
+    def _places(self, basis: Splines) -> Array:
+        return self.region.places_on(self._knots(basis))
+
+    def _conditions(self, sums: list[list[Tap]], coordinates: Coordinates) -> Conditions:
+        order, outputs = self.region.partial.order, coordinates.outputs
+
+        def summed(taps: list[Tap]) -> Design:
+            terms = [
+                coordinates.along(self.column, self.region.along(x, order + slope), side)
+                for _, x, side, slope in taps
+            ]
+            weights = [np.repeat(np.broadcast_to(t.weight, t.x.shape), outputs) for t in taps]
+            return Design.stacked(terms).combined(_side_by_side(np.array(weights)))
+
+        design = Design.stacked([summed(taps) for taps in sums])
+        count = design.rows // outputs
+        lines = sparse.kron(sparse.csr_array(self.shape.mix), sparse.eye_array(count), "csr")
+        bound = np.repeat(self.shape.limits, count)
+        return Conditions.of(lines, design, outputs, bound, np.zeros(len(bound), bool), self.unit)
 
 
-def inside(region: SplineRegion, knots: Array) -> Array:
-    return knots[(region.low <= knots) & (knots <= region.high)]
+def _side_by_side(diagonals: Array) -> Any:
+    count, size = diagonals.shape
+    columns = np.arange(diagonals.size).reshape(count, size).T.ravel()
+    entries = diagonals.T.ravel(), columns, count * np.arange(size + 1)
+    return sparse.csr_array(entries, shape=(size, diagonals.size))
 
 
-def enclosure(shape: Shape, basis: BSplines, coordinates: Coordinates, unit: float) -> Conditions:
-    """The shape's lines on the Bernstein coefficients of each piece."""
-    region = shape.region
-    assert isinstance(region, SplineRegion)
-    column, order = region.partial
-    knots = inside(region, basis.knots)
-    degree = max(3, int(coordinates.frame.bound.space.degree_along(column, len(region.anchor))))
-    degree -= order
-    breaks = np.isin(knots, basis.kinks)
-    breaks[[0, -1]] = True
-
-    def derivative(x: Array, beyond: int, side: str) -> Design:
-        return coordinates.along(column, region.along(x, order + beyond), side)
-
-    def stepped(x: Array, steps: Array, side: str) -> Design:
-        both = Design.stacked([derivative(x, 0, side), derivative(x, 1, side)])
-        diagonals = [np.ones(both.rows // 2), np.repeat(steps / degree, coordinates.outputs)]
-        shape = both.rows // 2, both.rows
-        return both.combined(sparse.diags_array(diagonals, offsets=[0, shape[0]], shape=shape))
-
-    # Where φ is smooth, its value at a knot lies between the coefficients on the two sides.
-    starts = knots[:-1][breaks[:-1] | (order == 2)]
-    parts = [derivative(starts, 0, "right"), derivative(knots[1:][breaks[1:]], 0, "left")]
-    if degree > 1:
-        parts.append(stepped(knots[:-1], np.diff(knots), "right"))
-    if degree > 2:
-        parts.append(stepped(knots[1:], -np.diff(knots), "left"))
-    design = Design.stacked(parts)
-    count = design.rows // coordinates.outputs
-    if shape.mix.shape == (1, 1):
-        lines = sparse.eye_array(count, format="csr") * shape.mix[0, 0]
-    else:
-        lines = sparse.kron(sparse.eye_array(count), sparse.csr_array(shape.mix), "csr")
-    bound = np.tile(shape.limits, count)
-    return Conditions(design.combined(lines), bound, np.zeros(len(bound), bool), unit)
-
-
-def sections(cubic: Cubic, basis: BSplines, curvatures: Array, row: Array) -> list[Part]:
+def sections(cubic: Cubic, basis: Splines, curvatures: Array, row: Array) -> list[Part]:
     """The kernel coefficients, on values and on slopes, of the function with these f″.
 
-    ``curvatures`` is ordered as ``BSplines.curvatures``. The sites' other columns are ``row``'s.
+    ``curvatures`` is ordered as ``Splines.curvatures``. The sites' other columns are ``row``'s.
     """
     starts, ends = np.split(curvatures / cubic.weight, 2)
     zeros = np.zeros((1, curvatures.shape[1]))
@@ -92,7 +111,7 @@ def sections(cubic: Cubic, basis: BSplines, curvatures: Array, row: Array) -> li
 
 
 def exact_sections(
-    cubic: Cubic, basis: BSplines, theta: Array, present: Sequence[Part], row: Array
+    cubic: Cubic, basis: Splines, theta: Array, present: Sequence[Part], row: Array
 ) -> list[Part]:
     """Coefficients that turn this term's part of the ``present`` ones into the spline θ.
 
@@ -121,8 +140,8 @@ def with_sections(form: Form, coef: Array, parts: Sequence[Part]) -> tuple[Form,
             host = next(
                 index
                 for index, rule in enumerate(form.constraints)
-                if isinstance(rule, ShapeRule) and _same_kind(rule.sites.partial, sites.partial)
-                if isinstance(rule.sites.points, np.ndarray)
+                if not rule.finite and _same_kind(rule.sites.partial, sites.partial)
+                if not sparse.issparse(rule.sites.points)
             )
             unread = *selections[host].unread, sites.points[used]
             selections[host] = selections[host]._replace(unread=unread)

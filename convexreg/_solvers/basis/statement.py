@@ -31,9 +31,6 @@ class Conditions(NamedTuple):
             matrix = matrix[:, np.arange(design.rows).reshape(outputs, -1).T.ravel()]
         return cls(design.combined(matrix), *rest)
 
-    def none(self) -> "Conditions":
-        return Conditions(self.design.empty(), self.bound[:0], self.equal[:0], 1.0)
-
     def slack(self, theta: Array) -> Array:
         return self.bound - self.design @ theta
 
@@ -64,11 +61,12 @@ class Statement:
     coordinates: Coordinates
     root: Design
     rows: Design
+    links: Any
 
     @classmethod
     def of(cls, form: Form, coordinates: Coordinates) -> "Statement":
         rows = coordinates.at(form.sites[0], 0, form.offset.basis[: form.rows])
-        return cls(form, coordinates, coordinates.penalty_root(form.lam), rows)
+        return cls(form, coordinates, coordinates.penalty_root(form.lam), rows, coordinates.links())
 
     def solve(self, conditions: list[Conditions], accuracy: float, settings: Settings) -> Solved:
         form, rows = self.form, self.rows
@@ -95,6 +93,8 @@ class Statement:
             Smooth(nothing, lambda u: 0.0, lambda u: (u, u)) if signs else _smooth(form, rows),
             Design.stacked(designs),
             Hinges(*map(np.concatenate, zip(*tables, strict=True))),
+            # Pivoting compares the equalities with the loss, so they take its units.
+            None if self.links is None else self.links * ((energy or 1.0) / scale**2),
         )
         result = minimize(objective, theta, energy, accuracy, lambda: settings.expired)
         forces = np.split(result.forces, list(accumulate(each.rows for each in designs)))
