@@ -172,7 +172,7 @@ def lift(form: Form, columns: Array) -> Array:
     what = f"An offset for each of {form.outputs:,} outputs that are solved together"
     require_memory(16.0 * columns.size * form.outputs**2, what, "Use a smaller offset")
     rows = [linalg.block_diag(*[columns[span]] * form.outputs) for span in form.spans]
-    seen = [rule.matrix @ block for rule, block in zip(form.constraints, rows[1:], strict=True)]
+    seen = [rule.read(block) for rule, block in zip(form.constraints, rows[1:], strict=True)]
     return np.vstack([rows[0], *seen])
 
 

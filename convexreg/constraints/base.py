@@ -100,8 +100,12 @@ class Rule:
         """Rules that this one's constraint also implies, on sites of another kind."""
         return ()
 
+    def read(self, columns: Array) -> Array:
+        """matrix @ columns."""
+        return self.matrix @ columns
+
     def rows(self, values: Array) -> Array:
-        return self.matrix @ values.ravel("F")
+        return self.read(values.ravel("F"))
 
     def pull(self, multipliers: Array) -> Array:
         """The multipliers' force on each value."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,17 @@ class Probe:
     def breach(self, sites: Sites) -> Array:
         """By how much each site breaks each line."""
         return self.function.at(sites) @ self.mix.T - self.limits
+
+
+class Reading(NamedTuple):
+    """weights @ steps takes the model at the sites to one number for each place.
+
+    A row of ``steps`` is one value or the difference of two, so it rounds only its own result.
+    """
+
+    sites: Sites
+    weights: Any
+    steps: Any
 
 
 class Region(ABC):
@@ -84,9 +95,9 @@ class Region(ABC):
         """A function that covers these peaks and vanishes elsewhere, if the kernel has one."""
         return None
 
-    def conditions(self, places: Array) -> tuple[Sites, Any]:
-        """Sites, and the sparse matrix that takes the model there to one number for each place."""
-        return self.at(places), sparse.eye_array(len(places), format="csr")
+    def conditions(self, places: Array) -> Reading:
+        identity = sparse.eye_array(len(places), format="csr")
+        return Reading(self.at(places), identity, identity)
 
     def rounding(self, at_sites: float) -> float:
         """The rounding error of the shape's derivative, given that at the conditions' sites."""

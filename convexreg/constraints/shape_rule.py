@@ -1,8 +1,9 @@
 """A shape: infinitely many inequalities, of which a solver sees a changing, finite selection."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -49,18 +50,18 @@ class Shape:
         places, lines, unread = selection
         if not self.region.contains(places):
             raise InputError("A shape was imposed outside its region.")
-        sites, read = self.region.conditions(places)
+        sites, weights, steps = self.region.conditions(places)
         if unread:
             sites = Sites(np.vstack([sites.points, *unread]), sites.partial)
-        counts, shape = np.diff(read.indptr), (len(places), len(sites))
-        by_output = [
-            sparse.csr_array((read.data * np.repeat(own, counts), read.indices, read.indptr), shape)
-            for own in self.mix[lines].T
-        ]
-        matrix = sparse.hstack(by_output, "csr") if by_output[1:] else by_output[0]
-        matrix.eliminate_zeros()
-        equal = np.zeros(len(places), bool)
-        return ShapeRule(sites, matrix, self.limits[lines], equal, self, selection)
+            parts = steps.data, steps.indices, steps.indptr
+            steps = sparse.csr_array(parts, (steps.shape[0], len(sites)))
+        by_output = [sparse.diags_array(own, format="csr") @ weights for own in self.mix[lines].T]
+        weights = by_output[0]
+        if by_output[1:]:
+            weights = sparse.hstack(by_output, "csr")
+            steps = sparse.block_diag([steps] * len(by_output), "csr")
+        bound, equal = self.limits[lines], np.zeros(len(places), bool)
+        return ShapeRule(sites, weights @ steps, bound, equal, self, selection, weights, steps)
 
     def probe(self, model: Fitted) -> Probe:
         norm = model.norm * float(np.linalg.norm(self.mix, axis=1).max())
@@ -73,6 +74,9 @@ class ShapeRule(Rule):
 
     shape: Shape
     chosen: Selection
+    #: The matrix's factors, as in a ``Reading``. Their product cancels between close places.
+    weights: Any
+    steps: Any
     finite = False
 
     @property
@@ -111,10 +115,18 @@ class ShapeRule(Rule):
     def multiplier_points(self) -> Matrix:
         return self.shape.region.at(self.chosen.places).points
 
+    def read(self, columns: Array) -> Array:
+        return self.weights @ (self.steps @ columns)
+
+    def pull(self, multipliers: Array) -> Array:
+        forces = (multipliers @ self.weights) @ self.steps
+        return forces.reshape((len(self.sites), self.shape.mix.shape[1]), order="F")
+
     def slack(self, multipliers: Array, values: Array) -> float:
-        """With an allowance for rounding, since a divided difference's terms nearly cancel."""
-        terms = abs(self.matrix) @ np.abs(values).ravel("F")
-        return super().slack(multipliers, values) + 2 * EPS * float(np.abs(multipliers) @ terms)
+        """Summed with its signs, since the values' errors cancel between neighbouring places."""
+        terms = abs(self.weights) @ np.abs(self.steps @ values.ravel("F")) + np.abs(self.bound)
+        total = math.fsum(multipliers * (self.bound - self.rows(values)))
+        return abs(total) + 8 * EPS * float(np.abs(multipliers) @ terms)
 
     def tightened(self, margin: float, live: Array) -> Rule:
         changeable = abs(self.matrix) @ np.tile(live, self.shape.mix.shape[1]) > 0

@@ -5,7 +5,6 @@ own terms, which takes conditions that line up with the knots. So a condition on
 derivative is a divided difference of k + 1 values, which is a weighted mean of that derivative.
 """
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -16,8 +15,8 @@ from scipy import sparse
 
 from convexreg._runtime.arrays import Array, dense
 from convexreg.constraints.intervals import Interval
-from convexreg.constraints.regions import Probe, Region
-from convexreg.kernels.base import Kernel, Partial
+from convexreg.constraints.regions import Probe, Reading, Region
+from convexreg.kernels.base import Kernel
 from convexreg.kernels.section_sums import split_cubics
 from convexreg.kernels.sites import Sites, Term
 from convexreg.offsets.expansion import Expansion
@@ -84,13 +83,17 @@ class SplineInterval(SplineRegion):
         rising = places.shape[1] == self.partial.order + 1 and (np.diff(places) > 0).all()
         return bool(rising) and super().contains(places.reshape(-1, 1))
 
-    def conditions(self, places: Array) -> tuple[Sites, Any]:
-        count, terms = places.shape
-        steps = places[:, :, None] - places[:, None, :] + np.eye(terms)
+    def conditions(self, places: Array) -> Reading:
+        if not self.partial.order:
+            return super().conditions(places)
         values, index = np.unique(places, return_inverse=True)
-        weights = math.factorial(terms - 1) / steps.prod(axis=2)
-        entries = weights.ravel(), index.ravel(), terms * np.arange(count + 1)
-        return Sites(self.along(values).points), sparse.csr_array(entries, (count, len(values)))
+        index, weights = index.reshape(places.shape), 1 / np.diff(places)
+        if self.partial.order == 2:
+            weights *= [-2, 2] / np.ptp(places, axis=1, keepdims=True)
+        pairs, step = np.unique(index[:, :-1] * len(values) + index[:, 1:], return_inverse=True)
+        ends = np.column_stack(np.divmod(pairs, len(values)))
+        steps = _rows(np.tile([-1.0, 1.0], (len(ends), 1)), ends)
+        return Reading(Sites(self.along(values).points), _rows(weights, step), steps)
 
     def means(self, places: Array) -> list[Tap]:
         x, widths = places.T, np.diff(places).T
@@ -211,7 +214,7 @@ class SplineEnds(SplineRegion):
         apart = places.shape[1] == 2 and np.diff(places).all()
         return bool(apart) and super().contains(places.reshape(-1, 1))
 
-    def conditions(self, places: Array) -> tuple[Sites, Any]:
+    def conditions(self, places: Array) -> Reading:
         if self.partial.order == 1:
             return super().conditions(places)
         shares = np.append(0.0, (np.arange(_END_SLOPES) + 0.5) / _END_SLOPES)
@@ -219,9 +222,8 @@ class SplineEnds(SplineRegion):
         weights = np.append(-_END_SLOPES, np.ones(_END_SLOPES))
         weights = weights / (values - places[:, :1]).sum(axis=1, keepdims=True)
         values, index = np.unique(values, return_inverse=True)
-        rows = np.repeat(np.arange(len(places)), _END_SLOPES + 1)
-        matrix = sparse.csr_array((weights.ravel(), (rows, index.ravel())))
-        return Sites(self.along(values).points, Partial(self.partial.column, 1)), matrix
+        identity = sparse.eye_array(len(values), format="csr")
+        return Reading(self.along(values, 1), _rows(weights, index), identity)
 
     def means(self, places: Array) -> list[Tap]:
         near, far = (1.0, 0.0) if self.partial.order == 1 else (2 / 3, 1 / 3)
@@ -232,3 +234,9 @@ class SplineEnds(SplineRegion):
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """None: the search of the whole interval covers its ends."""
         return [(np.zeros((0, 2)), np.zeros(0))] * len(probe.mix)
+
+
+def _rows(entries: Array, columns: Array) -> Any:
+    """The sparse matrix with a row of entries for each row of columns."""
+    rows = np.repeat(np.arange(len(entries)), entries.shape[1])
+    return sparse.csr_array((entries.ravel(), (rows, columns.ravel())))

@@ -111,7 +111,7 @@ def finer_knots(knots: Array, parts: Array, cells: Array, between: bool) -> Arra
     """More knots, which cut each piece into about ``parts``.
 
     They are taken from the rows' sorted ``cells``, and, if ``between``, spread evenly over the
-    pieces that have none to give.
+    stretches that are still too long.
     """
     widths = np.diff(knots)
     piece = np.searchsorted(knots, cells, "right").clip(1, len(widths)) - 1
@@ -123,11 +123,11 @@ def finer_knots(knots: Array, parts: Array, cells: Array, between: bool) -> Arra
     first = (np.diff(slot, prepend=-1) != 0) | (np.diff(piece, prepend=-1) != 0)
     cells, piece = cells[first], piece[first]
     apart = np.diff(cells, prepend=-np.inf) > _CROWDED * widths[piece] / parts[piece]
-    found = [knots, cells[apart]]
-    if between:
-        cuts = np.minimum(parts, _MOST_CUTS).astype(np.intp)
-        cuts[piece] = 1
-        owner = np.repeat(np.arange(len(cuts)), cuts)
-        step = np.arange(len(owner)) - np.repeat(np.cumsum(cuts) - cuts, cuts)
-        found.append(knots[owner] + widths[owner] * (step / cuts[owner]))
-    return np.unique(np.concatenate(found))
+    finer = np.union1d(knots, cells[apart])
+    if not between:
+        return finer
+    parent, left = np.searchsorted(knots, finer[:-1], "right") - 1, np.diff(finer)
+    cuts = np.rint(left / widths[parent] * parts[parent]).clip(1, _MOST_CUTS).astype(np.intp)
+    owner = np.repeat(np.arange(len(cuts)), cuts)
+    step = np.arange(len(owner)) - np.repeat(np.cumsum(cuts) - cuts, cuts)
+    return np.union1d(finer, finer[owner] + left[owner] * (step / cuts[owner]))
