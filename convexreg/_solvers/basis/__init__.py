@@ -1,4 +1,4 @@
-"""The primal in a finite basis for each term: B-splines for a spline, else a low-rank factor."""
+"""The primal in a finite basis for each term: knots for a spline, else a low-rank factor."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
 from convexreg._runtime.arrays import EPS
 from convexreg._runtime.blocks import Partitioned
+from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings, Solver, SolverFailure
 from convexreg._solvers.basis.rounds import Rounds
 from convexreg._solvers.wrappers.by_output import ByOutput
@@ -53,9 +54,18 @@ class Basis(ByOutput):
     ) -> Iterator[Candidate]:
         most_rank = _MOST_RANK_WITH_SHAPES if form.constraints else _MOST_RANK
         try:
-            yield from Rounds(form, settings, most_rank).candidates()
+            with serial_blas():
+                candidates = Rounds(form, settings, most_rank).candidates()
+            while candidate := _next(candidates):
+                yield candidate
         except TooLargeError as error:
             raise SolverFailure(str(error)) from None
+
+
+def _next(candidates: Iterator[Candidate]) -> Candidate | None:
+    # Small calls alternate between NumPy's BLAS and SciPy's, whose idle threads slow each other.
+    with serial_blas():
+        return next(candidates, None)
 
 
 def placed(form: Form, name: str | None, others: list[Solver]) -> list[Solver]:

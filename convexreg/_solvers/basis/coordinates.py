@@ -69,7 +69,7 @@ class Coordinates:
         first = self.sizes[0] if self.splines else 0
         border, held = sum(self.sizes) - first, sum(self.sizes[len(self.splines) :])
         rows = form.size * (held + 10 * len(self.splines))
-        size = self.outputs**2 * (24.0 * rows + 40.0 * border * (first + border) + 600.0 * first)
+        size = self.outputs**2 * (24.0 * rows + 100.0 * border * (first + border) + 600.0 * first)
         what = f"Fitting {sum(self.sizes):,} basis functions to {form.rows:,} rows"
         require_memory(size, what, "Raise lam, or use fewer terms or outputs")
 

@@ -10,10 +10,13 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from convexreg._runtime.arrays import EPS, Array, Matrix, blocks, dense
+from convexreg._runtime.threads import parallel_map
 from convexreg._solvers.base import SolverFailure
 
 # Rows of the border that are weighted at a time, so that the copy stays in the cache.
 _BLOCK_ROWS = 2048
+# The products that repay a thread, and the most partial sums that are held.
+_TASK_WORK, _MOST_TASKS = 30_000_000, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +74,9 @@ class Design:
         if sparse.issparse(border):
             corner = dense(border.T @ (border * weights[:, None]).tocsr())
         else:
-            corner, roots = np.zeros((size, size)), np.sqrt(weights)[:, None]
-            for rows in blocks(self.rows, _BLOCK_ROWS):
-                weighted = border[rows] * roots[rows]
-                corner += weighted.T @ weighted
+            tasks = min(1 + self.rows * size**2 // _TASK_WORK, _MOST_TASKS)
+            parts = zip(np.array_split(border, tasks), np.array_split(weights, tasks), strict=True)
+            corner = np.sum(parallel_map(lambda part: _squared(*part), list(parts)), axis=0)
         if not self.banded:
             return Normal(np.zeros((1, 0)), np.zeros((0, size)), corner)
         cross = dense(self._transposed @ (border * weights[:, None]))
@@ -98,6 +100,14 @@ class Design:
         entries = band.data[left] * band.data[right], below * self.banded + band.indices[left]
         shape = (below.max(initial=0) + 1) * self.banded, self.rows
         return sparse.csc_array((*entries, starts), shape=shape)
+
+
+def _squared(matrix: Array, weights: Array) -> Array:
+    total, roots = np.zeros((matrix.shape[1],) * 2), np.sqrt(weights)[:, None]
+    for rows in blocks(len(matrix), _BLOCK_ROWS):
+        weighted = matrix[rows] * roots[rows]
+        total += weighted.T @ weighted
+    return total
 
 
 @dataclass(frozen=True, eq=False)
