@@ -27,15 +27,20 @@ class Spline(Kernel):
     """Penalizes curvature: ‖f‖² = ∫ f″² on one column, and the thin-plate energy on two.
 
     With r = ‖x − x′‖ the kernels are r³/12 and r²·ln r/(8π). Straight lines cost nothing, so the
-    offset must hold them, as ``offsets.Polynomial(1)`` does.
+    offset must hold them, as ``offsets.Polynomial(1)`` does. Stretching the columns by a factor t
+    needs t³ times the lam on one column, and t² times on two.
+
+    How a straight line is split between f and the offset is a convention. ``solution.kernel`` is
+    the kernel of the functions that vanish at two or three training rows, and ``offset_coef`` goes
+    with that kernel, not with ``Spline()(X)``.
 
     Examples
     --------
-    >>> from convexreg import Problem, kernels, losses, offsets
-    >>> model = {"kernel": kernels.Spline(), "offset": offsets.Polynomial(1)}
-    >>> line = Problem([[0], [1], [2]], [1, 3, 5], loss=losses.Square(), lam=1.0, **model).solve()
-    >>> line.predict([[10]]).round(6)
-    array([21.])
+    >>> from convexreg import kernels, networks, offsets
+    >>> spline = networks.ls_svm([0, 1, 2], [0, 1, 0], kernel=kernels.Spline(),
+    ...                          offset=offsets.Polynomial(1), lam=1e-9)
+    >>> spline.solve().predict([0.5, 3]).round(4)
+    array([ 0.6875, -1.5   ])
     """
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
