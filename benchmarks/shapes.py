@@ -1,4 +1,4 @@
-"""Splines, additive models and boxes at full size, beside SciPy and pyGAM. The data are generated."""
+"""Splines, additive models and boxes at full size, beside SciPy and pyGAM."""
 
 import multiprocessing
 import warnings

@@ -180,6 +180,13 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
             "The constraints may leave almost no room, or the scale may hide it. Loosen them, "
             f"standardize the data, or {smoother}."
         )
+    at_rows, at_sites = np.split(graded.evaluation.rounding, [form.rows])
+    if form.kernel.has_centres and at_sites.max(initial=0.0) > 100 * at_rows.max():
+        return (
+            "Nyström's centres are nearly dependent, which magnifies rounding errors at the "
+            "constraints. Lower the rank, or drop Nystrom: a sum of smooth kernels on one column "
+            "each is solved in a low rank without it."
+        )
     # Under max_norm, lam is the bound's multiplier, which is all but 0 if the bound is idle.
     if (norm and form.regularizer.is_slack(norm)) or (bounded and form.lam < 1e-50):
         return (

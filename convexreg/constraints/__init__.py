@@ -1,4 +1,4 @@
-"""Constraints on a model: shapes that hold on whole intervals and boxes, and conditions at points."""
+"""Constraints on a model: shapes on whole intervals and boxes, and conditions at points."""
 
 from convexreg.constraints.shapes import (
     Bounded,

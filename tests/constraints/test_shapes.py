@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from convexreg import Problem, constraints, kernels, losses, networks, offsets
-from convexreg.errors import InfeasibleError, InputError
+from convexreg.errors import InfeasibleError, InputError, OutsideGuaranteeWarning
 from tests.samples import blobs, gaussian_gram, minimum, name_of, ramp, risk, square_root
 
 X, RISING = ramp()
@@ -81,7 +81,8 @@ def test_over_reaches_beyond_the_data_and_leaves_the_rest_free():
     solution = fit(constraints.Increasing(0, over=(0.5, 2)))
     assert solution.guarantees[0].interval == (0.5, 2)
     assert worst_breach(solution, np.diff, 0.5, 2) <= 1e-11
-    assert worst_breach(solution, np.diff, 0, 0.5) > 1e-3
+    with pytest.warns(OutsideGuaranteeWarning):
+        assert worst_breach(solution, np.diff, 0, 0.5) > 1e-3
 
 
 def test_monotone_smoothing_spline():

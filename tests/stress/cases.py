@@ -247,6 +247,8 @@ def draw(seed, menu=TIDY):
             case.box &= case.offset not in ("groups", "seminorm") and rng.random() < menu.boxes
             case.by = 0.1 * (case.constraint in SIGNED and rng.random() < 0.3)
         menu.mess(case, rng)
+        if case.kernel == "spline" and case.signed[0] == 2:
+            continue  # The oracle has no sections for f″, so splines.py judges these.
         if seed % 40 == 39 or not expected_refusals(case):
             return case
 

@@ -88,7 +88,7 @@ def _by_oracle(case, problem, solution, notes):
     model, certificate = oracle.model_of(case, problem, solution), solution.certificate
     checks.check_predictions(case, solution, model)
     with np.errstate(all="ignore"):
-        if certificate.optimal:
+        if certificate.optimal or any(each.holds for each in solution.guarantees):
             checks.check_feasible(case, model)
         checks.check_guarantee(case, solution)
         # The oracle's basis is exact, so it cannot speak for one that is taken as computed.

@@ -13,7 +13,7 @@ def expected_refusals(case):
     constant = case.offset in ("none", "constant", "square", "linear")
     unseen = case.constraint in ("at", "ball") and not np.isin(case.X[-2:, -1], kept[:, -1]).all()
     unformulated = case.loss == "custom" or case.constraint == "ball"
-    smoothness = {"laplacian": 0, "family": 0, "spline": 1}.get(case.kernel, 2)
+    smoothness = 0 if case.kernel in ("laplacian", "family") else 2
     reasons = {
         "does not apply": not _solver_applies(case, ruled),
         "no solver 'alternating'": case.solver == "alternating" and not case.is_hull,

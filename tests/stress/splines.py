@@ -133,7 +133,7 @@ def judge(case):
     """Whether the problem certifies. A false claim is an ``AssertionError``."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        solution = case.problem().solve(time_limit=20)
+        solution = case.problem().solve()
     objective, breach = examined(case, solution.model)
     assert abs(solution.objective / objective - 1) <= 1e-10, f"P is {objective}"
     assert objective <= case.best_line() * (1 + 1e-8), "a straight line is better"
@@ -153,7 +153,8 @@ def main(count=1000, first=0):
         except AssertionError as error:
             verdict, faults = f"FAULT ({error})", faults + 1
         certified += verdict == "certified"
-        if (seconds := time.process_time() - started) > 1 or verdict != "certified":
+        slow = (seconds := time.process_time() - started) > 2
+        if slow or verdict != "certified" or seed % 100 == 99:
             print(f"{seed}: {verdict} in {seconds:.1f} s: {case.label}", flush=True)
     print(f"{certified} of {count} certified, and 99.5 % must. {faults} faults.")
     return int(faults or certified < 0.995 * count)
