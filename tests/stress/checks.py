@@ -136,7 +136,8 @@ def _changes(case, u, move):
     with np.errstate(all="ignore"):
         here, *moved = (statement.losses(case, np, u + m) for m in (0, move, -move))
         # Each output is rounded on its own, so their changes must not cancel.
-        return np.abs(np.array(moved) - here).max(axis=0).sum(axis=1)
+        changes = np.abs(np.array(moved) - here).max(axis=0).sum(axis=1)
+    return np.where(np.isnan(changes), np.inf, changes)  # An exponential overflowed.
 
 
 def _change(case, u, move):

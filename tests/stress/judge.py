@@ -80,7 +80,9 @@ def _by_proof(case, problem, solution, notes):
         # A proof takes that basis as its floats, and the oracle takes it exactly.
         if case.offset != "kernel" or case.well_scaled:
             with np.errstate(all="ignore"):
-                referee.check_against(oracle.upper_bound(case, solution.kernel))
+                # The oracle rounds too, and its rows' errors need not cancel as it supposes.
+                rounding = referee.floor / oracle.COARSER
+                referee.check_against(oracle.upper_bound(case, solution.kernel) + rounding)
     notes.append("confirmed by a proof" if confirmed else "NOT CONFIRMED")
 
 

@@ -25,6 +25,7 @@ def expected_refusals(case):
         "max_norm bounds": case.constraint == "max_norm" and (penalized or case.kernel == "none"),
         "X has no features": case.kernel == "precomputed" and (ruled or not constant),
         "needs a derivative": order > smoothness,
+        "on a box under this offset": case.box and case.offset == "kernel",
         "no known derivatives": order and case.offset == "seminorm",
         "neither the kernel nor the offset reads": order
         and case.kernel == "none"
