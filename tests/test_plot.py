@@ -57,7 +57,7 @@ def test_certificate_marks_subgradients_outside_their_interval(ax):
     assert legend(plot.certificate(problem.solve(), ax=ax)) == ["allowed", "subgradient"]
     ax.clear()
     with pytest.warns(ConvergenceWarning):
-        rough = problem.solve("scs", polish=False, time_limit=1e-9)
+        rough = problem.solve("native", polish=False, time_limit=1e-9)
     assert "outside" in legend(plot.certificate(rough, ax=ax))[-1]
 
 
