@@ -18,6 +18,6 @@ def test_the_exact_check_catches_a_spline_that_breaks_its_shape():
     assert splines.examined(case, other.model)[1] > 1e-3
 
 
-@pytest.mark.parametrize("seed", [1, 2, 4, 5])
+@pytest.mark.parametrize("seed", [1, 9, 13, 22])
 def test_random_shape_holds_where_it_is_said_to(seed):
     assert judge(FAMILIES["shaped"](seed)) == "certified"
