@@ -137,8 +137,11 @@ def _verdict(form: Form, direction: Array, falling: bool) -> Existence:
         if form.offset.rhs.any():
             reason += "; with a linear penalty, lam must not exceed the weight that resists it"
         return Existence(False, f"Recession test: {reason}.", direction)
-    moves = np.abs(form.offset.basis @ direction)
-    seen = moves[: form.rows].max() > 1e-9 * moves.max()
+    moves = form.offset.basis @ direction
+    felt = moves[: form.rows]
+    if not form.loss.separable:  # A shift of all the classes changes no loss.
+        felt = np.ptp(felt, axis=1)
+    seen = np.abs(felt).max() > 1e-9 * np.abs(moves).max()
     if seen and (form.loss.strictly_convex or not form.loss.separable):
         reason = f"{form.loss.escape}, so the loss falls forever"
         return Existence(False, f"Recession test: {reason}.", direction)

@@ -43,9 +43,12 @@ def check_direction(case, problem, direction):
         values = basis @ d
         if leads:  # Only each class's lead over the row's own counts.
             values -= values[statement.worst_way(case) < 0][:, None]
-        return np.where(np.abs(values) > 1e-9 * (np.abs(basis) @ np.abs(d)).max(), values, 0)
+        clear = np.abs(values) > 1e-9 * (np.abs(basis) @ np.abs(d)).max()
+        # Rows that differ in their last digits only can still be separated.
+        return values if sites is rows and not clear.any() else np.where(clear, values, 0)
 
-    u = moves(statement.rows(case), case.kind == "classes")
+    rows = statement.rows(case)
+    u = moves(rows, case.kind == "classes")
     p = moves(statement.constrained_sites(case))
     steps = np.append(0, 10.0 ** np.arange(7)) * max(case.y_scale, 1) / (np.abs(u).max() or 1)
     changes = np.diff([objective(t) for t in steps])

@@ -60,6 +60,8 @@ class Referee:
             error += case.lam * (4 * EPS * (self.reach**2).sum() + 1e-13 * square)
         elif square:  # The proof also covers the model scaled back to max_norm.
             error += self._change(4 * EPS * (self.reach**2).sum() / square * self._terms())
+        if case.kind == "real":  # Subtracting a target rounds too.
+            error += self._change(EPS * np.abs(case.y[case.weights > 0]))
         if case.loss == "nu svr":  # A negative radius is charged up to its size too much.
             error += max(-case.width, 0.0)
         assert proof.lower <= proof.upper, "the proof contradicts itself"

@@ -54,6 +54,12 @@ def test_constrained_counts_that_the_start_fits_perfectly_certify():
     assert judge(case) == "certified"
 
 
+def test_a_shift_of_all_the_classes_that_eases_a_shape_is_no_escape():
+    case = replace(FAMILIES["small"](108875), kernel="gaussian", solver="auto", formulation=None)
+    assert (case.loss, case.constraint) == ("multinomial", "convex")
+    assert case.problem().existence().exists is not False
+
+
 def test_a_continuum_lost_in_rounding_warns():
     assert draw(40985).kernel == "widths"
     assert judge(draw(40985)) in ("certified", "warned")
