@@ -1,4 +1,4 @@
-"""The time to learn a kernel, against plain fits and against the other routes to the optimum."""
+"""The time to learn a kernel, against plain fits and against CVXPY's solvers."""
 
 import warnings
 from functools import partial
@@ -15,14 +15,6 @@ LAM = 1e-4
 CONTINUUM = kernels.GaussianHull(1e-3, 10.0)
 WIDTHS = CONTINUUM.grid(20)
 LOSSES = {"square": losses.Square(), "hinge": losses.Hinge()}
-ROUTES = {
-    "Newton": {},
-    "alternating": {"solver": "alternating"},
-    **{
-        f"{name.upper()}, {solver}": {"solver": solver, "formulation": name, "polish": False}
-        for name, solver in [("socp", "Clarabel"), ("qcqp", "Clarabel"), ("sdp", "SCS")]
-    },
-}
 
 
 def run(data):
@@ -30,7 +22,7 @@ def run(data):
         warnings.simplefilter("ignore", UserWarning)  # Each table shows the gap that was reached.
         solve(600, "hinge", WIDTHS)  # Loads the compiled loops, and then CVXPY.
         solve(10, "hinge", WIDTHS, solver="clarabel")
-        tables = [against_plain_fits(), against_the_socp(), routes()]
+        tables = [against_plain_fits(), against_the_socp()]
     yield from tables
 
 
@@ -72,18 +64,3 @@ def against_the_socp(rows=200):
             seconds, peer = timed(partial(solve, rows, loss, WIDTHS, **options), repeats=1)
             lines[-1].append(("" if peer.certificate.optimal else "≥") + ratio(seconds, ours))
     return Table("hull-socp", ["Loss", "Seconds", "Over Clarabel", "Over SCS"], lines)
-
-
-def routes(rows=50):
-    lines = []
-    for route, options in ROUTES.items():
-        lines.append([route])
-        for kernel in (WIDTHS, CONTINUUM):
-            seconds, solution = timed(
-                lambda: solve(rows, "square", kernel, time_limit=8, **options),  # noqa: B023
-                repeats=1,
-            )
-            gap = solution.certificate.relative_gap
-            lines[-1] += [f"{solution.objective:.8g}", f"{gap:.0e}", seconds]
-    header = ["route", "20 widths", "gap", "seconds", "continuum", "gap", "seconds"]
-    return Table("hull-routes", header, lines)

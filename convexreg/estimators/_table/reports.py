@@ -71,7 +71,7 @@ def summary(fit: Fitted, title: str) -> str:
     assert certificate is not None
     verdict = "certified optimal" if certificate.optimal else "NOT proved optimal"
     fields = [
-        ("rows", f"{rows:,}, with exact copies merged"),
+        ("rows", f"{rows:,} distinct"),
         ("loss", _loss(fit)),
         ("kernel", _kernel(fit)),
         ("tuning", _tuning(fit)),
