@@ -167,6 +167,8 @@ def fit(result: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
         raise InputError(f"X has {len(points)} rows. Give the training rows, and a y for each.")
     ax = _axes(ax)
     pad = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
+    if any(each.box for each in model.guarantees):
+        pad = 0 * pad  # A shape is seldom proved beyond the data.
     grid = np.linspace(points.min(axis=0) - pad, points.max(axis=0) + pad, 400 // schema.width).T
     names = schema.names or ("x₀", "x₁")
     solution = result if isinstance(result, Solution) else None

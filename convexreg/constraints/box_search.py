@@ -97,7 +97,7 @@ def _halved(cells: Cells, anew: Array, interpolated: Callable[[Array, Array], Ce
     inputs = cells.low.shape[1]
     axes = tuple(range(1, inputs + 1))
     # Corners and midpoints tell well enough which side bends the most.
-    outline = cells.coefficients[:, *np.ix_(*[[0, NODES // 2, NODES - 1]] * inputs)]
+    outline = cells.coefficients[np.ix_(range(len(anew)), *[[0, NODES // 2, NODES - 1]] * inputs)]
     ends = np.array([NODES - 1 - NODES // 2, 1 - NODES, NODES // 2], np.float64)
     bends = [
         np.abs(np.tensordot(outline, ends, (axis, 0))).reshape(len(anew), 3 ** (inputs - 1))

@@ -88,6 +88,10 @@ def minimize(
 class _Path:
     """The iterate. Each finite bound of b has its distance ``room`` and its own multiplier."""
 
+    #: S·θ, and the smooth rows' derivatives.
+    rooted: Array
+    slopes: Array
+
     def __init__(self, objective: Objective, theta: Array, energy: float) -> None:
         self.objective, self.hinges, self.theta = objective, objective.hinges, theta.copy()
         _, lower, upper, _, scale = hinges = self.hinges

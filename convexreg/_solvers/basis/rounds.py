@@ -125,7 +125,8 @@ class Rounds:
         self.tol, self.share = settings.tol, _MARGIN_SHARE
 
     def candidates(self) -> Iterator[Candidate]:
-        offers, least, idle, best = 0, math.inf, 0, None
+        offers, least, idle = 0, math.inf, 0
+        best: tuple[float, Round | None] | None = None
         for number in range(_MOST_ROUNDS):
             self.settings.tell(f"basis: round {number}, {self.form.size - self.form.rows:,} places")
             if not (solved := self._solved()):
@@ -139,23 +140,15 @@ class Rounds:
             if not any(dips) and gap <= (_MARGIN_SHARE + 1.5 * _KNOT_SHARE) * self.tol * size:
                 yield solved.candidate
                 best, offers, self.tol = (0.0, None), offers + 1, self.tol / 8
-            cost = (
-                gap
-                + sum(dip / unit for dip, unit in zip(dips, map(np.max, self.units), strict=True))
-                * size
-                / solved.inner.scale
-            )
+            depth = sum(dip / np.max(unit) for dip, unit in zip(dips, self.units, strict=True))
+            cost = gap + depth * size / solved.inner.scale
             least, idle = min(least, cost), 0 if cost < 0.8 * least else idle + 1
-            if (
-                offers == _MOST_OFFERS
-                or self.settings.expired
-                or idle > _PATIENCE * (1 + 2 * any(dips))
-            ):
+            stalled = idle > _PATIENCE * (1 + 2 * any(dips))
+            if offers == _MOST_OFFERS or self.settings.expired or stalled:
                 break
             self.margins = self._affordable(solved.outer)
-            if (
-                idle >= _PATIENCE and self.share
-            ):  # The shape comes first; the gap says what it cost.
+            # The shape comes first; the gap says what it cost.
+            if idle >= _PATIENCE and self.share:
                 wider = np.add(solved.margins, 1.5 * np.array(dips))
                 self.margins = np.maximum(self.margins, wider).tolist()
             self._refine(gaps, _KNOT_SHARE * self.tol * size, rules)
