@@ -41,6 +41,8 @@ def _offsets(form: Form) -> list[Array]:
     if form.observations.diagonal_shift:  # SVDD's shift is read from the diagonal.
         no_kernel.diagonal = form.gram.diagonal
     alone = replace(form.observing(gram=no_kernel), regularizer=Tikhonov(form.lam))
+    if form.constraints:
+        alone = alone.with_constraints(tuple(rule.for_offset() for rule in form.constraints))
     try:
         fit = driver.solve(alone, "auto", Settings(1e-8, deadline=time.monotonic() + _SECONDS))
     except ConvexRegError:

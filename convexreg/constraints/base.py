@@ -141,6 +141,10 @@ class Rule:
         """With rows added where the model's violation is above ``floor``, and their multipliers."""
         return self, multipliers
 
+    def for_offset(self) -> "Rule":
+        """The same constraint, for a model with no kernel."""
+        return self
+
     def on_grid(self, kernel: Kernel) -> "Rule":
         """With the first rows of a solver to which further rows cost little."""
         return self

@@ -75,6 +75,10 @@ class Region(ABC):
         """The region's rows, if it is a finite set of points."""
         return None
 
+    def without_knots(self) -> "Region":
+        """The same set, for a model that is smooth on all of it."""
+        return self
+
     def grid(self, kernel: Kernel) -> Array:
         """The first places of a solver to which further places cost little."""
         return self.first_places()

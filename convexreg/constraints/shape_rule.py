@@ -158,6 +158,9 @@ class ShapeRule(Rule):
         rule = self._extended(kept, wanted)
         return rule, np.pad(multipliers[kept], (0, len(rule.bound) - kept.sum()))
 
+    def for_offset(self) -> "ShapeRule":
+        return replace(self.shape, region=self.shape.region.without_knots()).first_rule()
+
     def on_grid(self, kernel: Kernel) -> "ShapeRule":
         return self.shape.everywhere_at(self.shape.region.grid(kernel))
 

@@ -61,6 +61,9 @@ class SplineRegion(Interval):
         ranks = np.linspace(0, len(self.knots) - 1, _MOST_FIRST_KNOTS).round().astype(np.intp)
         return self.places_on(self._apart(self.knots[ranks]))
 
+    def without_knots(self) -> Interval:
+        return Interval(self.anchor, self.partial, self.low, self.high)
+
     def grid(self, kernel: Kernel) -> Array:
         return self.first_places()
 

@@ -47,7 +47,9 @@ class Basis(ByOutput):
                 return "a spline with a shape must have its column to itself, beside a cubic offset"
         if len({cubic.column for cubic in cubics}) < len(cubics):
             return "the interior-point method takes one spline on each column"
-        return None if readers else "the interior-point method needs a kernel"
+        if not (readers or (form.constraints and form.offset.basis.any())):
+            return "the interior-point method needs a kernel, or a constrained offset"
+        return None
 
     def propose_part(
         self, form: Form, settings: Settings, start: Candidate | None
