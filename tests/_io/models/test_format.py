@@ -12,6 +12,7 @@ import pytest
 
 from convexreg import estimators, kernels, load, losses, spectral
 from convexreg._io.models import kinds
+from convexreg._io.models.archive import VERSION
 from convexreg.constraints.base import Constraint
 from convexreg.kernels.hull import KernelSet
 from convexreg.offsets.declarations import Offset
@@ -54,7 +55,8 @@ def stored_kinds(files):
 
 
 def test_saved_files_pin_every_kind_and_field():
-    assert {(kind.name, frozenset(kind.fields)) for kind in KINDS} - stored_kinds(FILES) == set()
+    current = stored_kinds(HERE.glob(f"version{VERSION}/*.model"))
+    assert {(kind.name, frozenset(kind.fields)) for kind in KINDS} - current == set()
     assert len({kind.name for kind in KINDS}) == len({kind.cls for kind in KINDS}) == len(KINDS)
 
 
