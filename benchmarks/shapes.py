@@ -31,8 +31,8 @@ def plain_spline(rows):
 
     def scipy(seconds, solution):
         peer_seconds, spline = timed(lambda: make_smoothing_spline(x, y, lam=rows * SPLINE["lam"]))
-        apart = np.abs(spline(x) - solution.predict(x)).max()
-        return f"{ratio(peer_seconds, seconds)} SciPy, whose fit is {apart:.0e} away"
+        theirs, ours = (np.mean((f(x) - y) ** 2) for f in (spline, solution.predict))
+        return f"{ratio(peer_seconds, seconds)} SciPy, whose squared error is {theirs / ours:.1f}× ours"
 
     return lambda: networks.ls_svm(x, y, **SPLINE), scipy
 
