@@ -32,7 +32,7 @@ def plain_spline(rows):
     def scipy(seconds, solution):
         peer_seconds, spline = timed(lambda: make_smoothing_spline(x, y, lam=rows * SPLINE["lam"]))
         theirs, ours = (np.mean((f(x) - y) ** 2) for f in (spline, solution.predict))
-        return f"{ratio(peer_seconds, seconds)} SciPy, whose squared error is {theirs / ours:.1f}× ours"
+        return f"{ratio(peer_seconds, seconds)} SciPy, whose MSE is {theirs / ours:.1f}× ours"
 
     return lambda: networks.ls_svm(x, y, **SPLINE), scipy
 
