@@ -118,6 +118,9 @@ def check_gap(case, model, certificate, best):
     # Offset coefficients are shown in raw units, and that conversion rounds them.
     u, terms = model.at(statement.rows(case)), model.at(statement.rows(case), np.abs)
     rounding = 1e-14 * abs(value) + error + _change(case, u, 2e-14 * np.abs(u).max())
+    if case.kernel == "spline":  # The oracle's kernel is a difference of cubes of the range.
+        cubes = np.ptp(statement.rows(case).points[:, 0]) ** 3 * np.abs(model.coefs[0][: len(u)])
+        rounding += _change(case, u, np.finfo(spaces.WIDE).eps * cubes.sum() / 12)
     assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
     off = abs(certificate.primal - value)
     in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * terms)
