@@ -272,7 +272,7 @@ def _weighted_sum(window: Window | Array, shares: Array) -> float:
 
 
 def _weighted_squares(window: Window | Array, shares: Array, mean: float) -> float:
-    X = window[:]
+    X: Any = window[:]
     if sparse.issparse(X):
         zeros = X.shape[1] - np.diff(X.indptr)
         stored = np.repeat(shares, np.diff(X.indptr)) @ (X.data - mean) ** 2

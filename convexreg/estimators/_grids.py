@@ -89,7 +89,7 @@ class Widths:
         if not parts or not isinstance(kernel, Kernel):  # A hull learns its own widths.
             return None
         # Only a Gaussian takes its default from the data, so one stands in for each open part.
-        twin, opened = kernel, [path for path, part in parts.items() if part._is_open()]
+        twin, opened = kernel, [path for path, part in parts.items() if part.width_is_open()]
         for path in opened:
             twin = _with_part(twin, path, Gaussian())
         own, lent = (
@@ -98,8 +98,8 @@ class Widths:
         )
         centres = {}
         for path, first, second in zip(parts, own, lent, strict=True):
-            gamma = np.array(second._gamma())
-            centres[path] = first._gamma_like(gamma) if path in opened else gamma
+            gamma = np.array(second.as_gamma())
+            centres[path] = first.gamma_like(gamma) if path in opened else gamma
         return cls(kernel, centres, bool(opened))
 
     @property
@@ -111,7 +111,7 @@ class Widths:
         kernel = self.kernel
         for path, centre in self.centres.items():
             part = by_path(kernel).get(path, kernel)
-            kernel = _with_part(kernel, path, part._with_gamma(centre / self.centre * gamma))
+            kernel = _with_part(kernel, path, part.with_gamma(centre / self.centre * gamma))
         return kernel
 
 

@@ -56,17 +56,17 @@ class RadialKernel(ProfileKernel):
 class WidthKernel(RadialKernel):
     """A radial kernel whose width a search can move, by way of its field ``gamma``."""
 
-    def _is_open(self) -> bool:
+    def width_is_open(self) -> bool:
         """Whether the width is left at its default."""
-        return bool(self._gamma() is None)
+        return bool(self.as_gamma() is None)
 
-    def _gamma(self) -> Any:
+    def as_gamma(self) -> Any:
         """One number or one for each column, which grows as the kernel narrows."""
         return vars(self)["gamma"]
 
-    def _with_gamma(self: Any, gamma: Array) -> "WidthKernel":
+    def with_gamma(self: Any, gamma: Array) -> "WidthKernel":
         return replace(self, gamma=gamma.tolist())
 
-    def _gamma_like(self, gaussian: Array) -> Array:
+    def gamma_like(self, gaussian: Array) -> Array:
         """The gamma that suits the data on which a Gaussian's default is ``gaussian``."""
         return gaussian

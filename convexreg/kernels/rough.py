@@ -59,8 +59,8 @@ class Laplacian(WidthKernel):
         super().bound_to(sample)
         return Laplacian(self.gamma or 1 / sample.schema.width)
 
-    def _gamma_like(self, gaussian: Array) -> Array:
-        return np.sqrt(self._gamma() * gaussian)  # 1/(columns × their deviation)
+    def gamma_like(self, gaussian: Array) -> Array:
+        return np.sqrt(self.as_gamma() * gaussian)  # 1/(columns × their deviation)
 
 
 @dataclass(frozen=True)
@@ -112,14 +112,14 @@ class Matern(WidthKernel):
         scales = self.length_scales(X.shape[1])
         return matern_derivatives.differentiate(self.nu, scales, X, Z, left, right)
 
-    def _is_open(self) -> bool:
+    def width_is_open(self) -> bool:
         return self == Matern(self.nu)
 
-    def _gamma(self) -> Array:
+    def as_gamma(self) -> Array:
         """That of its limit, the Gaussian."""
         return 0.5 / np.square(self.length_scale)
 
-    def _with_gamma(self, gamma: Array) -> "Matern":
+    def with_gamma(self, gamma: Array) -> "Matern":
         return replace(self, length_scale=((2 * gamma) ** -0.5).tolist())
 
 

@@ -111,7 +111,7 @@ class MaternProfile(Profile):
 def open_profile(kernel: Kernel) -> Profile | None:
     """The profile of a kernel whose width is left at its default, and else None."""
     if type(kernel) is Matern:
-        return MaternProfile(kernel.nu) if kernel._is_open() else None
+        return MaternProfile(kernel.nu) if kernel.width_is_open() else None
     if kernel == Gaussian():
         return GaussianProfile()
     return LaplacianProfile() if kernel == Laplacian() else None

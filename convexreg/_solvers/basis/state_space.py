@@ -42,11 +42,11 @@ class StateSpace(Splines):
         piece, one = np.arange(len(h)), np.ones(len(h))
         value = {_BEND: h * h / 3, _VALUE: one, _SLOPE: h, _NEXT: h * h / 6, _NEXT + _VALUE: -one}
         slope = {_BEND: h / 2, _SLOPE: one, _NEXT: h / 2, _NEXT + _SLOPE: -one}
-        half = sum(
+        half: Any = sum(
             self._rows(piece, {link: one}).T @ self._rows(piece, equality)
             for link, equality in ((_VALUE_LINK, value), (_SLOPE_LINK, slope))
         )
-        return sparse.csr_array(half + half.T)  # type: ignore[attr-defined]
+        return sparse.csr_array(half + half.T)
 
     def _rows(self, piece: Array, entries: dict[int, Array]) -> Any:
         columns = (_NEXT * piece[:, None] + list(entries)).ravel()

@@ -54,8 +54,8 @@ def fit_table(
     solution = Problem(X, y, constraints=inputs.shapes(), **declared).solve()
     count = merged.observations if loss.targets != "real" else len(y)
     hold = all(each.holds and each.interval is not None for each in solution.guarantees)
-    problem = X, y, weights, centre, scale, loss, kernel, lam
-    return Fitted(inputs, *problem, count, used, solution.model, hold)
+    stated = X, y, weights, centre, scale, loss, kernel, lam
+    return Fitted(inputs, *stated, count, used, solution.model, hold)
 
 
 def _target_units(y: Array, loss: Any) -> tuple[float, float]:
