@@ -332,7 +332,13 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
         pairs.append((form.hard.violation(form.y, at.fitted), allowance))
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         model = Fitted(form.function(candidate.coef, candidate.offset), form.kernel, at.norm)
-        size = max(float(np.abs(at.values).max()), float(np.abs(form.y).max()))
+        size = max(float(np.abs(at.values[span]).max()), _usual(at.values), _usual(form.y))
         allowance = rule.allowance(float(at.rounding[span].max()), min(tol, 1e-8) * size)
         pairs.append((rule.violation(model, at.values[span]), allowance))
     return max(excess for excess, _ in pairs), all(excess <= limit for excess, limit in pairs)
+
+
+def _usual(values: Array) -> float:
+    """The largest size, capped so that an outlier cannot excuse a broken constraint."""
+    sizes = np.abs(values[values != 0])
+    return float(min(sizes.max(), 8 * np.median(sizes))) if sizes.size else 0.0

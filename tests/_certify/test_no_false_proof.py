@@ -231,3 +231,11 @@ def test_a_subclass_that_changes_a_loss_cannot_borrow_its_certificate():
     with pytest.raises(InputError, match="changes the formula of a built-in loss"):
         ridge(loss=Twice())
     assert ridge(loss=Renamed()).solve().objective == pytest.approx(ridge().solve().objective)
+
+
+def test_an_outlying_target_does_not_excuse_a_broken_constraint():
+    rules = [constraints.At([0.5], lambda v: [v <= 0.5])]
+    options = {"loss": losses.Absolute(), "kernel": None, "constraints": rules}
+    problem = Problem(Z[:21], np.append(np.ones(20), 1e9), **options)
+    assert problem.solve().certificate.optimal
+    assert not problem.certify(np.zeros(21), [0.6]).optimal

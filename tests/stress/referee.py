@@ -42,7 +42,7 @@ class Referee:
         """A gap above the tolerance is optimal only within rounding."""
         found = self.solution.certificate
         beyond = found.gap > 1.001 * found.tol * abs(found.primal)
-        if found.optimal and beyond and not self.proof.optimal:
+        if found.optimal and beyond and self.proof.gap > 0:
             floor = self.floor
             if self.case.constraint == "max_norm":  # A perfect fit leaves only f's own rounding.
                 floor = max(floor, self._change(8 * EPS * self._terms()))
