@@ -60,6 +60,12 @@ def test_a_shift_of_all_the_classes_that_eases_a_shape_is_no_escape():
     assert case.problem().existence().exists is not False
 
 
+def test_a_preconditioner_lost_in_rounding_is_not_blamed_on_the_kernel():
+    case = FAMILIES["small"](112945)
+    assert (case.loss, case.messes) == ("logistic", ("sentinels", "timestamps"))
+    assert judge(case, time_limit=1) in ("certified", "warned")
+
+
 def test_a_continuum_lost_in_rounding_warns():
     assert draw(40985).kernel == "widths"
     assert judge(draw(40985)) in ("certified", "warned")
