@@ -271,8 +271,9 @@ class _Pairing:
     distance: float
     tol: float
 
-    def inner_product(self) -> float:
-        return float((self.dual_coef * self.at.kernel_values).sum())
+    def inner_product(self) -> tuple[float, float]:
+        rounding = float(np.linalg.norm(self.dual_coef * self.at.rounding))
+        return float((self.dual_coef * self.at.kernel_values).sum()), rounding
 
     def square(self, *, cancelling: bool = False) -> float:
         plain = self.form.square(self.dual_coef)

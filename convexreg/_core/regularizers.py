@@ -29,7 +29,8 @@ class Pairing(Protocol):
     norm: float
     distance: float
 
-    def inner_product(self) -> float: ...
+    def inner_product(self) -> tuple[float, float]:
+        """⟨f, f_v⟩, and the allowance for its rounding error."""
 
     def square(self, *, cancelling: bool = False) -> float:
         """An upper bound on ‖f_v‖² = v'Kv; with more care if equal rows are ``cancelling``."""
@@ -170,7 +171,8 @@ class Ivanov(Regularizer):
         return self.with_lam(require_number("The multiplier of max_norm", lam))
 
     def _gap(self, pairing: Pairing, square: float) -> float:
-        return 2 * self.lam * abs(self.radius * math.sqrt(square) - pairing.inner_product())
+        product, rounding = pairing.inner_product()
+        return 2 * self.lam * (abs(self.radius * math.sqrt(square) - product) + rounding)
 
 
 class Learned(Regularizer):

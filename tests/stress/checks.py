@@ -81,7 +81,7 @@ def check_prediction_bounds(case, solution):
 def check_no_worse_than_the_offset(case, solution):
     """An unfinished solve must still beat the offset alone, where that is feasible."""
     needs_kernel = case.loss == "svdd" or case.nu or case.kernel == "precomputed"
-    if case.constraint == "none" and not needs_kernel:
+    if case.constraint == "none" and case.kernel != "none" and not needs_kernel:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             alone = replace(case, kernel="none").problem().solve(time_limit=5).certificate

@@ -26,6 +26,12 @@ def test_the_gap_allows_for_rounding_on_nearly_dependent_centres(seed):
     assert judge(draw(seed)) == "certified"
 
 
+def test_the_gap_under_a_norm_bound_allows_for_rounding_in_mixed_units():
+    case = FAMILIES["small"](1002023)
+    assert (case.constraint, case.messes) == ("max_norm", ("mixed_units",))
+    assert judge(case) == "certified"
+
+
 def test_a_monotone_spline_on_unscaled_tied_inputs_certifies():
     assert (draw(5034).kernel, draw(5034).quirk) == ("spline", "ties")
     assert judge(draw(5034)) == "certified"
