@@ -136,7 +136,7 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         # The zero model's P is exactly 0, and only the dual point's own rounding is left.
         floor += form.lam * float(((16 * EPS * form.norms @ np.abs(dual_coef)) ** 2).sum())
     if gap > max(tol * abs(at.objective), floor):
-        gap = min(gap, _gap_to_zero_dual(form, at))
+        gap = min(gap, _gap_to_zero_dual(form, given, at))
     relative = 0.0 if gap <= floor else _relative(gap, at.objective)
     excess, feasible = _excess(form, candidate, at, tol)
     assumed = list(assumptions(form))
@@ -286,13 +286,14 @@ class _Pairing:
         return hull.largest_alignment(form.sites, coef, accuracy), own
 
 
-def _gap_to_zero_dual(form: Form, at: Evaluation) -> float:
+def _gap_to_zero_dual(form: Form, model: Candidate, at: Evaluation) -> float:
     """The gap to the dual point 0, which proves a perfect fit optimal."""
     lowest, highest = form.loss.slopes(form.y)
     if form.offset.bound.linear.any() or (lowest > 0).any() or (highest < 0).any():
         return math.inf
     slack = _loss_slack(form, at, np.zeros(form.y.shape))[1]
-    penalty = at.objective - float((form.weights * at.losses).sum())
+    # The computed ‖f‖² will not do: where its terms cancel, it can be far too small.
+    penalty = form.regularizer.value(form.square(model.coef) + form.offset.penalty(model.offset))
     gap = float((form.weights * slack).sum()) + max(penalty, 0.0)
     return math.inf if math.isnan(gap) else gap
 

@@ -239,3 +239,12 @@ def test_an_outlying_target_does_not_excuse_a_broken_constraint():
     problem = Problem(Z[:21], np.append(np.ones(20), 1e9), **options)
     assert problem.solve().certificate.optimal
     assert not problem.certify(np.zeros(21), [0.6]).optimal
+
+
+def test_a_norm_that_cancels_away_does_not_pass_for_a_perfect_fit():
+    # K rounds to a matrix of ones, so ‖f‖² computes as 0. It is 2e6.
+    tube = losses.EpsilonInsensitive(1)
+    form = Problem([0, 1e-9], [0, 0], loss=tube, kernel=kernels.Gaussian(1.0), lam=1)._form
+    wild = Candidate.of(form, np.array([[1e12], [-1e12]]), np.zeros((1, 1)), np.zeros((2, 1)))
+    certificate = grade(form, wild, 1e-8).certificate
+    assert certificate.primal == 0 and certificate.gap >= 2e6 and not certificate.optimal
