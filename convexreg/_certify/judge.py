@@ -27,6 +27,8 @@ from convexreg.offsets.expansion import Expansion
 # The share of the targets that a fit with no loss may miss them by. A miss r can spare r'K⁻¹r of
 # ‖f‖², which no multiplier prices. At this size that is below 1e-8 for any K of full rank.
 _EXACT_FIT = 1e-12
+# The share of max_norm by which the rounding error of the computed ‖f‖ may leave it in doubt.
+_HIDDEN_NORM = 1e-4
 # A squared norm this far below its terms is mostly their rounding error, which is worth another
 # product to reduce if it is this share of P.
 _CANCELLED, _FELT = 64 * EPS, 1e-12
@@ -328,6 +330,10 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
     """The most by which a constraint is broken, and whether each is within its allowance."""
     radius = form.regularizer.radius
     pairs = [(max(at.norm - radius, 0.0), 16 * EPS * radius)]
+    if radius < math.inf:
+        at_most = math.sqrt(form.square(candidate.coef))
+        if not at_most <= radius * (1 + _HIDDEN_NORM):
+            pairs.append((at_most - radius, 0.0))
     if form.hard:
         rounding, size = float(at.rounding[: form.rows].max()), float(np.abs(form.y).max())
         allowance = min(16 * rounding + _EXACT_FIT * size, min(tol, 1e-8) * size)

@@ -241,10 +241,12 @@ def test_an_outlying_target_does_not_excuse_a_broken_constraint():
     assert not problem.certify(np.zeros(21), [0.6]).optimal
 
 
-def test_a_norm_that_cancels_away_does_not_pass_for_a_perfect_fit():
+@pytest.mark.parametrize("regularizer", [{"lam": 1}, {"max_norm": 1}])
+def test_a_norm_that_cancels_away_does_not_pass_for_a_perfect_fit(regularizer):
     # K rounds to a matrix of ones, so ‖f‖² computes as 0. It is 2e6.
     tube = losses.EpsilonInsensitive(1)
-    form = Problem([0, 1e-9], [0, 0], loss=tube, kernel=kernels.Gaussian(1.0), lam=1)._form
+    form = Problem([0, 1e-9], [0, 0], loss=tube, kernel=kernels.Gaussian(1.0), **regularizer)._form
     wild = Candidate.of(form, np.array([[1e12], [-1e12]]), np.zeros((1, 1)), np.zeros((2, 1)))
     certificate = grade(form, wild, 1e-8).certificate
-    assert certificate.primal == 0 and certificate.gap >= 2e6 and not certificate.optimal
+    assert certificate.primal == 0 and not certificate.optimal
+    assert certificate.gap >= 2e6 or certificate.constraint_residual >= 2e6**0.5 - 1
