@@ -6,8 +6,8 @@ import numpy as np
 
 from convexreg import Problem, kernels, losses
 
-# The test error below is the check that this warning asks for.
-warnings.filterwarnings("ignore", ".*upper end of the interval")
+# The test error below is the check that these warnings ask for.
+warnings.filterwarnings("ignore", ".*Check the error on held-out rows")
 HULL = kernels.GaussianHull(0.01, 30.0)
 
 
