@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from convexreg._io.tables import libsvm, numbers
+from convexreg._data import numbers
+from convexreg._io.tables import libsvm
 from convexreg._io.tables.encoding import (
     IndexedColumns,
     NamedColumns,

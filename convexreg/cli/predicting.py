@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._data import numbers
 from convexreg._io.models.archive import replacing
-from convexreg._io.tables import numbers
 from convexreg._io.tables.table import listed
 from convexreg._io.tables.table_model import (
     Classes,

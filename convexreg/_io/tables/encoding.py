@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from convexreg._io.tables import numbers
+from convexreg._data import numbers
 from convexreg._io.tables.libsvm import require_features
 from convexreg._io.tables.table import Table, folded, listed
 from convexreg._runtime.arrays import Array, Matrix

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convexreg._io.tables import numbers
+from convexreg._data import numbers
 
 
 def looks_like_data(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from convexreg._io.tables import numbers
+from convexreg._data import numbers
 from convexreg._io.tables.encoding import Category, Number
 from convexreg._io.tables.table import Table, listed
 from convexreg._runtime.arrays import Array

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._data import numbers
 from convexreg._data.schema import as_pandas
-from convexreg._io.tables import numbers
 from convexreg._runtime.arrays import LARGEST, Array, Matrix
 from convexreg.errors import InputError
 
