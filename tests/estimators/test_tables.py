@@ -164,6 +164,41 @@ def test_a_code_is_the_same_as_text_and_as_a_number(trained, new):
     assert column.encode(pd.Series(new)).tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
 
 
+AMOUNTS = np.arange(900, 2400, 50)
+DAYS = pd.Timestamp("2024-01-01") + pd.to_timedelta(AMOUNTS * 0.3713, unit="D")
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ([f"${amount:,}" for amount in AMOUNTS], r"numbers.*'\$900'"),
+        ([f"{amount:,}" for amount in AMOUNTS], "numbers.*'1,000'"),
+        ([f"{amount / 50:.0f}%" for amount in AMOUNTS], "numbers.*'18%'"),
+        ([amount if amount > 1200 else "low" for amount in AMOUNTS], "numbers.*'low'"),
+        (DAYS.strftime("%d/%m/%Y"), "dates.*to_datetime"),
+        (DAYS.strftime("%d %b %Y"), "dates.*to_datetime"),
+        (DAYS.strftime("%H:%M"), "times of day"),
+    ],
+)
+def test_text_that_hides_an_order_is_not_misread_in_silence(cells, cause):
+    column = pd.Series([*cells, *cells])
+    with pytest.warns(UserWarning, match=f"Column 'x' looks like {cause}"):
+        learn_column("x", column, np.ones(len(column)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([f"${amount:,}" for amount in AMOUNTS], dtype="category"),
+        pd.Series([f"{amount:05}" for amount in AMOUNTS]),
+        pd.Series([f"town {amount}" for amount in AMOUNTS]),
+    ],
+)
+def test_declared_categories_codes_and_names_raise_no_alarm(column):
+    assert learn_column("x", pd.concat([column, column]), np.ones(60)).width == 30
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.floats(-1e100, 1e100), min_size=2, max_size=30, unique=True))
 def test_any_numbers_keep_their_order(values):

@@ -1,6 +1,5 @@
 """A table's columns as a typed data frame, for the estimators that encode their own inputs."""
 
-import re
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,19 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from convexreg._data import numbers
+from convexreg._data import dates
 from convexreg._io.tables.encoding import Category, Number
 from convexreg._io.tables.table import Table, listed
 from convexreg._runtime.arrays import Array
-
-_TIME = r"([T ]\d\d?:\d\d.*)?"
-# Only a date that begins with its year is read, since 01/02/2024 is two different days.
-_DATE = re.compile(rf"\d{{4}}([-/])\d\d?\1\d\d?{_TIME}")
-# Others are refused: as categories, they would lose their order.
-_ANY_DATE = re.compile(
-    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2}"
-    r"|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ](\d\d){1,2}|[^\W\d]{3,9}\.? \d\d?, \d{4})" + _TIME
-)
 
 
 @dataclass(frozen=True)
@@ -35,7 +25,7 @@ class Date:
 
         name = table.find(self.name)
         cells = table.columns[name]
-        written = [cell if _DATE.fullmatch(cell) else None for cell in cells]
+        written = [cell if dates.YEAR_FIRST.fullmatch(cell) else None for cell in cells]
         times = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
         if (bad := np.flatnonzero(times.isna() & ~table.missing(name, numeric=True))).size:
             message = (
@@ -58,9 +48,8 @@ class RawColumns:
         columns: list[Number | Category | Date] = []
         for name, is_numeric in numeric.items():
             cells = table.columns[name]
-            filled = [cell for cell in cells if cell.lower() not in numbers.NO_NUMBER]
-            dates = sum(bool(_ANY_DATE.fullmatch(cell)) for cell in filled)
-            if name not in text and 2 * dates >= len(filled) > 0:
+            # Dates that cannot be read are refused: as categories, they would lose their order.
+            if name not in text and dates.mostly_dates(cells):
                 columns.append(Date(name))
             elif is_numeric or not any(cells):
                 columns.append(Number(name))

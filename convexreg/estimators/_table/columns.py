@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from convexreg._data import dates, numbers
 from convexreg._runtime.arrays import LARGEST, Array
 from convexreg.errors import InputError
 
@@ -180,6 +182,8 @@ def learn_column(name: str | int, cells: pd.Series, weights: Array) -> Column:
 
 def _learn_category(name: str | int, cells: pd.Series) -> Column:
     codes, labels = _labels(cells)
+    if not isinstance(cells.dtype, pd.CategoricalDtype):
+        _warn_of_lost_order(name, [str(label).strip() for label in labels[:-1]])
     counts = np.bincount(codes, minlength=len(labels))
     ranked = sorted(zip(labels, counts, strict=True), key=lambda pair: (-pair[1], repr(pair[0])))
     levels = list(dict.fromkeys(label for label, count in ranked[:_MOST_LEVELS] if count > 1))
@@ -189,6 +193,31 @@ def _learn_category(name: str | int, cells: pd.Series) -> Column:
     order = {_label(level): place for place, level in enumerate(declared)}
     levels.sort(key=lambda v: (v is None, order.get(v, 0), isinstance(v, str), v))
     return Category(name, tuple(levels))
+
+
+def _warn_of_lost_order(name: str | int, labels: list[str]) -> None:
+    """Amounts, dates and times that cannot be read for certain would pass for categories."""
+    if len(labels) <= _FEW_VALUES or all(map(str.isdigit, labels)):  # Digits alone are codes.
+        return
+    sample = labels[:: len(labels) // 1000 + 1]
+    for resembles, kind, way_out in (
+        (dates.mostly_dates, "dates", "Convert it with pandas.to_datetime and its format"),
+        (dates.mostly_clock_times, "times of day", "Give it as a number of hours"),
+        (numbers.mostly_numbers, "numbers", "Give plain numbers, with no unit, comma or word"),
+    ):
+        if resembles(sample):
+            example = next((label for label in sample if not _is_float(label)), sample[0])
+            warnings.warn(
+                f"Column {name!r} looks like {kind}, but cells such as {example[:40]!r} are text, "
+                f"so it is taken as categories, with no order. {way_out}; or, if they are "
+                'categories, say so with .astype("category").',
+                stacklevel=2,
+            )
+            return
+
+
+def _is_float(label: str) -> bool:
+    return not np.isnan(pd.to_numeric(label, errors="coerce"))
 
 
 def _labels(cells: pd.Series) -> tuple[Array, list[Any]]:

@@ -1,0 +1,29 @@
+"""Dates as people write them in tables."""
+
+import re
+from collections.abc import Sequence
+
+from convexreg._data.numbers import NO_NUMBER
+
+_TIME = r"([T ]\d\d?:\d\d.*)?"
+#: Only a date that begins with its year can be read, since 01/02/2024 is two different days.
+YEAR_FIRST = re.compile(rf"\d{{4}}([-/])\d\d?\1\d\d?{_TIME}")
+_ANY_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2}"
+    r"|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ](\d\d){1,2}|[^\W\d]{3,9}\.? \d\d?, \d{4})" + _TIME
+)
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+
+
+def mostly_dates(cells: Sequence[str]) -> bool:
+    """Whether at least half of the filled cells look like dates, in any order of their parts."""
+    return _mostly(_ANY_DATE, cells)
+
+
+def mostly_clock_times(cells: Sequence[str]) -> bool:
+    return _mostly(_CLOCK, cells)
+
+
+def _mostly(pattern: re.Pattern[str], cells: Sequence[str]) -> bool:
+    filled = [cell for cell in cells if cell.lower() not in NO_NUMBER]
+    return 2 * sum(bool(pattern.fullmatch(cell)) for cell in filled) >= len(filled) > 0
