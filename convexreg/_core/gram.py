@@ -15,6 +15,7 @@ from convexreg.kernels.base import BLOCK_ENTRIES, Kernel
 from convexreg.kernels.dot_product import Linear
 from convexreg.kernels.geometry import column_means, is_nearly_dense
 from convexreg.kernels.sites import Sites
+from convexreg.kernels.summands import summands
 
 # Up to this many rows, the compiled loops do not repay the import of numba.
 _FEW_ROWS = 300
@@ -102,13 +103,25 @@ class Gram:
         """Whether products through explicit features beat working with the entries."""
         return self.kernel.has_centres or 8 * self.rank <= self.size
 
+    @cached_property
+    def sparse_features(self) -> Any:
+        """A sparse F with K = F·F', if X is sparse and each term is linear; else None."""
+        if not sparse.issparse(self.X):
+            return None
+        if self.kernel == Linear():
+            return self.X
+        terms = summands(self.kernel, self.X.shape[1])
+        if {term.base == Linear() for term in terms} != {True}:
+            return None
+        return sparse.hstack([t.weight**0.5 * self.X[:, list(t.columns)] for t in terms], "csr")
+
     @property
     def wide_and_sparse(self) -> bool:
-        """Whether K is X·X' for a large sparse X, and so is best never formed."""
-        if not (sparse.issparse(self.X) and self.kernel == Linear()):
+        """Whether its ``sparse_features`` are large, so that K is best never formed."""
+        if self.size <= _SHORT or (features := self.sparse_features) is None:
             return False
-        rows, columns = self.X.shape
-        return bool(rows > _SHORT and columns > _NARROW and self.X.nnz < _DENSE * rows * columns)
+        columns = features.shape[1]
+        return bool(columns > _NARROW and features.nnz < _DENSE * self.size * columns)
 
     def between_products(self) -> AbstractContextManager[object]:
         """For work on long vectors between products, which must not take the products' cores."""

@@ -316,6 +316,9 @@ class Sum(Kernel):
     def feature_map(self, X: Matrix) -> Array:
         return np.hstack([term.feature_map(X) for term in self.terms])
 
+    def feature_weights(self, X: Matrix, coef: Array) -> Array:
+        return np.concatenate([term.feature_weights(X, coef) for term in self.terms])
+
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         total = np.zeros((X.shape[0], Z.shape[0]))
         for term in self.terms:
@@ -421,6 +424,9 @@ class Scaled(Kernel):
     def feature_map(self, X: Matrix) -> Array:
         return math.sqrt(self.factor) * self.kernel.feature_map(X)
 
+    def feature_weights(self, X: Matrix, coef: Array) -> Array:
+        return math.sqrt(self.factor) * self.kernel.feature_weights(X, coef)
+
     def _differentiate(self, X: Matrix, Z: Matrix, left: Partial, right: Partial) -> Array:
         return self.factor * self.kernel._derivative(X, Z, left, right)
 
@@ -478,6 +484,9 @@ class OnColumns(Kernel):
 
     def feature_map(self, X: Matrix) -> Array:
         return self.kernel.feature_map(self._select(X))
+
+    def feature_weights(self, X: Matrix, coef: Array) -> Array:
+        return self.kernel.feature_weights(self._select(X), coef)
 
     def columns_read(self, width: int) -> set[int]:
         return {int(self.columns[inner]) for inner in self.kernel.columns_read(len(self.columns))}

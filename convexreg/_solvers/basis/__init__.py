@@ -87,6 +87,6 @@ def _goes_first(form: Form) -> bool:
         return True
     if form.constraints and not form.loss.piecewise_quadratic:
         return True
-    if form.gram.rank < form.rows:  # It has explicit features, and solvers of its own.
-        return False
+    if form.gram.rank < form.rows or form.gram.wide_and_sparse:
+        return False  # It has explicit features, and solvers of its own.
     return additive and form.rows > (_SPLINE_ROWS if cubics else _FACTOR_ROWS)

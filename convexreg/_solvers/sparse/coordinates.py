@@ -35,7 +35,7 @@ class Coordinates(ByOutput):
     def propose_part(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        program, size = DualProgram.of(form), form.gram.X.nnz + 8 * form.rows
+        program, size = DualProgram.of(form), form.gram.sparse_features.nnz + 8 * form.rows
         w, beta = np.zeros(form.rows), np.zeros(len(program.feasible.rhs))
         if start is not None:
             w, beta = warm_start(form, program, start), form.offset.free_part(start.offset)[:, 0]
@@ -62,7 +62,8 @@ class Coordinates(ByOutput):
 class Descent:
     def __init__(self, form: Form, program: DualProgram, w: Array, beta: Array) -> None:
         self.form, self.program, self.w = form, program, w
-        self.beta, self.theta = beta, form.gram.X.T @ w
+        self.X = form.gram.sparse_features
+        self.beta, self.theta = beta, self.X.T @ w
         self._penalize(_PENALTY)
         self.violations, self.draws = np.zeros(len(w)), np.random.default_rng(0)
         #: The work so far, in sweeps over all rows.
@@ -103,7 +104,7 @@ class Descent:
         """One pass over some rows, in random order. Returns the largest violation that it met."""
         from convexreg._solvers.sparse.loops import sweep
 
-        X, w, feasible = self.form.gram.X, self.w, self.program.feasible
+        X, w, feasible = self.X, self.w, self.program.feasible
         pull = self.beta / self.root + self.root * (w @ feasible.normals - feasible.rhs)
         gamma = np.concatenate([w @ self.program.absorbed, pull])
         csr, order = (X.data, X.indices, X.indptr), self.draws.permutation(rows)
@@ -127,13 +128,13 @@ class Descent:
 
     def _fitted(self, w: Array, theta: Array) -> Array:
         absorbed, normals = self.program.absorbed, self.program.feasible.normals
-        values = self.form.gram.X @ theta + absorbed @ (w @ absorbed) + normals @ self.beta
+        values = self.X @ theta + absorbed @ (w @ absorbed) + normals @ self.beta
         return values[:, None] + self.form.shift
 
     def relative_gap(self, w: Array) -> float:
         """An estimate, which takes the equalities as met."""
         form, program, gamma = self.form, self.program, w @ self.program.absorbed
-        theta = self.theta if w is self.w else form.gram.X.T @ w
+        theta = self.theta if w is self.w else self.X.T @ w
         fitted = self._fitted(w, theta)
         slack = form.loss.fenchel_young_gap(form.y, fitted, -w[:, None] / form.dual_scale)
         penalty = theta @ theta + gamma @ gamma + 2 * program.feasible.rhs @ self.beta

@@ -22,7 +22,7 @@ class ColumnSketch(Sketch):
     order: Array
 
     def grow(self, count: int, importance: Array) -> None:
-        X = self.gram.X
+        X = self.gram.sparse_features
         if not self.rank:
             self.order = np.argsort(-(X.power(2).T @ importance), kind="stable")
         new = X[:, self.order[self.rank : self.rank + count]].toarray()
@@ -36,11 +36,11 @@ class SparseSystem(NewtonSystem):
         return ColumnSketch(self.form.gram, self.form.offset.absorbed, dtype)
 
     def most_rank(self) -> int:
-        X = self.form.gram.X
+        X = self.form.gram.sparse_features
         return int(min(super().most_rank(), 32 + 2 * X.nnz // X.shape[0]))
 
     def product(self, hessian: Hessian) -> tuple[Operator, float]:
-        return self.streamed, _NON_ZERO * self.form.gram.X.nnz
+        return self.streamed, _NON_ZERO * self.form.gram.sparse_features.nnz
 
 
 class SparseNewton(Newton):

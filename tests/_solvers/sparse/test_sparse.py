@@ -67,6 +67,17 @@ def test_several_classes_and_their_search_form_no_gram_matrix():
     assert model.certificate_.optimal and model.best_score_ > 0.45 and peak < 3600**2
 
 
+@pytest.mark.parametrize("network", [networks.svm, networks.logistic])
+def test_weighted_groups_of_columns_are_rescaled_columns_and_stay_sparse(network):
+    X, values = words(3600, 4000)
+    kernel = 4 * LINEAR.on(range(100)) + 0.25 * LINEAR.on(range(100, 4000))
+    rescaled = X @ sparse.diags(np.where(np.arange(4000) < 100, 2, 0.5))
+    plain = network(rescaled, np.sign(values), kernel=LINEAR, C=1).solve()
+    solution, peak = peak_bytes(network(X, np.sign(values), kernel=kernel, C=1).solve)
+    assert solution.certificate.optimal and peak < 3600**2
+    assert solution.objective == pytest.approx(plain.objective, rel=2e-8)
+
+
 def test_models_are_scikit_learns():
     X, values = words(2000, 5000)
     y = targets(losses.Hinge(), values)
