@@ -29,6 +29,8 @@ from convexreg.offsets.expansion import Expansion
 _EXACT_FIT = 1e-12
 # The share of max_norm by which the rounding error of the computed ‖f‖ may leave it in doubt.
 _HIDDEN_NORM = 1e-4
+# Values are taken to vary by this share of their size at least. 1e-8 of that is 450 roundings.
+_LEAST_SPREAD = 1e-5
 # A squared norm this far below its terms is mostly their rounding error, which is worth another
 # product to reduce if it is this share of P.
 _CANCELLED, _FELT = 64 * EPS, 1e-12
@@ -340,10 +342,23 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
         pairs.append((form.hard.violation(form.y, at.fitted), allowance))
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         model = Fitted(form.function(candidate.coef, candidate.offset), form.kernel, at.norm)
-        size = max(float(np.abs(at.values[span]).max()), _usual(at.values), _usual(form.y))
-        allowance = rule.allowance(float(at.rounding[span].max()), min(tol, 1e-8) * size)
+        tolerance = min(tol, 1e-8) * _value_scale(form, at.values, span)
+        allowance = rule.allowance(float(at.rounding[span].max()), tolerance)
         pairs.append((rule.violation(model, at.values[span]), allowance))
     return max(excess for excess, _ in pairs), all(excess <= limit for excess, limit in pairs)
+
+
+def _value_scale(form: Form, values: Array, span: slice) -> float:
+    """What a constraint's breach is measured against: how much the values and the targets vary."""
+    # Under a link y is not in the values' units, which are pure numbers.
+    targets = form.y if form.loss.link == "identity" else np.array([[-1.0], [1.0]])
+
+    def size(own: Array, wanted: Array) -> float:
+        return max(float(np.abs(own[span]).max()), _usual(own), _usual(wanted))
+
+    plain = size(values, targets)
+    centred = size(values - np.median(values, axis=0), targets - np.median(targets, axis=0))
+    return min(plain, max(centred, _LEAST_SPREAD * plain))
 
 
 def _usual(values: Array) -> float:

@@ -241,6 +241,26 @@ def test_an_outlying_target_does_not_excuse_a_broken_constraint():
     assert not problem.certify(np.zeros(21), [0.6]).optimal
 
 
+@pytest.mark.parametrize(
+    ("loss", "y", "lam"),
+    [
+        (losses.Gamma(), 1e9 * np.exp(Y), 1e-3),
+        (losses.Poisson(), np.round(1e8 * np.exp(Y)), 1e5),
+        (losses.Square(), 1.7e9 + Y, 1e-3),
+    ],
+    ids=["amounts", "counts", "timestamps"],
+)
+def test_large_targets_do_not_excuse_a_broken_constraint(loss, y, lam):
+    options = {"loss": loss, "kernel": kernels.Gaussian(2.0), "lam": lam}
+    free = Problem(X, y, **options).solve()
+    cap = free.predict([0.5]) - 0.01
+    problem = Problem(X, y, constraints=[constraints.At([0.5], lambda v: [v <= cap])], **options)
+    assert not problem.certify(free.coef, free.offset_coef).optimal
+    solution = problem.solve()
+    assert solution.certificate.optimal
+    assert solution.predict([0.5]) - cap == pytest.approx(0, abs=1e-6)
+
+
 @pytest.mark.parametrize("regularizer", [{"lam": 1}, {"max_norm": 1}])
 def test_a_norm_that_cancels_away_does_not_pass_for_a_perfect_fit(regularizer):
     # K rounds to a matrix of ones, so ‖f‖² computes as 0. It is 2e6.
