@@ -17,7 +17,7 @@ from convexreg.constraints import bernstein
 
 #: Chebyshev points along each side of a cell.
 NODES = 8
-# The work of a search, in coefficients: 524,288 cells of three inputs, or 65,536 of four.
+# The work of a search, in coefficients: 524,288 cells of up to three inputs, or 65,536 of four.
 _BUDGET, _BATCH = 2**28, 2**19
 # Once a breach is found, peaks below this share of it are left out, and the others are located to
 # within the second share.
@@ -39,7 +39,13 @@ class Cells(NamedTuple):
 
 
 def most_cells(inputs: int) -> int:
-    return int(_BUDGET // NODES**inputs)
+    return max(int(_BUDGET // NODES ** max(inputs, 3)), 1)
+
+
+def fewest_cells(rates: Array, widths: Array, size: float) -> float:
+    """The cells that halving visits before the interpolation errs by less than this size."""
+    cuts = widths / 4 * (2 / math.factorial(NODES) * rates / (size or 1.0)) ** (1 / NODES)
+    return float(2 * np.maximum(cuts, 1.0).prod() - 1)
 
 
 def peaks(

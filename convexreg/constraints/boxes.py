@@ -12,6 +12,7 @@ from convexreg.constraints import bernstein, box_search
 from convexreg.constraints.box_search import NODES
 from convexreg.constraints.grids import Bell, BellGrids, PolynomialGrids, degree, seen_by
 from convexreg.constraints.regions import Probe, Ranges, Region
+from convexreg.errors import TooLargeError
 from convexreg.kernels.base import Kernel, Partial
 from convexreg.kernels.sites import Sites, Term
 from convexreg.kernels.summands import Summand
@@ -70,22 +71,32 @@ class Box(Region):
                     bells.append((bell, term))
         nodes = self._points(bernstein.nodes(NODES))
         rest = Expansion(tuple(others), function.space, function.offset).at(self.at(nodes))
-        rates, found = probe.norm * self._rates(probe.kernel), []
+        sides = (self._section_norm(probe.kernel, Partial(c, NODES)) for c in self.columns)
+        rates, found = probe.norm * np.array(list(sides)), []
         for mix, limit in zip(probe.mix, probe.limits, strict=True):
             samples = (rest @ mix - limit).reshape([NODES] * len(self.columns))
+            size = probe.norm * self._section_norm(probe.kernel) + np.abs(samples).max()
+            self._require_budget(probe.kernel, rates, size + abs(floor))
             grids: list[Callable[[Array], Array]] = [PolynomialGrids(samples, self.low, self.high)]
             grids += [BellGrids(b, t, t.coef @ mix, self.partial, self.columns) for b, t in bells]
             sample = with_arguments(_total, grids)
             found.append(box_search.peaks(sample, rates, self.low, self.high, floor))
         return found
 
-    def _rates(self, kernel: Kernel) -> Array:
-        """Along each side, a bound on the shape's derivative of order NODES, for ‖f‖ = 1."""
+    def _section_norm(self, kernel: Kernel, *further: Partial) -> float:
+        """A bound on the Gaussian terms of the shape's derivative, or a further one, if ‖f‖ = 1."""
         width = len(self.anchor)
         terms = (Bell.of(part, width) for part in seen_by(self.partial, kernel, width))
-        bells = [bell for bell in terms if bell]
-        sides = (Partial(column, NODES) for column in self.columns)
-        return np.sqrt([sum(b.squared_norm(self.partial, side) for b in bells) for side in sides])
+        return math.sqrt(sum(bell.squared_norm(self.partial, *further) for bell in terms if bell))
+
+    def _require_budget(self, kernel: Kernel, rates: Array, size: float) -> None:
+        cells = box_search.fewest_cells(rates, self.high - self.low, size)
+        if math.inf > cells > (most := box_search.most_cells(len(self.columns))):
+            raise TooLargeError(
+                f"Checking a shape on this box under {kernel!r} needs over {cells:.2g} cells, and "
+                f"the limit is {most:,}. Standardize the columns, or use a wider kernel or a "
+                "smaller box."
+            )
 
     def _lattice(self, count: int) -> Array:
         shares = np.linspace(0, 1, round(count ** (1 / len(self.columns))))

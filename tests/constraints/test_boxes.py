@@ -3,7 +3,7 @@ import pytest
 
 from convexreg import Problem, constraints, kernels, losses, networks
 from convexreg.constraints import box_search
-from convexreg.errors import InputError
+from convexreg.errors import InputError, TooLargeError
 
 RNG = np.random.default_rng(0)
 X = RNG.random((80, 5))
@@ -42,6 +42,15 @@ def test_three_and_four_inputs(inputs):
     solution = problem(shape, inputs=inputs, kernel=kernels.Gaussian(0.1)).solve()
     assert solution.certificate.optimal
     assert np.diff(on_grid(solution, inputs, 12), axis=0).min() >= 0
+
+
+def test_a_box_of_too_many_kernel_widths_is_refused():
+    shape = constraints.Increasing(0, over={0: (0, 1e5), 1: (0, 1e5)})
+    unscaled = networks.ls_svm(
+        1e5 * X[:, :2], Y, kernel=kernels.Gaussian(1), lam=1e-3, constraints=[shape]
+    )
+    with pytest.raises(TooLargeError, match=r"needs over .* cells.*Standardize"):
+        unscaled.solve()
 
 
 def test_quantiles_do_not_cross_on_a_box():
