@@ -340,12 +340,14 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
         rounding, size = float(at.rounding[: form.rows].max()), float(np.abs(form.y).max())
         allowance = min(16 * rounding + _EXACT_FIT * size, min(tol, 1e-8) * size)
         pairs.append((form.hard.violation(form.y, at.fitted), allowance))
+    verdicts = [(excess, excess <= limit) for excess, limit in pairs]
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
         model = Fitted(form.function(candidate.coef, candidate.offset), form.kernel, at.norm)
         tolerance = min(tol, 1e-8) * _value_scale(form, at.values, span)
-        allowance = rule.allowance(float(at.rounding[span].max()), tolerance)
-        pairs.append((rule.violation(model, at.values[span]), allowance))
-    return max(excess for excess, _ in pairs), all(excess <= limit for excess, limit in pairs)
+        values, rounding = at.values[span], float(at.rounding[span].max())
+        violation = rule.violation(model, values)
+        verdicts.append((violation, rule.forgives(violation, values, rounding, tolerance)))
+    return max(excess for excess, _ in verdicts), all(met for _, met in verdicts)
 
 
 def _value_scale(form: Form, values: Array, span: slice) -> float:

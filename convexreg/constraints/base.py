@@ -118,16 +118,22 @@ class Rule:
 
     def excess(self, values: Array) -> float:
         """The most by which the values break the rule."""
+        return float(self._breaches(values).max(initial=0.0))
+
+    def _breaches(self, values: Array) -> Array:
         over = self.rows(values) - self.bound
-        return float(np.where(self.equal, np.abs(over), over).max(initial=0.0))
+        return np.where(self.equal, np.abs(over), over)
 
     def violation(self, model: Fitted, values: Array) -> float:
         """The most by which a model, with these values at the sites, breaks the constraint."""
         return self.excess(values)
 
-    def allowance(self, rounding: float, tolerance: float) -> float:
-        """The violation to forgive, given the values' rounding error and a tolerance on them."""
-        return float(abs(self.matrix).sum(axis=1).max()) * tolerance
+    def forgives(self, violation: float, values: Array, rounding: float, tolerance: float) -> bool:
+        """Whether the violation is small, given the values' rounding error and their tolerance.
+
+        Each condition is measured in its own units, so that a large one excuses no other.
+        """
+        return bool((self._breaches(values) <= abs(self.matrix).sum(axis=1) * tolerance).all())
 
     def surely_recedes(self, direction: Fitted) -> bool:
         """Whether a direction that the rows allow without end is one that the constraint allows."""
@@ -195,11 +201,23 @@ class ConvexSet(Rule):
                 return size * (abs(float(search.value)) + accuracy * span)
         return np.inf
 
-    def excess(self, values: Array) -> float:
+    def forgives(self, violation: float, values: Array, rounding: float, tolerance: float) -> bool:
+        """A condition may be broken by as much as moving the values by the tolerance changes it."""
+        if not violation:
+            return True
+        here = self._breaches(values)
+        moves = np.sign(values), *np.random.default_rng(0).choice([-1, 1], (2, *values.shape))
+        changes = [
+            self._breaches(values + s * tolerance * m) - here for m in moves for s in (1, -1)
+        ]
+        allowed = np.abs(np.nan_to_num(changes, posinf=0.0, neginf=0.0)).max(axis=0)
+        return bool((here <= allowed).all())
+
+    def _breaches(self, values: Array) -> Array:
         import cvxpy as cp
 
         conditions = self.fn(cp.Variable(values.shape, value=values))
-        return max(float(np.max(condition.violation())) for condition in conditions)
+        return np.concatenate([np.ravel(condition.violation()) for condition in conditions])
 
     def conditions(self, values: Any) -> list[Any]:
         return self.fn(values)

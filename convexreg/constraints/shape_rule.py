@@ -135,8 +135,8 @@ class ShapeRule(Rule):
     def violation(self, model: Fitted, values: Array) -> float:
         return _highest(self.shape.region.peaks(self.shape.probe(model), 0.0))
 
-    def allowance(self, rounding: float, tolerance: float) -> float:
-        return 8 * self.shape.region.rounding(rounding)
+    def forgives(self, violation: float, values: Array, rounding: float, tolerance: float) -> bool:
+        return violation <= 8 * self.shape.region.rounding(rounding)
 
     def surely_recedes(self, direction: Fitted) -> bool:
         cone = replace(self.shape, limits=0 * self.shape.limits).first_rule()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -259,6 +260,21 @@ def test_large_targets_do_not_excuse_a_broken_constraint(loss, y, lam):
     solution = problem.solve()
     assert solution.certificate.optimal
     assert solution.predict([0.5]) - cap == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        lambda v, cap: [1e9 * v[0] <= 1e12, v[1] <= cap],
+        lambda v, cap: [1e-9 * cp.square(v[1] + 9) <= 1e-9 * (cap + 9) ** 2],
+    ],
+    ids=["beside a large one", "nonlinear and tiny"],
+)
+def test_the_units_of_a_condition_do_not_excuse_its_breach(conditions):
+    free = ridge().solve()
+    cap = free.predict([0.5])[0] - 0.01
+    problem = ridge(constraints=[constraints.At([0.1, 0.5], lambda v: conditions(v, cap))])
+    assert not problem.certify(free.coef, free.offset_coef).optimal
 
 
 @pytest.mark.parametrize("regularizer", [{"lam": 1}, {"max_norm": 1}])
