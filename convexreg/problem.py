@@ -19,7 +19,7 @@ from convexreg._core.nystrom import under_full_kernel
 from convexreg._fitting import solving
 from convexreg._fitting.comparison import Comparison, compare
 from convexreg._fitting.cvxpy_problem import CvxpyProblem, at_enough_places
-from convexreg._runtime.arrays import Array, as_floats, require_number
+from convexreg._runtime.arrays import Array, as_settings, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
@@ -206,7 +206,7 @@ class Problem:
         """
         if self._form.regularizer.radius < math.inf:
             raise InputError("path varies lam, so declare the problem with lam and not max_norm.")
-        values = as_floats("lams", list(lams) if isinstance(lams, Iterable) else lams)
+        values = as_settings("lams", list(lams) if isinstance(lams, Iterable) else lams)
         if values.ndim != 1:
             raise InputError(f"lams must be a list of numbers, got {lams!r}.")
         forms = [self._with_lam(require_number("lam", float(lam), zero=True)) for lam in values]

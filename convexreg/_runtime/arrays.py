@@ -23,7 +23,7 @@ _NOT_PLAIN: list[tuple[Any, str, str]] = [
         "dates or durations",
         'Count them in a unit of your choice, as in (dates - start) / np.timedelta64(1, "D")',
     ),
-    (str | bytes, "text", "Convert it to numbers, or give a data frame for columns of text"),
+    (str | bytes, "text", "Convert it to numbers; only a data frame X may have columns of text"),
     (np.void, "records", "Give a data frame, as in pandas.DataFrame(records)"),
     (np.ma.MaskedArray, "masked cells", "Drop or fill those rows"),
 ]
@@ -63,6 +63,17 @@ def as_floats(name: str, values: Any, *, finite: bool = True) -> Array:
     return array
 
 
+def as_settings(name: str, values: Any) -> Array:
+    """``as_floats`` for numbers that are no rows of data, such as a grid or a box's corners."""
+    array = as_floats(name, values, finite=False)
+    if (wrong := ~(np.abs(array) < LARGEST)).any():
+        raise InputError(
+            f"{name} must be finite, and below {LARGEST:g} in size, got {array[wrong][0]:g}. "
+            "Replace that number."
+        )
+    return array
+
+
 def require_plain(name: str, values: Any) -> None:
     """Refuse what a cast to float would silently change: masks, units, dates and text."""
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
@@ -93,7 +104,7 @@ def require_finite(name: str, array: Array) -> None:
     if array.size == 0 or (array.min() > -LARGEST and array.max() < LARGEST):
         return
     where = np.unravel_index(np.argmin(np.abs(array) < LARGEST), array.shape)
-    raise not_finite(name + str([int(index) for index in where]), array[where])
+    raise not_finite(name + str([int(index) for index in where] or ""), array[where])
 
 
 def not_finite(place: str, value: float) -> InputError:

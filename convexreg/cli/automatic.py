@@ -40,7 +40,7 @@ class AutomaticPlan(Plan):
         return replace(plan, task="regression")
 
     def method(self, data: Training) -> str:
-        return "additive" if self.options.additive else "auto"
+        return "a tuned additive model" if self.options.additive else "a tuned model"
 
     def estimator(self, data: Training) -> Any:
         from convexreg.estimators import TableClassifier, TableRegressor

@@ -52,7 +52,10 @@ class Training:
                 )
             found.append(positions[name if name in positions else alike[0]])
         if found and len(self.target.labels) > 2:
-            raise InputError("A monotone column needs a target of numbers, or of two classes.")
+            raise InputError(
+                "A monotone column needs a target of numbers, or of two classes, and this one has "
+                f"{len(self.target.labels)} classes. Drop --increasing and --decreasing."
+            )
         return found
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convexreg._data.schema import Column, as_columns
-from convexreg._runtime.arrays import as_floats, require_number
+from convexreg._runtime.arrays import as_settings, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.constraints.base import Constraint, Rule, Setting
 from convexreg.constraints.over import columns_read, own_copy, region, value_region
@@ -164,7 +164,7 @@ class Bounded(Constraint):
             if np.array_equal(getattr(self, name), unbounded):
                 object.__setattr__(self, name, None)
         given = [limit for limit in (self.lower, self.upper) if limit is not None]
-        if not given or as_floats("lower and upper", given).ndim != 1:
+        if not given or as_settings("lower and upper", given).ndim != 1:
             raise InputError(f"Bounded needs a number as lower, as upper or as both, got {given}.")
         object.__setattr__(self, "over", own_copy(self.over))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._core.form import Form
-from convexreg._runtime.arrays import Array, as_floats, require_count
+from convexreg._runtime.arrays import Array, as_settings, require_count
 from convexreg.errors import InputError
 from convexreg.estimators._nested import by_path, with_parameter
 from convexreg.kernels import Gaussian, Kernel
@@ -34,7 +34,7 @@ class Axis:
                 return cls((math.sqrt(low * high),))
             ratio = min((high / low) ** (1 / (count - 1)), _LARGEST_RATIO)
             return cls(tuple(np.geomspace(low, high, count).tolist()), ratio)
-        values = as_floats(name, given)
+        values = as_settings(name, given)
         if values.ndim != 1 or not values.size or values.min() <= 0:
             raise InputError(
                 f"{name} must be a count, or a list of positive numbers, got {given!r}."

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -68,6 +68,14 @@ class KernelSet(ABC):
 
     def __radd__(self, other: Any) -> "KernelSet":
         return self if isinstance(other, numbers.Real) and other == 0 else self.__add__(other)
+
+    def __mul__(self, other: Any) -> NoReturn:
+        raise InputError(
+            f"A hull cannot be multiplied: got {self!r} and {other!r}. Multiply its kernels, as in "
+            "Hull([3 * k1, 3 * k2]) or Family(lambda gamma: 3 * Gaussian(gamma), low, high)."
+        )
+
+    __rmul__ = __mul__
 
     def normalized(self, loads: Sequence[Load]) -> Loads:
         """The loads, tidy and scaled to the weight 1."""

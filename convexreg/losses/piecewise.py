@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._runtime.arrays import Array, as_floats, require_number
+from convexreg._runtime.arrays import Array, as_settings, require_number
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss, Pieces
 
@@ -314,7 +314,7 @@ class Perceptron(PiecewiseQuadratic):
 
 
 def as_levels(name: str, given: Any) -> float | tuple[float, ...]:
-    levels = as_floats(name, given)
+    levels = as_settings(name, given)
     if levels.ndim > 1 or levels.size == 0 or not ((levels > 0) & (levels < 1)).all():
         raise InputError(
             f"{name} must be a number strictly between 0 and 1, or a list of such numbers, "

@@ -13,7 +13,14 @@ from scipy import linalg
 from convexreg import kernels
 from convexreg._data.schema import Column, Sample, as_columns
 from convexreg._linalg.cholesky import pivoted_cholesky, semidefinite_noise
-from convexreg._runtime.arrays import EPS, Array, as_floats, dense, require_count, require_instance
+from convexreg._runtime.arrays import (
+    EPS,
+    Array,
+    as_settings,
+    dense,
+    require_count,
+    require_instance,
+)
 from convexreg._runtime.memory import require_memory
 from convexreg.errors import InputError
 from convexreg.kernels.scales import lost_to_scale, lost_to_squaring
@@ -184,7 +191,7 @@ class Basis(Offset):
         if not callable(self.fn):
             raise InputError(f"Basis takes a function X -> basis values, got {self.fn!r}.")
         if self.penalty is not None:
-            object.__setattr__(self, "penalty", as_floats("penalty", self.penalty))
+            object.__setattr__(self, "penalty", as_settings("penalty", self.penalty))
 
     def __repr__(self) -> str:
         penalty = "" if self.penalty is None else ", penalty=R"

@@ -12,7 +12,7 @@ import numpy as np
 from convexreg._runtime.arrays import (
     EPS,
     Array,
-    as_floats,
+    as_settings,
     require_instance,
     require_number,
 )
@@ -75,7 +75,7 @@ class Filter(ABC):
 
     def __call__(self, z: Any, lam: float) -> Array:
         """g(z), for z from 0 to 1."""
-        points = as_floats("z", z)
+        points = as_settings("z", z)
         lams = np.array([require_number("lam", lam)])
         return self._gains(points.ravel(), lams, 1.0).reshape(points.shape)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._runtime.arrays import Array, as_floats, require_number
+from convexreg._runtime.arrays import Array, as_settings, require_number
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.report import report
@@ -360,7 +360,7 @@ def path(
     """
     require_filter(filter)
     if lams is not None:
-        lams = as_floats("lams", lams)
+        lams = as_settings("lams", lams)
         if lams.ndim != 1 or not lams.size or lams.min() <= 0:
             raise InputError(f"lams must be a list of positive numbers, got {lams}.")
     spectrum = decompose(System.of(X, y, kernel, offset, sample_weight))

@@ -176,6 +176,8 @@ def test_memorizing_warns_wherever_the_weight_lies(hull, recwarn):
         (lambda: Family(Gaussian, 2, 1), "low ≤ high"),
         (lambda: Family(float, 1, 2), "must give a kernel"),
         (lambda: WIDTHS + ROUGH, "Two hulls"),
+        (lambda: 3 * WIDTHS, "Multiply its kernels"),
+        (lambda: LINE * WIDTHS, "Multiply its kernels"),
         (lambda: problem(TaskHull(TaskHull(LINE, task=2), task=0)), "tasks within tasks"),
     ],
 )

@@ -278,6 +278,7 @@ def integral_of(kernel, **options):
         (lambda: F(cp.Parameter(2)), "fixed points"),
         (lambda: F.derivative(X, 0, order=1.5), "whole number"),
         (lambda: F.integral(1, 0), "must not exceed"),
+        (lambda: F.integral(0, np.inf), "high must be finite"),
         (lambda: F.integral(0, np.inf), "finite"),
         (lambda: F.integral([0, 0], [1, 1, 1]), "one shape"),
         (lambda: solve_with(F(X[0]) >= 0), r"X\[\[i\]\]"),

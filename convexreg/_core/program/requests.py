@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._data.schema import Column, Sample, Schema
-from convexreg._runtime.arrays import Array, Matrix, as_floats, dense
+from convexreg._runtime.arrays import Array, Matrix, as_settings, dense
 from convexreg.errors import InputError
 from convexreg.kernels.base import VALUE, Partial
 from convexreg.kernels.sites import Boxes, Sites
@@ -185,7 +185,7 @@ def _corner(name: str, corner: Any, names: tuple[str, ...] | None) -> Array:
     if own := _names(corner):
         if set(own) != set(names or ()):
             raise InputError(f"low and high must name the same columns, got {names} and {own}.")
-        return as_floats(name, [corner[column] for column in names or ()]).T
+        return as_settings(name, [corner[column] for column in names or ()]).T
     if isinstance(corner, Mapping):
         raise InputError(f"{name} must map names to numbers, or be an array, got {corner!r}.")
-    return as_floats(name, corner)
+    return as_settings(name, corner)
