@@ -1,4 +1,4 @@
-"""Rows in blocks, and "do this to every block and add up": on threads here, on Dask in _dask."""
+"""Rows in blocks, and "do this to every block and add up": on threads. Dask has its own."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexreg._runtime.arrays import Array, Matrix, blocks
+from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.threads import parallel_map, serial_blas
 
@@ -155,7 +155,10 @@ class Partitioned:
 
 
 def stack(parts: Sequence[Matrix]) -> Matrix:
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+    """One matrix of all the rows, which is sparse if any part is."""
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
+    return np.vstack(list(map(dense, parts)))
 
 
 def _on_rows(window: Window, function: Work, *shared: Any) -> Array:

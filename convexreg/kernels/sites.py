@@ -1,10 +1,13 @@
 """Values, derivatives and integrals: the linear functionals that a model is expanded on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense
+from convexreg._runtime.blocks import stack
 from convexreg.kernels.base import BLOCK_ENTRIES, VALUE, Kernel, Partial
 from convexreg.kernels.integrals import Factor, Factors, at_points
 
@@ -24,6 +27,15 @@ class Sites:
 
     def take(self, index: Array | slice) -> "Sites":
         return Sites(self.points[index], self.partial)
+
+    @property
+    def coordinates(self) -> Matrix:
+        """A row for each site, which tells it from the others of its kind."""
+        return self.points
+
+    def followed_by(self, others: Sequence[Any]) -> "Sites":
+        """With more sites of the same kind."""
+        return Sites(stack([each.points for each in (self, *others)]), self.partial)
 
     def gram(self, kernel: Kernel, other: "Sites") -> Array:
         if INTEGRAL in (self.partial, other.partial):
@@ -69,6 +81,14 @@ class Boxes(Sites):
 
     def take(self, index: Array | slice) -> "Boxes":
         return Boxes(self.points[index], half_widths=self.half_widths[index])
+
+    @property
+    def coordinates(self) -> Matrix:
+        return np.hstack([self.points, self.half_widths])
+
+    def followed_by(self, others: Sequence[Any]) -> "Boxes":
+        points, half_widths = np.hsplit(np.vstack([b.coordinates for b in (self, *others)]), 2)
+        return Boxes(points, half_widths=half_widths)
 
     @property
     def factors(self) -> Factors:

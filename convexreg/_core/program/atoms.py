@@ -76,6 +76,8 @@ class Functional(Placeholder):
 class Norm(Placeholder):
     """‖f‖. It is convex and not affine, so CVXPY's rules admit it only where less is better."""
 
+    squared = False
+
     def sign_from_args(self) -> tuple[bool, bool]:
         return True, False
 
@@ -85,6 +87,8 @@ class Norm(Placeholder):
 
 class NormSquared(Norm):
     """‖f‖²."""
+
+    squared = True
 
 
 def placeholders(trees: Iterable[Any]) -> list[Placeholder]:

@@ -14,7 +14,6 @@ from convexreg._core.offset_frame import OffsetFrame
 from convexreg._core.program.atoms import (
     Functional,
     Norm,
-    NormSquared,
     Placeholder,
     domains,
     own_variables,
@@ -50,7 +49,7 @@ class Unknown:
     def of(cls, name: str, space: FunctionSpace, atoms: Sequence[Placeholder]) -> "Unknown":
         functionals = tuple(atom for atom in atoms if isinstance(atom, Functional))
         norms = tuple(atom for atom in atoms if isinstance(atom, Norm))
-        if space.offset.linear.any() and not all(isinstance(n, NormSquared) for n in norms):
+        if space.offset.linear.any() and not all(n.squared for n in norms):
             raise InputError(
                 f"The offset of {name} has a linear penalty, which {name}.norm_squared adds and "
                 f"no norm can. Use {name}.norm_squared, or offset=None and a cvxpy.Variable."
@@ -104,8 +103,8 @@ class Unknown:
         vectors = vectors or [cp.Constant(0.0)]
         norm = _length(cp.hstack(list(map(_length, vectors))) if vectors[1:] else vectors[0])
         square = sum(map(cp.sum_squares, vectors), values.linear_penalty)
-        stand_ins |= {id(a): square if isinstance(a, NormSquared) else norm for a in self.norms}
-        squares = {id(a): square for a in self.norms if not isinstance(a, NormSquared)}
+        stand_ins |= {id(a): square if a.squared else norm for a in self.norms}
+        squares = {id(a): square for a in self.norms if not a.squared}
         return Statement(values, links, stand_ins, squares)
 
     def assign(self, values: Array, square: float, linear: float = 0.0) -> None:
@@ -114,7 +113,7 @@ class Unknown:
         for atom, span in zip(self.functionals, self.spans, strict=True):
             atom.args[0].save_value(written[span].reshape(atom.shape))
         for norm in self.norms:
-            size = square + linear if isinstance(norm, NormSquared) else square**0.5
+            size = square + linear if norm.squared else square**0.5
             norm.args[0].save_value(np.array(size))
 
 

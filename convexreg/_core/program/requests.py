@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._data.schema import Column, Sample, Schema
-from convexreg._runtime.arrays import Array, Matrix, as_settings, dense
+from convexreg._runtime.arrays import Array, Matrix, as_settings
+from convexreg._runtime.blocks import stack
 from convexreg.errors import InputError
 from convexreg.kernels.base import VALUE, Partial
 from convexreg.kernels.sites import Boxes, Sites
@@ -113,7 +114,7 @@ def sample_of(requests: Sequence[Request]) -> Sample:
         # With the last of these, three corners of a rectangle span its plane.
         signs = -1, 1, (-1) ** np.arange(schema.width)
         points += [each.points + sign * each.half_widths for each in boxes for sign in signs]
-    rows = _stacked(points)
+    rows = stack(points)
     return Sample(schema, rows, np.ones(rows.shape[0]))
 
 
@@ -132,32 +133,17 @@ def merged(written: Sequence[Sites]) -> tuple[tuple[Sites, ...], Array]:
                 )
                 found, first = np.unique(index[place], return_index=True)
                 parts.append(sites.take(first[found >= known]))
-        groups.append(_joined(parts))
+        groups.append(parts[0].followed_by(parts[1:]))
     return tuple(groups), np.concatenate(index)
 
 
 def _keys(sites: Sites) -> list[Any]:
-    rows = sites.points
-    if isinstance(sites, Boxes):
-        rows = np.hstack([rows, sites.half_widths])
+    rows = sites.coordinates
     if sparse.issparse(rows):
         cuts = rows.indptr[1:-1]
         pairs = zip(np.split(rows.indices, cuts), np.split(rows.data, cuts), strict=True)
         return [(columns.tobytes(), cells.tobytes()) for columns, cells in pairs]
     return [row.tobytes() for row in rows]
-
-
-def _joined(parts: list[Any]) -> Sites:
-    points = _stacked([each.points for each in parts])
-    if isinstance(parts[0], Boxes):
-        return Boxes(points, half_widths=np.vstack([each.half_widths for each in parts]))
-    return Sites(points, parts[0].partial)
-
-
-def _stacked(parts: list[Matrix]) -> Matrix:
-    if any(map(sparse.issparse, parts)):
-        return sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
-    return np.vstack(list(map(dense, parts)))
 
 
 def _all_levels(schema: Schema, schemas: list[Schema]) -> tuple[tuple[int, tuple[Any, ...]], ...]:

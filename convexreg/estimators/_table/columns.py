@@ -4,7 +4,7 @@ import datetime
 import math
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from convexreg._data import dates, numbers
 from convexreg._runtime.arrays import LARGEST, Array
 from convexreg.errors import InputError
+from convexreg.kernels import Gaussian, Kernel, Linear, Matern
 
 # Rarer categories than these many count as unseen.
 _MOST_LEVELS = 250
@@ -31,9 +32,25 @@ class Unused:
     reason: str
     width: ClassVar[int] = 0
     direction: ClassVar[int] = 0
+    is_continuous: ClassVar[bool] = False
+
+    def with_direction(self, direction: int) -> Self:
+        return self
 
     def encode(self, cells: pd.Series) -> Array:
         return np.zeros((len(cells), 0))
+
+    def width_groups(self, places: list[int]) -> list[int]:
+        return []
+
+    def own_kernels(self, places: list[int], X: Array, only_term: bool) -> list[Kernel]:
+        return []
+
+    def typical(self, encoded: Array) -> Array:
+        return np.zeros(0)
+
+    def grid(self, encoded: Array, size: int) -> NoReturn:
+        raise InputError(f"Column {self.name!r} has no effect: it is {self.treatment()}.")
 
     def treatment(self) -> str:
         return f"unused: {self.reason}"
@@ -46,10 +63,26 @@ class Category:
     name: str | int
     levels: tuple[Any, ...]
     direction: ClassVar[int] = 0
+    is_continuous: ClassVar[bool] = False
 
     @property
     def width(self) -> int:
         return len(self.levels)
+
+    def with_direction(self, direction: int) -> Self:
+        if direction:
+            raise InputError(
+                f"Column {self.name!r} holds categories, which have no direction. Give it as "
+                "numbers, such as its codes, or leave it out of increasing and decreasing."
+            )
+        return self
+
+    def width_groups(self, places: list[int]) -> list[int]:
+        """The indicators share a kernel width."""
+        return places[:1] * len(places)
+
+    def own_kernels(self, places: list[int], X: Array, only_term: bool) -> list[Kernel]:
+        return [Linear().on(places)]
 
     def encode(self, cells: pd.Series) -> Array:
         codes, labels = _labels(cells)
@@ -106,6 +139,25 @@ class Number:
     def width(self) -> int:
         return 1 + self.flagged
 
+    @property
+    def is_continuous(self) -> bool:
+        return self.low < self.high
+
+    def with_direction(self, direction: int) -> Self:
+        return replace(self, direction=direction) if self.is_continuous else self
+
+    def width_groups(self, places: list[int]) -> list[int]:
+        return places
+
+    def own_kernels(self, places: list[int], X: Array, only_term: bool) -> list[Kernel]:
+        """Those of a term that holds this column alone, at these places of the encoded X."""
+        if only_term and not self.direction:
+            return [joint_kernel(places, X)]
+        # One column's Gaussian has a low rank, so that any number of rows can be solved exactly.
+        curved = len(np.unique(X[:, places[0]])) > 2
+        value = (Gaussian() if curved else Linear()).on(places[0])
+        return [value, *(Linear().on(flag) for flag in places[1:])]
+
     def encode(self, cells: pd.Series) -> Array:
         values, unread = _read(cells, self.unit)
         wrong = unread & ~cells.astype(str).isin(self.gaps).to_numpy() if unread.any() else unread
@@ -155,6 +207,10 @@ class Number:
 
 
 Column = Unused | Category | Number
+
+
+def joint_kernel(places: list[int], X: Array) -> Kernel:
+    return Matern(2.5) if places == list(range(X.shape[1])) else Matern(2.5).on(places)
 
 
 def learn_column(name: str | int, cells: pd.Series, weights: Array) -> Column:

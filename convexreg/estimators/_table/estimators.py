@@ -268,7 +268,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
             return means
         require_likelihood(fit.loss)
         errors = fit.widening * fit.posterior.standard_errors(points)[:, 0]
-        return means, errors if isinstance(fit.loss, losses.Square) else means * errors
+        return means, errors if fit.loss.link == "identity" else means * errors
 
     @shares_parameters(_DATA)
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ def fit_table(
 
 def _target_units(y: Array, loss: Any) -> tuple[float, float]:
     """Only the losses of y − u let y be shifted and scaled."""
-    if not isinstance(loss, losses.Square | losses.Huber | losses.Absolute):
+    if loss.link != "identity":
         return 0.0, 1.0
     centre = float(np.median(y))
     sizes = np.abs(y - centre)

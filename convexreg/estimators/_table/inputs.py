@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -17,7 +17,7 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
-from convexreg.estimators._table.columns import Category, Column, Number, Unused, learn_column
+from convexreg.estimators._table.columns import Column, Unused, joint_kernel, learn_column
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -66,14 +66,7 @@ class Inputs:
             if any(position in group for group in groups):
                 column = learn_column(name, frame.iloc[:, position], weights)
             direction = (position in rising) - (position in falling)
-            if direction and isinstance(column, Category):
-                raise InputError(
-                    f"Column {name!r} holds categories, which have no direction. Give it as "
-                    "numbers, such as its codes, or leave it out of increasing and decreasing."
-                )
-            if isinstance(column, Number) and column.low < column.high:
-                column = replace(column, direction=direction)
-            columns.append(column)
+            columns.append(column.with_direction(direction))
         used = (tuple(j for j in group if columns[j].width) for group in groups)
         return cls(tuple(columns), tuple(dict.fromkeys(group for group in used if group)))
 
@@ -100,11 +93,10 @@ class Inputs:
         return matrix
 
     def width_groups(self) -> Array:
-        """A category's indicators share a width."""
+        """For each place of the encoded matrix, the first that has the same kernel width."""
         groups = np.arange(self.width)
         for column, span in zip(self.columns, self.spans, strict=True):
-            if isinstance(column, Category):
-                groups[span] = span[0]
+            groups[span] = column.width_groups(span)
         return groups
 
     def term_kernels(self, X: Array) -> list[tuple[tuple[int, ...], kernels.Kernel]]:
@@ -118,17 +110,9 @@ class Inputs:
 
     def _kernels_of(self, term: tuple[int, ...], X: Array) -> list[kernels.Kernel]:
         places = [place for position in term for place in self.spans[position]]
-        column = self.columns[term[0]]
-        alone = len(self.terms) == 1 and isinstance(column, Number) and not column.direction
-        if len(term) > 1 or alone:
-            joint = kernels.Matern(2.5)
-            return [joint if places == list(range(self.width)) else joint.on(places)]
-        if isinstance(column, Category):
-            return [kernels.Linear().on(places)]
-        # One column's Gaussian has a low rank, so that any number of rows can be solved exactly.
-        curved = len(np.unique(X[:, places[0]])) > 2
-        value = (kernels.Gaussian() if curved else kernels.Linear()).on(places[0])
-        return [value, *(kernels.Linear().on(flag) for flag in places[1:])]
+        if len(term) > 1:
+            return [joint_kernel(places, X)]
+        return self.columns[term[0]].own_kernels(places, X, only_term=len(self.terms) == 1)
 
 
 def _groups(names: list[str | int], terms: Any, monotone: list[int]) -> list[tuple[int, ...]]:

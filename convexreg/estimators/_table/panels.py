@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from convexreg.errors import InputError
-from convexreg.estimators._table.columns import Category, Number
 from convexreg.estimators._table.estimators import TableEstimator
 
 # More categories than this are drawn without their names, which would run into each other.
@@ -84,7 +83,7 @@ def panels(estimator: TableEstimator, columns: Any, level: float) -> list[Curve 
     chosen: list[tuple[int, ...]] = []
     for term in asked:
         positions = tuple(map(inputs.position, term if isinstance(term, list | tuple) else [term]))
-        smooth = all(_is_continuous(inputs.columns[j]) for j in positions)
+        smooth = all(inputs.columns[j].is_continuous for j in positions)
         # The only term's columns are better seen one by one, with their bands.
         wanted = columns is not None or len(inputs.terms) > 1
         is_map = len(positions) == 2 and smooth and wanted and fit.form.outputs == 1
@@ -96,14 +95,10 @@ def panels(estimator: TableEstimator, columns: Any, level: float) -> list[Curve 
         table, column = estimator.effects(positions, level=level), inputs.columns[positions[0]]
         if len(positions) == 2:
             return Map(table, label)
-        few = isinstance(column, Category) or table.iloc[:, 0].nunique() <= 2
+        few = not column.is_continuous or table.iloc[:, 0].nunique() <= 2
         return (Levels if few else Curve)(table, column, label)
 
     return [panel(positions) for positions in dict.fromkeys(chosen)]
-
-
-def _is_continuous(column: Any) -> bool:
-    return isinstance(column, Number) and column.low < column.high
 
 
 def _drawable(values: pd.Series) -> Any:

@@ -12,7 +12,6 @@ from convexreg._analysis.posterior import require_level
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.report import report, table
 from convexreg.errors import InputError
-from convexreg.estimators._table.columns import Unused
 from convexreg.estimators._table.fitted import Fitted
 from convexreg.kernels import Gaussian, Matern, Nystrom
 
@@ -29,12 +28,9 @@ def effects(fit: Fitted, positions: list[int], level: float, classes: Any) -> pd
     columns, spans = fit.inputs.columns, fit.inputs.spans
     typical, grids = np.zeros(fit.inputs.width), []
     for column, span in zip(columns, spans, strict=True):
-        if not isinstance(column, Unused):
-            typical[span] = column.typical(fit.X[:, span])
+        typical[span] = column.typical(fit.X[:, span])
     for position in positions:
-        if isinstance(column := columns[position], Unused):
-            raise InputError(f"Column {column.name!r} has no effect: it is {column.treatment()}.")
-        grids.append(column.grid(fit.X[:, spans[position]], _GRID_SIZES[len(positions)]))
+        grids.append(columns[position].grid(fit.X[:, spans[position]], _GRID_SIZES[len(positions)]))
     shape = [len(shown) for shown, _, _ in grids]
     index = np.array(list(product(*map(range, shape))))
     points = np.tile(typical, (len(index), 1))
