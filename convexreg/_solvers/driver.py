@@ -1,10 +1,12 @@
 """Choosing solvers, and moving on to the next when one fails to certify."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from convexreg._certify.judge import Graded, grade
 from convexreg._core.candidate import Candidate
 from convexreg._core.form import Form
+from convexreg._runtime.threads import serial_blas
 from convexreg._solvers import registry
 from convexreg._solvers.base import Settings, SolverFailure, best_proposal
 from convexreg._solvers.conic.solver import CONIC_NAMES
@@ -12,6 +14,9 @@ from convexreg._solvers.wrappers.exchange import exchanging
 from convexreg._solvers.wrappers.least_norm import least_norm, softened
 from convexreg._solvers.wrappers.norm_search import norm_bounded
 from convexreg.errors import InputError, TooLargeError
+
+# On so few, BLAS's threads gain nothing, and on a busy machine each call waits for one of them.
+_FEW_SITES = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,11 @@ class Outcome:
 
 def solve(form: Form, name: str, settings: Settings, start: Candidate | None = None) -> Outcome:
     """The first certified answer of the solvers of that name (all, for "auto"), else the best."""
+    with serial_blas() if form.size <= _FEW_SITES else nullcontext():
+        return _best_outcome(form, name, settings, start)
+
+
+def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | None) -> Outcome:
     automatic, soft = name == "auto", softened(form)
     solvers = registry.automatic(soft) if automatic else registry.named(soft, name)
     if not solvers:

@@ -67,13 +67,13 @@ def solve_stack(
     terms = terms.reshape(8, -1)
     terms[5], terms[6], terms[7] = stack.norms, w, -terms[4]
     state, records = terms[6:], np.zeros((len(gram.lengths), 6))
-    gram.want(w, _ALL_ROWS)
     spans, loops = gram.spans, _loops()
 
     def run(span: tuple[int, int]) -> None:
         advance(gram.arrays, gram.wanted, span, terms, total, state, records, loops)
 
     with serial_blas():
+        gram.want(w, _ALL_ROWS)
         while spans and not settings.expired and gram.fetch():
             parallel_map(run, spans)
             running = (records[:, STATUS] < SOLVED).tolist()
