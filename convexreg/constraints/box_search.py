@@ -57,7 +57,7 @@ def peaks(
     stays below ``floor``. ``sample`` takes nodes of shape (cells, inputs, NODES) to the values on
     each cell's grid. ``rates`` bounds the derivative of order NODES along each side.
     """
-    inputs = len(low)
+    inputs, spans = len(low), np.where(high > low, high - low, 1.0)
     # Interpolating along one side magnifies the errors of the sides after it.
     factors = bernstein.lebesgue_bound(NODES) ** np.arange(inputs) * 2 / math.factorial(NODES)
 
@@ -65,7 +65,10 @@ def peaks(
         widths = high - low
         samples = sample(low[..., None] + widths[..., None] * bernstein.nodes(NODES))
         sizes = np.abs(samples).reshape(len(low), -1).max(axis=1, keepdims=True)
-        errors = factors * rates * (widths / 4) ** NODES + EPS * _CONDITION**inputs * sizes / inputs
+        # Rounding is laid on the longer sides, so that each in turn is halved to reduce it.
+        lengths = widths / spans + EPS**2
+        rounding = EPS * _CONDITION**inputs * sizes * lengths / lengths.sum(axis=1, keepdims=True)
+        errors = factors * rates * (widths / 4) ** NODES + rounding
         return Cells(low, high, bernstein.from_samples(samples), errors)
 
     waiting, found = [interpolated(low[None], high[None])], []

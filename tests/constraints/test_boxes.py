@@ -53,6 +53,17 @@ def test_a_box_of_too_many_kernel_widths_is_refused():
         unscaled.solve()
 
 
+def test_a_peak_within_rounding_of_the_floor_is_settled_in_few_cells():
+    sampled = []
+
+    def plane(nodes):
+        sampled.append(len(nodes))
+        return -nodes[:, 0, :, None] - nodes[:, 1, None, :]
+
+    _, heights = box_search.peaks(plane, np.zeros(2), np.zeros(2), np.ones(2), 0.0)
+    assert heights.max(initial=0) < 1e-15 and sum(sampled) < 1000
+
+
 def test_quantiles_do_not_cross_on_a_box():
     options = {"kernel": kernels.Gaussian(2), "lam": 1e-3, "loss": losses.Pinball([0.45, 0.55])}
     shape = constraints.NonCrossing(over=SQUARE)
