@@ -28,7 +28,8 @@ def no_worse_than_offset(graded: Graded) -> Graded:
     best = graded
     for offset in _offsets(form):
         other = grade(form, replace(plain, offset=offset), certificate.tol)
-        if other.feasible and not best.certificate.primal <= other.certificate.primal:
+        eligible = other.feasible or not np.isfinite(best.certificate.primal)
+        if eligible and not best.certificate.primal <= other.certificate.primal:
             best = other
     return best
 

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import tracemalloc
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 from sklearn.datasets import load_iris
 
 from convexreg import Problem, constraints, kernels, losses, memory_budget, networks, offsets
+from convexreg._certify.judge import grade
 from convexreg._core.candidate import Candidate
+from convexreg._fitting.offset_alone import no_worse_than_offset
 from convexreg._runtime import cvxpy_call
 from convexreg._solvers import registry
 from convexreg._solvers.base import Solver
@@ -122,3 +125,13 @@ def test_many_classes_are_predicted_within_the_budget():
     finally:
         tracemalloc.stop()
     assert (found == np.tile(classes, 100)).all()
+
+
+def test_an_overflow_is_not_returned_even_if_no_offset_is_feasible():
+    x, steep = np.linspace(0, 1, 9), [constraints.Decreasing(0, by=0.1)]
+    options = {"loss": losses.Poisson(), "kernel": kernels.Gaussian(1.0), "lam": 1e-3}
+    form = Problem(x, np.arange(9), constraints=steep, **options)._form
+    zero = Candidate.zero(form)
+    wild = grade(form, replace(zero, coef=zero.coef + 1e3), 1e-8)
+    assert wild.certificate.primal == np.inf
+    assert np.isfinite(no_worse_than_offset(wild).certificate.primal)
