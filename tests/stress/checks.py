@@ -115,15 +115,19 @@ def check_gap(case, model, certificate, best):
     Returns whether ``best`` is so near that an excess of 1e-5 of the objective would have shown.
     """
     (value, error), case = model.objective(), model.case
-    # Offset coefficients are shown in raw units, and that conversion rounds them.
     u, terms = model.at(statement.rows(case)), model.at(statement.rows(case), np.abs)
     rounding = 1e-14 * abs(value) + error + _change(case, u, 2e-14 * np.abs(u).max())
+    # Offset coefficients are shown in raw units, and that conversion rounds them.
+    raw_terms = np.abs(spaces.basis(case, statement.rows(case))) @ np.abs(model.d)
+    rounding += _change(case, u, np.finfo(float).eps * raw_terms)
     if case.kernel == "spline":  # The oracle's kernel is a difference of cubes of the range.
         cubes = np.ptp(statement.rows(case).points[:, 0]) ** 3 * np.abs(model.coefs[0][: len(u)])
         rounding += _change(case, u, np.finfo(spaces.WIDE).eps * cubes.sum() / 12)
     assert value - best <= certificate.gap + rounding, f"the gap understates {value - best:g}"
     off = abs(certificate.primal - value)
     in_float64 = error * oracle.COARSER + _change(case, u, np.finfo(float).eps * terms)
+    if case.loss == "nu svr":  # A negative radius is charged up to its size too much.
+        in_float64 += max(-case.width, 0.0)
     # Solves with the centres amplify errors; the gap must own them.
     if case.kernel == "nystrom" or case.offset == "kernel":
         in_float64 += certificate.gap

@@ -35,6 +35,8 @@ class Model:
     kernels: list
     coefs: list
     d: np.ndarray
+    #: Which end of the norm's enclosure must meet max_norm: the upper, for a bound on min P.
+    end: int = 0
 
     def at(self, sites, size=lambda values: values):
         """Its values or, with ``size=np.abs``, the sum of the sizes of their terms."""
@@ -89,7 +91,7 @@ class Model:
         return float(heights.max()), places[heights.max(axis=1) > 0]
 
     def _limits(self, sites):
-        return statement.limits(self.case, np, self.at(sites), self.norms[0])
+        return statement.limits(self.case, np, self.at(sites), self.norms[self.end])
 
     def _heights(self, places):
         found = self._limits(statement.along(self.case, places))
@@ -150,7 +152,7 @@ class _Program:
             return None
         coefs = [to_coef.astype(WIDE) @ theta.value for to_coef, theta in self.parts]
         case = replace(self.case, width=float(self.case.width.value)) if self.case.nu else self.case
-        return Model(case, self.sites, self.kernels, coefs, self.d.value.astype(WIDE))
+        return Model(case, self.sites, self.kernels, coefs, self.d.value.astype(WIDE), end=1)
 
 
 def _whitening(K):
