@@ -23,9 +23,12 @@ def contradictory(form: Form) -> bool:
     # Only a direction that K lacks outright, to rounding, can make rules contradictory.
     factor = pivoted_cholesky(lambda j: gram[:, j], gram.diagonal(), form.observations.noise)[0]
     basis = form.offset.basis[first:]
+    bounded = form.regularizer.radius < np.inf and not form.regularizer.learns_kernel
+    if factor.shape[1] == len(factor) and not bounded:
+        factor = np.eye(len(factor))  # Any values can be had, whatever the sites' scales.
     theta, offset = (cp.Variable((max(m.shape[1], 1), form.outputs)) for m in (factor, basis))
     conditions = []
-    if form.regularizer.radius < np.inf and not form.regularizer.learns_kernel:
+    if bounded:
         conditions.append(cp.norm(theta, "fro") <= form.regularizer.radius)
     else:
         factor = factor / np.abs(factor).max(axis=0, initial=0.0)

@@ -85,6 +85,12 @@ def test_a_continuum_lost_in_rounding_warns():
     assert judge(draw(40985)) in ("certified", "warned")
 
 
+def test_sites_of_very_different_scales_do_not_make_a_shape_contradictory():
+    case = FAMILIES["small"](6012942)
+    assert (case.constraint, case.messes) == ("increasing", ("outliers", "sentinels"))
+    assert judge(case) != "InfeasibleError"
+
+
 def test_a_direction_of_escape_keeps_a_shape_exactly():
     assert judge(draw(40780)) == "NoMinimizerError"
 
