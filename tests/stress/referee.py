@@ -23,7 +23,7 @@ class Referee:
         #: The change in P when the fitted values move by 2e-14 of the largest.
         self.floor = self._change(2e-14 * (np.abs(self.u) + self.shift).max())
         # Their optimum is often f = 0, where only the dual point is rounded.
-        if case.kind == "none" or case.loss == "nu svm":
+        if case.kind == "none" or case.loss == "nu svm" or not case.y.any():
             self.floor += (16 * EPS) ** 2 * self.diagonal.max() / case.lam
         #: The most by which P at the model may exceed min P.
         self.allowed = certificate.gap + 1e-14 * abs(certificate.primal) + self.floor
