@@ -10,9 +10,12 @@ from convexreg._runtime.cvxpy_call import run
 _MOST_SITES = 1000
 
 
-def contradictory(form: Form) -> bool:
-    """Whether the rules rule out every model, already at their current sites."""
-    if not form.constraints:
+def contradictory(form: Form, *, thorough: bool = True) -> bool:
+    """Whether the rules rule out every model, already at their current sites.
+
+    Unless ``thorough``, it is False where finding out could take long.
+    """
+    if not form.constraints or not (thorough or form.size - form.rows <= _MOST_SITES):
         return False
     import cvxpy as cp
 

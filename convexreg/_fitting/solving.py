@@ -78,8 +78,8 @@ def require_exact_fit(form: Form, *, thorough: bool) -> None:
         )
 
 
-def require_feasible(form: Form) -> None:
-    if contradictory(form):
+def require_feasible(form: Form, *, thorough: bool = True) -> None:
+    if contradictory(form, thorough=thorough):
         others = "each other or the exact fit of lam=0" if form.hard else "each other"
         raise InfeasibleError(
             f"The constraints contradict {others}, or ask for more than this kernel, offset and "
@@ -95,7 +95,7 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
     graded = outcome.graded
     if not graded.feasible:
         require_exact_fit(form, thorough=not settings.expired)
-        require_feasible(graded.form)
+        require_feasible(graded.form, thorough=not settings.expired)
     if (moved := on_centres(graded.form, graded.candidate)) is not graded.candidate:
         regraded = grade(graded.form, moved, settings.tol)
         graded = regraded if regraded.certificate.optimal else graded
