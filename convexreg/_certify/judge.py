@@ -31,6 +31,12 @@ _EXACT_FIT = 1e-12
 _HIDDEN_NORM = 1e-4
 # Values are taken to vary by this share of their size at least. 1e-8 of that is 450 roundings.
 _LEAST_SPREAD = 1e-5
+# No margin or logarithm needs to be larger. Rows beyond it cost little or nothing, so they must
+# not lend their size to the rounding floor of the others.
+_LARGEST_SCORE = 1e3
+# A kernel's entry is rounded more than once, and a constraint's force may rest on very few values,
+# whose errors then do not average out. Nyström's own estimate is far wider already.
+_ENTRY_ROUNDINGS = 2.0
 # A squared norm this far below its terms is mostly their rounding error, which is worth another
 # product to reduce if it is this share of P.
 _CANCELLED, _FELT = 64 * EPS, 1e-12
@@ -129,7 +135,8 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         form.constraints, form.spans[1:], candidate.multipliers, strict=True
     ):
         gap += rule.slack(multipliers, at.values[span])
-        gap += float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
+        roundings = 1.0 if form.kernel.uses_centres() else _ENTRY_ROUNDINGS
+        gap += roundings * float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
     residue = form.offset.residue
     bounds = repaired and (residue is None or residue.is_noise_to(dual_coef))
@@ -306,6 +313,8 @@ def _objective_rounding(form: Form, at: Evaluation, offset: Array) -> float:
     """The change in P when each fitted value moves by a few units in the last place."""
     size = np.abs(at.fitted) + np.abs(form.shift)
     typical = (form.weights * size).sum(axis=0) / form.weights.sum()
+    if form.loss.targets == "labels" or form.loss.link != "identity":
+        typical = np.minimum(typical, _LARGEST_SCORE)
 
     def change(terms: Array) -> float:
         # The cap stops huge terms that cancel each other from excusing a large gap.

@@ -277,6 +277,13 @@ def test_the_units_of_a_condition_do_not_excuse_its_breach(conditions):
     assert not problem.certify(free.coef, free.offset_coef).optimal
 
 
+@pytest.mark.parametrize("loss", [losses.Hinge(), losses.SquaredHinge()], ids=repr)
+def test_huge_margins_in_one_group_do_not_raise_the_rounding_floor_of_another(loss):
+    group, y = np.arange(20) % 2, np.where(np.isin(np.arange(20), [14, 16, 18]), -1, 1)
+    problem = Problem(group, y, loss=loss, kernel=None, offset=offsets.Groups(0))
+    assert not problem.certify(np.zeros(20), [-0.5, 1e17]).optimal
+
+
 @pytest.mark.parametrize("regularizer", [{"lam": 1}, {"max_norm": 1}])
 def test_a_norm_that_cancels_away_does_not_pass_for_a_perfect_fit(regularizer):
     # K rounds to a matrix of ones, so ‖f‖² computes as 0. It is 2e6.

@@ -91,6 +91,18 @@ def test_sites_of_very_different_scales_do_not_make_a_shape_contradictory():
     assert judge(case) != "InfeasibleError"
 
 
+def test_huge_logarithms_do_not_raise_the_rounding_floor():
+    case = FAMILIES["small"](7017183)
+    assert (case.loss, case.messes) == ("gamma", ("timestamps",))
+    assert judge(case) == "warned"
+
+
+def test_the_gap_allows_for_the_rounding_of_kernel_entries_at_a_constraint():
+    case = FAMILIES["small"](7002437)
+    assert (case.constraint, case.messes) == ("noncrossing", ("uneven_weights",))
+    assert judge(case) == "certified"
+
+
 def test_a_direction_of_escape_keeps_a_shape_exactly():
     assert judge(draw(40780)) == "NoMinimizerError"
 
