@@ -34,9 +34,6 @@ _LEAST_SPREAD = 1e-5
 # No margin or logarithm needs to be larger. Rows beyond it cost little or nothing, so they must
 # not lend their size to the rounding floor of the others.
 _LARGEST_SCORE = 1e3
-# A kernel's entry is rounded more than once, and a constraint's force may rest on very few values,
-# whose errors then do not average out. Nyström's own estimate is far wider already.
-_ENTRY_ROUNDINGS = 2.0
 # A squared norm this far below its terms is mostly their rounding error, which is worth another
 # product to reduce if it is this share of P.
 _CANCELLED, _FELT = 64 * EPS, 1e-12
@@ -135,8 +132,7 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         form.constraints, form.spans[1:], candidate.multipliers, strict=True
     ):
         gap += rule.slack(multipliers, at.values[span])
-        roundings = 1.0 if form.kernel.uses_centres() else _ENTRY_ROUNDINGS
-        gap += roundings * float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
+        gap += float((np.abs(rule.pull(multipliers)) * at.rounding[span]).sum())
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
     residue = form.offset.residue
     bounds = repaired and (residue is None or residue.is_noise_to(dual_coef))

@@ -117,10 +117,17 @@ class Form:
         hidden, sizes, added = np.zeros(self.size), np.abs(coef), slice(self.rows, None)
         for sites, span in zip(self.sites, self.spans, strict=True):
             hidden[span] = self.kernel.cancelled_norm(sites.points, coef[span], sites.partial)
-        terms = np.outer(self.norms, (self.norms + hidden) @ sizes)
+        total = np.maximum((self.norms + hidden) @ sizes, self._entry_errors(sizes))
+        terms = np.outer(self.norms, total)
         # Between the rules' sites, both sides of K go through the hidden terms.
         terms[added] += np.outer(hidden[added], hidden[added] @ sizes[added])
         return terms
+
+    def _entry_errors(self, sizes: Array) -> Array:
+        """The entries' own errors, in quadrature. They lead when a few coefficients are huge."""
+        of_rows = self.gram.magnification
+        of_sites = np.append(of_rows, np.full(self.size - self.rows, of_rows.mean()))
+        return np.linalg.norm((self.norms * of_sites)[:, None] * sizes, axis=0)
 
     def square(self, coef: Array) -> float:
         """An upper bound on coef' K coef, summed over outputs, that allows for rounding."""
@@ -132,7 +139,8 @@ class Form:
             # of them than ``has_few_features`` allows, since they are summed and never held.
             norms = np.linalg.norm(self.kernel.feature_weights(self.gram.X, coef), axis=0)
             return float(((norms + EPS * sizes.sum(axis=0)) ** 2).sum())
-        rounding = EPS * sizes.sum(axis=0) @ np.linalg.norm(sizes, axis=0)
+        total = np.maximum(sizes.sum(axis=0), self._entry_errors(np.abs(coef)))
+        rounding = EPS * total @ np.linalg.norm(sizes, axis=0)
         return max(float((coef * self.apply(coef)).sum()), 0.0) + float(rounding)
 
     def function(self, coef: Array, offset: Array) -> Expansion:

@@ -87,6 +87,15 @@ class Gram:
         """A bound on √K(x, x) for each row."""
         return read_only(np.sqrt(np.maximum(self.kernel.diagonal_bound(self.X), 0.0)))
 
+    @cached_property
+    def magnification(self) -> Array:
+        """For each row, about how many roundings an entry has beyond the first."""
+        largest = np.zeros(self.size)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for step in self._recipe.steps if self._recipe else ():
+                np.fmax(largest, step.magnification(self.X), out=largest)
+        return read_only(largest)
+
     @property
     def cheap(self) -> bool:
         """Whether computing a product afresh is as fast as reading it from a cache."""
@@ -178,6 +187,10 @@ class Gram:
             self._last = last = coef.copy(), self.product(None, support, coef[support])
         return last[1].copy()
 
+    @cached_property
+    def _recipe(self) -> Any:
+        return self.kernel.recipe(self.X.shape[1])
+
     def _points(self, rows: Array | None) -> Matrix:
         return self.X if rows is None or _is_everything(rows, self.size) else self.X[rows]
 
@@ -249,10 +262,6 @@ class TiledGram(Gram):
             # A pass over the rows asks for the same columns many times.
             self._recent = lifted, columns.copy(), (panels := lifted.panels(columns))
         return Tiles(lifted, np.arange(self.size) if rows is None else rows, panels)
-
-    @cached_property
-    def _recipe(self) -> Any:
-        return self.kernel.recipe(self.X.shape[1])
 
     @cached_property
     def _plan(self) -> Any:

@@ -39,6 +39,7 @@ class Stack:
         self.loss, self.regularizer, self.lam = form.loss, form.regularizer, form.lam
         self.weights = form.weights.take(gram.rows, axis=0)
         self.norms = form.gram.norms[gram.rows]
+        self._magnification = form.gram.magnification[gram.rows, None]
         self.dual_scale = self.weights / (2 * self.lam)
         self.shift = form.shift if np.isscalar(form.shift) else np.take(form.shift, gram.rows, 0)
         self.noise = form.observations.noise
@@ -56,8 +57,10 @@ class Stack:
         return self.gram @ coef
 
     def rounding_scale(self, coef: Array) -> Array:
-        norms = self.norms[:, None]
-        return norms * self.over_rows(norms * np.abs(coef)).repeat(self.gram.lengths)[:, None]
+        sizes = self.norms[:, None] * np.abs(coef)
+        of_entries = np.sqrt(self.over_rows((self._magnification * sizes) ** 2))
+        total = np.maximum(self.over_rows(sizes), of_entries)
+        return (self.norms * total.repeat(self.gram.lengths))[:, None]
 
     def over_rows(self, values: Array) -> Array:
         return np.add.reduceat(values[:, 0], self._basis.starts)

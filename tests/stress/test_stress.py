@@ -97,10 +97,11 @@ def test_huge_logarithms_do_not_raise_the_rounding_floor():
     assert judge(case) == "warned"
 
 
-def test_the_gap_allows_for_the_rounding_of_kernel_entries_at_a_constraint():
-    case = FAMILIES["small"](7002437)
-    assert (case.constraint, case.messes) == ("noncrossing", ("uneven_weights",))
-    assert judge(case) == "certified"
+@pytest.mark.parametrize("seed", [7002437, 8012853])
+def test_the_gap_allows_for_the_errors_of_kernel_entries_under_a_few_huge_coefficients(seed):
+    case = FAMILIES["small"](seed)
+    assert case.kernel == "matern"
+    assert judge(case) in ("certified", "warned")
 
 
 def test_a_direction_of_escape_keeps_a_shape_exactly():

@@ -13,7 +13,14 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._runtime.arrays import Array, Matrix
-from convexreg.kernels.geometry import distances, inner_products, scale_columns, squared_norms
+from convexreg.kernels.geometry import (
+    column_means,
+    distances,
+    inner_products,
+    scale_columns,
+    squared_norms,
+)
+from convexreg.kernels.tiles.profiles import MOST_MAGNIFICATION
 from convexreg.kernels.tiles.recipe import DIFFERENCES, MENDED, PRODUCT, Step
 
 # Up to this many rows against many, differences are faster than preparing for a product.
@@ -91,6 +98,14 @@ class SquaredDistance(Measure):
             rows, columns = np.nonzero(~(squares[careful] > limits[careful, None]))
             self._mend(squares, X, Z, careful[rows], columns)
         return np.maximum(squares, 0.0, out=squares)
+
+    def magnification(self, X: Matrix) -> Array:
+        """The product rounds ‖x‖², and a profile that is steeper than 1 is mended at the limit."""
+        rows = X if self.columns is None else X[:, self.columns]
+        squares = rows.power(2) if sparse.issparse(rows) else np.square(rows - column_means(rows))
+        norms = squares @ self.weights
+        limited = np.minimum(norms, MOST_MAGNIFICATION)
+        return np.where(self.careful_below(norms), MOST_MAGNIFICATION, limited)
 
     def mirror(self) -> tuple[Array, Array]:
         """(u, ‖u‖², 1, limit) meets (−2u, 1, ‖u‖², nothing)."""

@@ -18,8 +18,8 @@ from convexreg.kernels.tiles.recipe import (
 
 # exp(−300) is far below rounding error, and keeps later products clear of slow subnormal numbers.
 _LARGEST_EXPONENT = 300.0
-# The factor by which a profile may magnify the rounding error of ‖x‖² + ‖z‖² − 2x·z.
-_MOST_MAGNIFICATION = 16.0
+#: The factor by which a profile may magnify the rounding error of ‖x‖² + ‖z‖² − 2x·z.
+MOST_MAGNIFICATION = 16.0
 
 
 class Profile(Step, ABC):
@@ -45,7 +45,7 @@ def _sensitivity(profile: Profile) -> tuple[Array, Array]:
     # Smaller changes near 0 are the profile's own rounding errors.
     slopes = np.where((changes > 1e-13) | (squares[1:] > 1), changes, 0.0) / np.diff(squares)
     steepest = np.maximum.accumulate(slopes[::-1])[::-1]
-    return _MOST_MAGNIFICATION / np.maximum(steepest, 1e-18), np.minimum(
+    return MOST_MAGNIFICATION / np.maximum(steepest, 1e-18), np.minimum(
         np.append(0.0, squares[1:]), squares[1:][steepest > 1e-18].max()
     )
 

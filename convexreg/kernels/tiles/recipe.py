@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import Array, Matrix
 
 # The kinds of step. The first three push a tile: a matrix product, one that is mended between near
 # rows, or a sum of differences. The others change the top tile, or join the top two.
@@ -23,6 +23,10 @@ class Step:
 
     def constants(self) -> Array:
         return np.zeros(0)
+
+    def magnification(self, X: Matrix) -> Array | float:
+        """About how many roundings it adds to the entries between each row and those near it."""
+        return 0.0
 
     def on(self, columns: Array) -> Self:
         """The step for a matrix of which it reads these columns."""
