@@ -140,7 +140,9 @@ class ShapeRule(Rule):
 
     def surely_recedes(self, direction: Fitted) -> bool:
         cone = replace(self.shape, limits=0 * self.shape.limits).first_rule()
-        return cone.violation(direction, np.zeros(0)) <= 1e-9 * abs(direction.function.offset).max()
+        function, sites = direction.function, self.shape.region.at(self.chosen.places)
+        size = abs(function.offset).max() * abs(function.space.at(sites)).max()
+        return cone.violation(direction, np.zeros(0)) <= 1e-9 * size
 
     def refined(self, model: Fitted, floor: float, multipliers: Array) -> tuple["ShapeRule", Array]:
         region, old = self.shape.region, self.chosen

@@ -104,6 +104,12 @@ def test_the_gap_allows_for_the_errors_of_kernel_entries_under_a_few_huge_coeffi
     assert judge(case) in ("certified", "warned")
 
 
+def test_large_units_do_not_hide_that_a_direction_breaks_a_shape():
+    case = FAMILIES["small"](9006816)
+    assert (case.constraint, case.x_scale) == ("concave", 1e8)
+    assert case.problem().existence().exists is not False
+
+
 def test_a_direction_of_escape_keeps_a_shape_exactly():
     assert judge(draw(40780)) == "NoMinimizerError"
 
