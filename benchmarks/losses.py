@@ -87,6 +87,7 @@ def on_text():
         "logistic": LogisticRegression(tol=1e-8, max_iter=10_000),
         "hinge": LinearSVC(loss="hinge", tol=1e-6, max_iter=100_000),
     }
+    KernelClassifier(kernel="linear").fit(X[:2000], y[:2000])  # Compiles the sweep.
     rows = []
     for loss, model in peers.items():
         ours = fit_time(KernelClassifier(loss=loss, kernel="linear"), X, y)

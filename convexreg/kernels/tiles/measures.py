@@ -102,8 +102,10 @@ class SquaredDistance(Measure):
     def magnification(self, X: Matrix) -> Array:
         """The product rounds ‖x‖², and a profile that is steeper than 1 is mended at the limit."""
         rows = X if self.columns is None else X[:, self.columns]
-        squares = rows.power(2) if sparse.issparse(rows) else np.square(rows - column_means(rows))
-        norms = squares @ self.weights
+        if sparse.issparse(rows):
+            norms = rows.power(2) @ self.weights
+        else:
+            norms = distances(column_means(rows)[None], rows, "sqeuclidean", self.weights)[0]
         limited = np.minimum(norms, MOST_MAGNIFICATION)
         return np.where(self.careful_below(norms), MOST_MAGNIFICATION, limited)
 
