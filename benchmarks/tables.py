@@ -1,7 +1,7 @@
 """The table estimators, with no settings, against Gaussian processes, boosting, SVMs and pyGAM.
 
-As a suite it takes about five minutes, since large tables get one split. For five splits of each,
-or for some parts alone: ``python -m benchmarks.tables --data DIR [concrete additive bands ...]``.
+It takes about ten minutes. For some parts alone, or fewer splits:
+``python -m benchmarks.tables --data DIR [--splits 1] [concrete additive bands ...]``.
 """
 
 import argparse
@@ -35,7 +35,6 @@ from convexreg.estimators import TableClassifier, TableRegressor
 REGRESSIONS = "concrete", "airfoil", "rainfall", "abalone", "california_housing", "diamonds"
 CLASSIFICATIONS = "penguins", "pima", "spambase", "magic"
 PARTS = *REGRESSIONS, *CLASSIFICATIONS, "additive", "bands"
-LARGE = "abalone", "california_housing", "diamonds", "spambase", "magic"
 SPLITS = 5
 # The SVMs search on this many rows and are refitted on this many, since their time is quadratic.
 SEARCHED_ROWS, REFITTED_ROWS = 1000, 8000
@@ -115,9 +114,9 @@ def shown(found):
     return f"{error:,.{3 if error < 1e3 else 5}g} ({found.seconds.mean():.1f})"
 
 
-def compare(data, counts):
+def compare(data, names, count):
     rows, processes = [], []
-    for name, count in counts.items():
+    for name in names:
         own = alone(measured, ours, data, name, count)
         covered = f"{own.covered.mean():.3f}" if "covered" in own else ""
         peers = [shown(measured(fit, data, name, count)) for fit in (boosting, svm)]
@@ -191,9 +190,9 @@ def bands(runs=50, rows=150):
     return Table("tables-bands", ["Model", "Pointwise", "Simultaneous"], found)
 
 
-def run(data, parts=PARTS, count=SPLITS, count_if_large=1):
+def run(data, parts=PARTS, count=SPLITS):
     if names := [part for part in parts if part in REGRESSIONS + CLASSIFICATIONS]:
-        yield from compare(data, {n: count_if_large if n in LARGE else count for n in names})
+        yield from compare(data, names, count)
     if "additive" in parts:
         yield additive(data, count)
     if "bands" in parts:
@@ -208,5 +207,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}")
-    for table in run(options.data, options.parts or PARTS, options.splits, options.splits):
+    for table in run(options.data, options.parts or PARTS, options.splits):
         print(f"### {table.name}\n\n{table}\n", flush=True)
