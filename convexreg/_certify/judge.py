@@ -346,26 +346,29 @@ def _excess(form: Form, candidate: Candidate, at: Evaluation, tol: float) -> tup
         allowance = min(16 * rounding + _EXACT_FIT * size, min(tol, 1e-8) * size)
         pairs.append((form.hard.violation(form.y, at.fitted), allowance))
     verdicts = [(excess, excess <= limit) for excess, limit in pairs]
-    for rule, span in zip(form.constraints, form.spans[1:], strict=True):
+    tolerances = min(tol, 1e-8) * _value_scales(form, at.values)
+    for rule, span, tolerance in zip(form.constraints, form.spans[1:], tolerances, strict=True):
         model = Fitted(form.function(candidate.coef, candidate.offset), form.kernel, at.norm)
-        tolerance = min(tol, 1e-8) * _value_scale(form, at.values, span)
         values, rounding = at.values[span], float(at.rounding[span].max())
         violation = rule.violation(model, values)
         verdicts.append((violation, rule.forgives(violation, values, rounding, tolerance)))
     return max(excess for excess, _ in verdicts), all(met for _, met in verdicts)
 
 
-def _value_scale(form: Form, values: Array, span: slice) -> float:
-    """What a constraint's breach is measured against: how much the values and the targets vary."""
+def _value_scales(form: Form, values: Array) -> Array:
+    """What each constraint's breach is measured against: how much the values and targets vary."""
+    if not form.constraints:
+        return np.zeros(0)
     # Under a link y is not in the values' units, which are pure numbers.
     targets = form.y if form.loss.link == "identity" else np.array([[-1.0], [1.0]])
 
-    def size(own: Array, wanted: Array) -> float:
-        return max(float(np.abs(own[span]).max()), _usual(own), _usual(wanted))
+    def sizes(own: Array, wanted: Array) -> list[float]:
+        usual = _usual(own), _usual(wanted)
+        return [max(float(np.abs(own[span]).max()), *usual) for span in form.spans[1:]]
 
-    plain = size(values, targets)
-    centred = size(values - np.median(values, axis=0), targets - np.median(targets, axis=0))
-    return min(plain, max(centred, _LEAST_SPREAD * plain))
+    centred = sizes(values - np.median(values, axis=0), targets - np.median(targets, axis=0))
+    pairs = zip(sizes(values, targets), centred, strict=True)
+    return np.array([min(plain, max(spread, _LEAST_SPREAD * plain)) for plain, spread in pairs])
 
 
 def _usual(values: Array) -> float:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from convexreg._data.numbers import NO_NUMBER
+from convexreg._data.numbers import mostly
 
 _TIME = r"([T ]\d\d?:\d\d.*)?"
 #: Only a date that begins with its year can be read, since 01/02/2024 is two different days.
@@ -17,13 +17,8 @@ _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 
 def mostly_dates(cells: Sequence[str]) -> bool:
     """Whether at least half of the filled cells look like dates, in any order of their parts."""
-    return _mostly(_ANY_DATE, cells)
+    return mostly(_ANY_DATE.fullmatch, cells)
 
 
 def mostly_clock_times(cells: Sequence[str]) -> bool:
-    return _mostly(_CLOCK, cells)
-
-
-def _mostly(pattern: re.Pattern[str], cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells if cell.lower() not in NO_NUMBER]
-    return 2 * sum(bool(pattern.fullmatch(cell)) for cell in filled) >= len(filled) > 0
+    return mostly(_CLOCK.fullmatch, cells)

@@ -1,7 +1,7 @@
 """Numbers as people write them in tables."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -45,9 +45,16 @@ def resembles_number(cell: str) -> bool:
 
 def mostly_numbers(cells: Sequence[str]) -> bool:
     """Whether at least half of the filled cells are, or look like, numbers."""
+    return mostly(resembles_number, cells, sample_size=1000)
+
+
+def mostly(
+    resembles: Callable[[str], object], cells: Sequence[str], sample_size: int | None = None
+) -> bool:
+    """Whether at least half of the filled cells, or of an even sample of them, pass a test."""
     filled = [cell for cell in cells if cell.lower() not in NO_NUMBER]
-    sample = filled[:: len(filled) // 1000 + 1]
-    return 2 * sum(map(resembles_number, sample)) >= len(sample) > 0
+    sample = filled[:: len(filled) // sample_size + 1] if sample_size else filled
+    return 2 * sum(bool(resembles(cell)) for cell in sample) >= len(sample) > 0
 
 
 def reads_either_way(cell: str) -> bool:

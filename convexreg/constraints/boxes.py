@@ -73,10 +73,10 @@ class Box(Region):
         rest = Expansion(tuple(others), function.space, function.offset).at(self.at(nodes))
         sides = (self._section_norm(probe.kernel, Partial(c, NODES)) for c in self.columns)
         rates, found = probe.norm * np.array(list(sides)), []
+        reach = probe.norm * self._section_norm(probe.kernel)
         for mix, limit in zip(probe.mix, probe.limits, strict=True):
             samples = (rest @ mix - limit).reshape([NODES] * len(self.columns))
-            size = probe.norm * self._section_norm(probe.kernel) + np.abs(samples).max()
-            self._require_budget(probe.kernel, rates, size + abs(floor))
+            self._require_budget(probe.kernel, rates, reach + np.abs(samples).max() + abs(floor))
             grids: list[Callable[[Array], Array]] = [PolynomialGrids(samples, self.low, self.high)]
             grids += [BellGrids(b, t, t.coef @ mix, self.partial, self.columns) for b, t in bells]
             sample = with_arguments(_total, grids)

@@ -262,7 +262,7 @@ def _warn_of_lost_order(name: str | int, labels: list[str]) -> None:
         (numbers.mostly_numbers, "numbers", "Give plain numbers, with no unit, comma or word"),
     ):
         if resembles(sample):
-            example = next((label for label in sample if not _is_float(label)), sample[0])
+            example = sample[int(_read(pd.Series(sample), "number")[1].argmax())]
             warnings.warn(
                 f"Column {name!r} looks like {kind}, but cells such as {example[:40]!r} are text, "
                 f"so it is taken as categories, with no order. {way_out}; or, if they are "
@@ -270,10 +270,6 @@ def _warn_of_lost_order(name: str | int, labels: list[str]) -> None:
                 stacklevel=2,
             )
             return
-
-
-def _is_float(label: str) -> bool:
-    return not np.isnan(pd.to_numeric(label, errors="coerce"))
 
 
 def _labels(cells: pd.Series) -> tuple[Array, list[Any]]:
