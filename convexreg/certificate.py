@@ -17,7 +17,7 @@ class Certificate:
     optimal : bool
         The model meets the constraints and ``relative_gap`` ≤ ``tol``. False means "not proved".
     primal : float
-        The objective P at the model.
+        The objective P at the model, in float64. If its error may pass ``tol``, ``note`` says so.
     dual : float
         A lower bound on P over all models, which allows for the error of evaluating P.
     gap : float

@@ -7,7 +7,8 @@ from convexreg._form.form import Form
 from convexreg._hulls.subsets import is_searched
 from convexreg._runtime.arrays import EPS
 
-# An error in the offset's functions moves min P by about as large a share.
+#: An error in the offset's functions moves min P by about as large a share. Above this, it is added
+#: to the gap.
 BASIS_NOISE = 1e-11
 
 
@@ -30,7 +31,7 @@ def assumptions(form: Form) -> Iterator[str]:
         yield "the Gram matrix is semidefinite only to its rounding, or was tested on a sample"
     noise, residue = form.offset.bound.noise, form.offset.residue
     if noise > BASIS_NOISE:
-        yield f"the offset's functions are taken as computed, with errors of up to {noise:.0e}"
+        yield f"the offset's functions have rounding errors, which are estimated at {noise:.0e}"
     if residue:
         yield f"{named(residue.functions)} are nearly dependent, and a combination was left out"
 
@@ -38,3 +39,10 @@ def assumptions(form: Form) -> Iterator[str]:
 def on_the_floor(floor: float, objective: float) -> str:
     share = f", or {floor / abs(objective):.1e} of P" if objective else ""
     return f"the gap is within the rounding floor of P, which is {floor:.1e}{share}"
+
+
+def inexact_objective(error: float) -> str:
+    return (
+        f"primal may be off by {error:.1e} in float64; dual allows for that, and the gap is "
+        "computed without either"
+    )

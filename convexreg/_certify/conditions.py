@@ -62,7 +62,7 @@ def of_the_rows(form: Form, at: Evaluation) -> Iterator[Breaches]:
         breach = np.maximum(low - at.fitted, at.fitted - high)
         error = at.rounding[: form.rows]
         magnitude = np.abs(form.y)
-        unit = _own_units(form.y, form.y, _target_spreads(form))
+        unit = _own_units(form.y, form.y, target_spreads(form))
         in_all = allowed_breach(unit, magnitude)
         # A miss r can spare r'K⁻¹r of ‖f‖², which no multiplier prices. So even a small one fails
         # if rounding cannot explain it.
@@ -114,7 +114,7 @@ def _targets_have_units(form: Form) -> bool:
     return form.loss.targets == "real" and form.loss.link == "identity"
 
 
-def _target_spreads(form: Form) -> Array:
+def target_spreads(form: Form) -> Array:
     """How much each output's targets vary. Scores and logarithms are pure numbers."""
     if not _targets_have_units(form):
         return np.ones(form.outputs)
@@ -130,7 +130,7 @@ def _own_units(values: Array, typical: Array, spreads: Array) -> Array:
 def _site_units(form: Form, at: Evaluation, index: int) -> Array:
     """How much the model ordinarily varies at each of ``form.sites[index]``, for each output."""
     span, partial = form.spans[index], form.sites[index].partial
-    spreads = _target_spreads(form)
+    spreads = target_spreads(form)
     # The largest value for a unit of section norm: what the constraints make of targets of 0.
     reach = np.abs(at.kernel_values) / np.where(form.norms > 0, form.norms, np.inf)[:, None]
     without_targets = np.outer(form.norms[span], reach.max(axis=0))

@@ -34,6 +34,13 @@ def dependent_offset(frame: OffsetFrame, owner: str = "") -> str | None:
     )
 
 
+def noisy_offset(frame: OffsetFrame) -> str:
+    return (
+        f"In float64, the functions of offsets.Kernel have errors of {frame.bound.noise:.0e}. "
+        "Centre and scale the columns that it reads, or lower its rank."
+    )
+
+
 def solver_limit(solver: str, smoother: str) -> str:
     """``smoother`` says how this model is regularized more."""
     return (

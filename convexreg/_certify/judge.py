@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexreg._certify import conditions
-from convexreg._certify.caveats import assumptions, on_the_floor
+from convexreg._certify.caveats import BASIS_NOISE, assumptions, inexact_objective, on_the_floor
 from convexreg._certify.conditions import Breaches
 from convexreg._certify.evaluation import ONE_PROBLEM, Evaluation, Sums
 from convexreg._certify.floor import rounding_floor
-from convexreg._certify.tolerances import RESOLUTION, STRICT
+from convexreg._certify.tolerances import RESOLUTION, STRICT, is_known
 from convexreg._form.candidate import Candidate
 from convexreg._form.dual_set import feasible_dual
 from convexreg._form.form import Form
@@ -41,7 +41,7 @@ class Graded:
     subgradients: Array
     #: The conditions of each rule, followed by those of lam = 0 and of max_norm.
     breaches: tuple[Breaches, ...]
-    #: The part of the gap that allows for rounding errors in the fitted values.
+    #: The part of the gap that allows for rounding errors.
     rounding_gap: float
 
     @property
@@ -79,6 +79,15 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     candidate = replace(given, dual=repaired[0], multipliers=repaired[1]) if repaired else given
     dual_coef = form.expand(candidate.dual, candidate.multipliers)
 
+    breaches = (
+        *conditions.of_the_rules(form, candidate, at, tol),
+        *conditions.of_the_rows(form, at),
+        *conditions.of_the_norm(form, candidate.coef, at),
+    )
+    has_noisy_basis = form.offset.bound.noise > BASIS_NOISE
+    if has_noisy_basis:
+        at = replace(at, rounding=at.rounding + _basis_errors(form, given.offset))
+
     rows = _row_terms(form, at, candidate.dual, given.offset, dual_coef)
     distance = _distance(form, candidate.coef - dual_coef, at.objective)
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
@@ -86,9 +95,13 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     residue = form.offset.residue
     if not repaired or math.isnan(gap) or (residue and not residue.is_noise_to(dual_coef)):
         gap = math.inf
+    rounding_gap = float((form.weights * (rows.padded_slack - rows.slack)).sum())
     error = _objective_error(form, at, given.coef, rows.subgradients)
-    if form.constraints and _is_off_the_centres(form, given.coef):
-        gap += error  # Off the centres, rounding changes the function and not only its values.
+    # In these two cases rounding changes the space of functions, and so min P, to first order.
+    moves_optimum = has_noisy_basis or _is_off_the_centres(form, given.coef)
+    if gap < math.inf and (moves_optimum or not is_known(at.objective, error)):
+        gap += error
+        rounding_gap += error
 
     assumed = list(assumptions(form))
     notes = [*assumed, form.regularizer.note]
@@ -102,13 +115,8 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
             relative = 0.0
             notes.append(on_the_floor(floor, at.objective))
     elif error > tol * abs(at.objective) > 0:
-        notes.append(f"primal may be off by {error:.1e} in float64, which dual allows for")
+        notes.append(inexact_objective(error))
 
-    breaches = (
-        *conditions.of_the_rules(form, candidate, at, tol),
-        *conditions.of_the_rows(form, at),
-        *conditions.of_the_norm(form, candidate.coef, at),
-    )
     feasible = all(each.met for each in breaches)
     if form.hard and form.loss.targets == "real":
         growth = 0.0  # The optimum may be far from that of targets one rounding error away.
@@ -128,7 +136,6 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         tol=tol,
         note="; ".join(filter(None, notes)),
     )
-    rounding_gap = float((form.weights * (rows.padded_slack - rows.slack)).sum())
     return Graded(form, candidate, at, certificate, rows.subgradients, breaches, rounding_gap)
 
 
@@ -173,7 +180,7 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
     primals = np.asarray(at.objective)
     errors = _objective_error(form, at, dual, terms.subgradients, stack)
     relative = gaps / np.maximum(np.abs(primals), np.abs(primals - gaps))
-    optimal = stack.is_feasible(dual) & (relative <= tol)
+    optimal = stack.is_feasible(dual) & (relative <= tol) & is_known(primals, errors)
 
     def worst(among: Array) -> Certificate | None:
         if not among.any():
@@ -245,9 +252,18 @@ def _objective_error(
     return of_risk + form.regularizer.value(of_square) + RESOLUTION * abs(at.objective)
 
 
+def _basis_errors(form: Form, offset: Array) -> Array:
+    """How far the errors of the offset's functions can move each value.
+
+    The optimum may use a function that this model does not, so each has the targets' size at least.
+    """
+    sizes = np.maximum(np.abs(offset), conditions.target_spreads(form))
+    return form.offset.bound.noise * (abs(form.offset.basis) @ sizes)
+
+
 def _is_off_the_centres(form: Form, coef: Array) -> bool:
     """Whether a Nyström model has terms at other sites than its centres."""
-    if not form.kernel.uses_centres():
+    if not (form.constraints and form.kernel.uses_centres()):
         return False
     kernel = form.kernel.normal_form
     pairs = zip(form.sites, form.spans, strict=True)

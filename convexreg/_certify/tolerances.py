@@ -15,7 +15,7 @@ FEASIBILITY = 1e-8
 STRICT = 1e-12
 #: A few units in the last place: float64 cannot place a number closer than this share of its size.
 RESOLUTION = 8 * EPS
-#: The share of a condition's unit past which not even the resolution of float64 excuses a breach.
+#: The share of its own unit past which no rounding is excused, in a condition or in the objective.
 CEILING = 1e-5
 
 
@@ -48,6 +48,15 @@ def allowed_gap(floor: float, baseline: float, tol: float) -> float:
     """
     allowed = float(np.minimum(floor, tol * abs(baseline)))
     return allowed if np.isfinite(allowed) else 0.0
+
+
+def is_known(objective: Array | float, error: Array | float) -> Array:
+    """Whether P is computed closely enough for a gap to be measured against it.
+
+    The gap is a sum of its own terms, each with its own rounding error, and never the difference
+    of two computed objectives. So the ``error`` of evaluating P does not enter it, up to here.
+    """
+    return np.less_equal(error, CEILING * np.abs(objective))
 
 
 def usual_size(values: Array) -> float:

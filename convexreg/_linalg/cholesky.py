@@ -7,7 +7,11 @@ from scipy import linalg
 
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.memory import require_memory
-from convexreg.errors import InputError
+from convexreg.errors import ConvexRegError, InputError
+
+
+class FactorizationError(ConvexRegError, linalg.LinAlgError):
+    """A matrix that is semidefinite in exact arithmetic was spoiled by rounding or overflow."""
 
 
 def pivoted_cholesky(
@@ -67,7 +71,11 @@ def shifted_cholesky(make: Callable[[], Array], share: float) -> tuple[Array, fl
         if not failed:
             return factor, share
         if share > len(matrix):
-            raise InputError("The Gram matrix is not positive semidefinite. Use a true kernel.")
+            # The kernel is not to blame: a user's own was tested when it was bound to the data.
+            raise FactorizationError(
+                "Rounding errors or overflow broke a Cholesky factorization. Standardize the data, "
+                "or raise lam (lower C)."
+            )
         share = max(30 * share, 16 * float(np.finfo(matrix.dtype).eps))
 
 

@@ -14,6 +14,7 @@ from convexreg._analysis.existence import escaping_direction, existence
 from convexreg._analysis.feasibility import contradictory, why_no_exact_fit
 from convexreg._analysis.optimal_offsets import decidable, settled
 from convexreg._certify import diagnosis
+from convexreg._certify.caveats import BASIS_NOISE
 from convexreg._certify.judge import Graded, grade
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
@@ -213,6 +214,8 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
     dependent = diagnosis.dependent_offset(form.offset)
     if dependent:
         return dependent
+    if form.offset.bound.noise > max(BASIS_NOISE, certificate.relative_gap / 1e3):
+        return diagnosis.noisy_offset(form.offset)
     if settings.expired:
         # No time is enough once rounding K moves the fit by as much as the fit itself.
         hopeless = not bounded and EPS * largest > form.lam

@@ -16,6 +16,9 @@ from convexreg._form.dual_set import feasible_dual
 from convexreg._form.form import Form
 from convexreg.errors import ConvexRegError, InputError
 
+# What a factorization, or arithmetic on Python's floats, raises once its numbers are spoiled.
+_BREAKDOWNS = np.linalg.LinAlgError, ArithmeticError
+
 
 class SolverFailure(ConvexRegError):
     """A solver has no candidate to offer."""
@@ -109,9 +112,12 @@ def _grade(form: Form, candidate: Candidate, tol: float) -> Graded:
 
 
 def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
-    """Pass on a failure only if it comes before the first candidate."""
-    yield from islice(candidates, 1)
-    with suppress(SolverFailure):
+    """Pass on a failure or a numerical breakdown only if it comes before the first candidate."""
+    try:
+        yield from islice(candidates, 1)
+    except _BREAKDOWNS as error:
+        raise SolverFailure("rounding errors or overflow broke its arithmetic") from error
+    with suppress(SolverFailure, *_BREAKDOWNS):
         yield from candidates
 
 

@@ -152,7 +152,8 @@ def test_offset_functions_that_an_outlier_blurs_are_reported():
         return offset_alone(np.append(Z[:30], value), CURVE[:31], squares)
 
     assert with_outlier(3.0).solve().certificate.rigorous
-    assert "taken as computed" in with_outlier(1e4).solve().certificate.note
+    with pytest.warns(ConvergenceWarning, match="offsets.Kernel have errors"):
+        assert "functions have rounding errors" in with_outlier(1e4).solve().certificate.note
     with pytest.raises(InputError, match="no correct digit"):
         with_outlier(2.0**31)
 

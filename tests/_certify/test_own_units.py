@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convexreg import Problem, constraints, kernels, losses, networks
+from convexreg import Problem, constraints, kernels, losses, networks, offsets
 from convexreg._certify.judge import weakest
 from convexreg._shapes import box_search
+from convexreg.errors import ConvergenceWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::convexreg.errors.ConvergenceWarning")
 RNG = np.random.default_rng(0)
@@ -81,6 +82,57 @@ def test_dual_allows_for_the_error_of_evaluating_the_objective(seed):
     certificate = solution.certificate
     assert certificate.rigorous and certificate.dual <= solution.prove().lower
     assert "primal may be off" in certificate.note or not certificate.optimal
+
+
+def test_the_gap_of_a_nystrom_model_holds_though_its_objective_is_inexact():
+    flint = pytest.importorskip("flint")
+    rng = np.random.default_rng(0)
+    x, lam = rng.normal(size=120), 1e-4
+    y = np.sin(4 * x) + 0.3 * rng.normal(size=len(x))
+    kernel = kernels.Nystrom(kernels.Gaussian(0.5), 15)
+    solution = networks.rls(x, y, kernel=kernel, lam=lam).solve()
+    certificate, centres = solution.certificate, x[solution.support]
+    assert certificate.optimal and "primal may be off" in certificate.note
+
+    def gram(left, right):
+        return flint.arb_mat(
+            [[(-((flint.arb(a) - b) ** 2) / 2).exp() for b in right] for a in left]
+        )
+
+    def objective(coef):
+        residuals = rows * coef - targets
+        risk = (residuals.transpose() * residuals)[0, 0] / len(x)
+        return risk + lam * (coef.transpose() * inner * coef)[0, 0]
+
+    with flint.ctx.workprec(400):
+        rows, inner = gram(x, centres), gram(centres, centres)
+        targets = flint.arb_mat(y[:, None].tolist())
+        normal = rows.transpose() * rows + inner * lam * len(x)
+        least = objective(normal.solve(rows.transpose() * targets))
+        exact = objective(flint.arb_mat(solution.coef[solution.support, None].tolist()))
+        assert abs(exact - certificate.primal) > certificate.gap
+        assert exact - least < certificate.gap and certificate.dual < least
+
+
+def test_an_objective_with_few_correct_digits_is_not_called_optimal():
+    def solved(constant):
+        return networks.ls_svm(X, Y + constant, kernel=kernels.Linear(), lam=1e-3).solve()
+
+    assert solved(1e9).certificate.optimal
+    certificate = solved(5e10).certificate
+    assert not certificate.optimal and certificate.relative_gap > 1e-5
+
+
+def test_the_errors_of_an_offsets_functions_count_against_the_gap():
+    def solved(x):
+        offset = offsets.Kernel(kernels.Polynomial(2, coef0=1))
+        return Problem(x, Y, loss=losses.Absolute(), kernel=None, offset=offset).solve()
+
+    exact = solved(X)
+    with pytest.warns(ConvergenceWarning, match="offsets.Kernel have errors.*Centre and scale"):
+        noisy = solved(X + 30)
+    assert exact.certificate.optimal and not noisy.certificate.optimal
+    assert abs(noisy.objective - exact.objective) <= noisy.certificate.gap
 
 
 def test_the_weakest_certificate_is_the_one_shown():

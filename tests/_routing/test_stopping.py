@@ -1,5 +1,6 @@
 """Work that is cut short by time, by Ctrl-C or by memory."""
 
+import math
 import os
 import signal
 import threading
@@ -14,6 +15,7 @@ from sklearn.datasets import load_iris
 from convexreg import Problem, constraints, kernels, losses, memory_budget, networks, offsets
 from convexreg._certify.judge import grade
 from convexreg._form.candidate import Candidate
+from convexreg._linalg.cholesky import shifted_cholesky
 from convexreg._routing import table
 from convexreg._routing.offset_alone import no_worse_than_offset
 from convexreg._runtime import cvxpy_call
@@ -47,6 +49,18 @@ def test_an_unfinished_solve_is_no_worse_than_the_offset_alone(monkeypatch, loss
         solution = Problem(X, Y, kernel=kernels.Gaussian(1.0), lam=1e-3, **shared).solve("wild")
     assert solution.objective == pytest.approx(line, rel=1e-7)
     assert solution.certificate.constraint_residual < 1e-6
+
+
+@pytest.mark.parametrize(
+    "breakdown", [lambda: shifted_cholesky(lambda: -np.eye(2), 0.0), lambda: math.exp(1e3)]
+)
+def test_a_solver_that_breaks_down_gives_way_to_the_next(monkeypatch, breakdown):
+    monkeypatch.setattr(Wild, "propose", lambda *arguments: (breakdown() for _ in range(1)))
+    monkeypatch.setattr(table, "TABLE", [table.Route(Wild(), table.PLAIN), *table.TABLE])
+    problem = networks.ls_svm(X, Y, kernel=kernels.Gaussian(1.0), lam=1e-3)
+    assert problem.solve().certificate.optimal
+    with pytest.warns(ConvergenceWarning, match="wild gave no answer, because rounding errors"):
+        problem.solve("wild")
 
 
 def test_a_scale_that_no_time_would_mend_is_named_before_the_time_limit():

@@ -113,10 +113,6 @@ def _by_oracle(case, problem, solution, notes):
         checks.check_guarantee(case, solution)
         checks.check_predicted_shape(case, solution)
         checks.check_free_fit(case, problem)
-        # The oracle's basis is exact, so it cannot speak for one that is taken as computed.
-        if "taken as computed" in certificate.note:
-            notes.append("had no referee")
-            return
         near = checks.check_gap(case, model, certificate, oracle.upper_bound(case, solution.kernel))
     notes.append("checked by CVXPY" if near or not certificate.optimal else "CVXPY was loose")
 

@@ -80,6 +80,14 @@ def test_a_preconditioner_lost_in_rounding_is_not_blamed_on_the_kernel():
     assert judge(case, time_limit=1) in ("certified", "warned")
 
 
+def test_a_hessian_lost_in_rounding_is_not_blamed_on_the_kernel():
+    assert judge(FAMILIES["small"](91000625), time_limit=1) in ("certified", "warned")
+
+
+def test_a_basis_of_two_correct_digits_does_not_certify():
+    assert judge(FAMILIES["small"](38000542), time_limit=1) == "warned"
+
+
 def test_a_continuum_lost_in_rounding_warns():
     assert draw(40985).kernel == "widths"
     assert judge(draw(40985)) in ("certified", "warned")

@@ -14,9 +14,7 @@ from convexreg._gram.operator import Gram
 from convexreg._linalg.cholesky import shifted_cholesky
 from convexreg._runtime.arrays import Array, blocks
 from convexreg._runtime.threads import parallel_map
-from convexreg._solvers.base import SolverFailure
 from convexreg._solvers.smooth.hessian import Hessian
-from convexreg.errors import InputError
 
 # Rows are left out of the preconditioner while their total curvature is below this share of the
 # penalty's, which costs the same share in the condition number.
@@ -89,10 +87,7 @@ class Sketch:
         if not features.size:
             return lambda residual: hessian.diagonal * hessian.beyond_offset(residual)
         capacitance = self._capacitance(hessian, features)
-        try:
-            factor = shifted_cholesky(capacitance.copy, 0.0)[0]
-        except InputError:  # The kernel is not at fault: this matrix is a difference that cancels.
-            raise SolverFailure("rounding made its preconditioner indefinite") from None
+        factor = shifted_cholesky(capacitance.copy, 0.0)[0]
 
         def apply(residual: Array) -> Array:
             weighted = hessian.diagonal * hessian.beyond_offset(residual)
