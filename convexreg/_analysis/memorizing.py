@@ -5,6 +5,7 @@ A cheap test finds fits that lean on such terms. Cross-validation at the learned
 whether they are memorizing, or whether the data has fine detail.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -34,6 +35,8 @@ _ASKED, _AMONG = 48, 4000
 # A fit leans on its narrow terms if the objective rises by this share without each row's own part.
 _RISE = 1 / 3
 _FOLDS = 5
+# Folds are left out in turn until this many distinct rows have been, which is enough for a warning.
+_ENOUGH_ROWS = 200
 # A fit is suspect if the loss on left-out rows is this many times the training loss.
 _OPTIMISM = 4.0
 # One left-out loss is clearly better than another if it is below this share of it.
@@ -115,35 +118,51 @@ def _leans_on(narrow: Kernel, graded: Graded) -> bool:
 
 def _left_out_if_memorizing(form: Form, narrow: Kernel, training: float, fit: Fit) -> float | None:
     """The left-out loss, if it is far above the training loss and a smoother fit does as well."""
-    left_out = _cross_validate(form, form.lam, narrow, fit)
+    folds = _Folds(form, narrow)
+    left_out = folds.loss(form.lam, fit)
     if not left_out.whole > _OPTIMISM * max(training, 0.0):
         return None
     if left_out.whole > _CLEARLY * left_out.without_narrow:
         return left_out.whole
-    smoother = _cross_validate(form, _SMOOTHER * form.lam, narrow, fit)
+    smoother = folds.loss(_SMOOTHER * form.lam, fit)
     return left_out.whole if smoother.whole < _CLEARLY * left_out.whole else None
 
 
-def _cross_validate(form: Form, lam: float, narrow: Kernel, fit: Fit) -> LeftOutLoss:
-    """At the learned kernel and this lam, without any constraints."""
-    plain = replace(form.with_constraints(()), regularizer=Tikhonov(lam))
-    narrow_gram = Gram.of(narrow, form.gram.X)
-    # Equal rows share a fold, or each would predict its copies.
-    distinct, groups = np.unique(form.gram.first_equal, return_inverse=True)
-    folds = np.random.default_rng(0).permutation(len(distinct))[groups] % _FOLDS
-    whole, narrow_values = np.zeros(form.y.shape), np.zeros(form.y.shape)
-    for fold in range(_FOLDS):
-        train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        solved = fit(plain.on_rows(train, form.y[train]))
-        whole[test] = form.gram.product(test, train, solved.coef)
-        whole[test] += form.offset.basis[test] @ solved.offset
-        narrow_values[test] = narrow_gram.product(test, train, solved.coef)
+class _Folds:
+    """Cross-validation at the learned kernel, without any constraints."""
 
-    def risk(values: Array) -> float:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return float((form.weights * form.loss.value(form.y, values)).sum())
+    def __init__(self, form: Form, narrow: Kernel) -> None:
+        self.form = form.with_constraints(()).with_kernel(form.kernel)
+        self.narrow_gram = Gram.of(narrow, form.gram.X)
+        # Equal rows share a fold, or each would predict its copies.
+        distinct, groups = np.unique(form.gram.first_equal, return_inverse=True)
+        self.fold_of_row = np.random.default_rng(0).permutation(len(distinct))[groups] % _FOLDS
+        self.count = min(math.ceil(_FOLDS * _ENOUGH_ROWS / len(distinct)), _FOLDS)
+        if self.count > 2:
+            self.form.gram.hold_if_room(0.25)
+            self.narrow_gram.hold_if_room(0.25)
 
-    return LeftOutLoss(risk(whole), risk(whole - narrow_values))
+    def loss(self, lam: float, fit: Fit) -> LeftOutLoss:
+        form, gram = replace(self.form, regularizer=Tikhonov(lam)), self.form.gram
+        whole, narrow_values = np.zeros(form.y.shape), np.zeros(form.y.shape)
+        for fold in range(self.count):
+            train = np.flatnonzero(self.fold_of_row != fold)
+            test = np.flatnonzero(self.fold_of_row == fold)
+            own = gram.on_rows(train)
+            if gram.held is not None:
+                own = own.holding(gram.block(train, train))
+            solved = fit(form.on_rows(train, form.y[train], own))
+            whole[test] = gram.product(test, train, solved.coef)
+            whole[test] += form.offset.basis[test] @ solved.offset
+            narrow_values[test] = self.narrow_gram.product(test, train, solved.coef)
+        return LeftOutLoss(self._risk(whole), self._risk(whole - narrow_values))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _risk(self, values: Array) -> float:
+        """The weighted loss on the rows that were left out, scaled up to all the rows."""
+        form, scored = self.form, self.fold_of_row < self.count
+        weights = form.weights[scored] * (form.weights.sum() / form.weights[scored].sum())
+        return float((weights * form.loss.value(form.y, values)[scored]).sum())
 
 
 def _gathered_at_end(graded: Graded) -> str | None:

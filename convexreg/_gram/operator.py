@@ -63,6 +63,7 @@ class Gram:
         """A copy that uses this matrix unchecked. It is for solvers, and never for the judge."""
         other = type(self)(self.kernel, self.X)
         other._held = read_only(matrix)
+        other.magnification = read_only(np.zeros(self.size))  # Only a certificate needs it.
         return other
 
     @property

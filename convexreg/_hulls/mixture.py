@@ -10,7 +10,14 @@ from scipy import sparse
 from convexreg._data.schema import Sample
 from convexreg._formulas.normal_form import NormalForm, ProductTerm
 from convexreg._gram.sites import Sites
-from convexreg._hulls.widths import Metric, Multiples, add_widths, term_width, width_products
+from convexreg._hulls.widths import (
+    Metric,
+    Multiples,
+    add_widths,
+    term_width,
+    width_grams,
+    width_products,
+)
 from convexreg._runtime.arrays import Array, Matrix, read_only
 from convexreg._runtime.spans import spans_of
 from convexreg.kernels.base import Composite, Kernel, Scaled, Sum, product_terms
@@ -88,6 +95,18 @@ def products(
             for k in others:
                 values[k, rows] += left.apply(kernels[k], right, coef[columns])
     return values
+
+
+def grams(kernels: Sequence[Kernel], X: Matrix) -> Array:
+    """Each kernel's K(X, X), stacked. Distances are computed once for all the widths."""
+    stack = np.empty((len(kernels), X.shape[0], X.shape[0]))
+    families, others = _families([product_terms(kernel) for kernel in kernels])
+    for metric, (numbers, gammas, factors) in families.items():
+        for k, factor, matrix in zip(numbers, factors, width_grams(metric, gammas, X), strict=True):
+            np.multiply(factor, matrix, out=stack[k])
+    for k in others:
+        stack[k] = Mixture((kernels[k],), np.ones(1)).gram(X, X)
+    return stack
 
 
 def opened(

@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 
 from convexreg._data.schema import Column
 from convexreg._formulas.normal_form import ProductTerm
-from convexreg._linalg.geometry import distances, squared_distances
+from convexreg._linalg.geometry import distances
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 from convexreg._runtime.threads import parallel_map
+from convexreg._tiles.measures import squared_distances
 from convexreg.kernels.base import Kernel, OnColumns, product_terms
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.matern import Laplacian
@@ -132,6 +133,14 @@ def add_widths(total: Array, families: Mapping[Metric, Multiples], X: Matrix, Z:
     down = blocks(len(total), _TILE)
     across = down if X is Z else blocks(total.shape[1], _TILE**2 // (min(len(total), _TILE) or 1))
     parallel_map(add, [(i, j) for i in down for j in across if X is not Z or i.start <= j.start])
+
+
+def width_grams(metric: Metric, gammas: Array, X: Matrix) -> Iterator[Array]:
+    """exp(−gamma·D) for each gamma in turn. Each matrix may overwrite the one before."""
+    X = metric.select(X)
+    compiled = len(gammas) * X.shape[0] ** 2 >= _COMPILED
+    for _, matrices in _exponentials(gammas, metric.between(X, X), compiled):
+        yield from matrices
 
 
 def _exponentials(gammas: Array, squares: Array, compiled: bool) -> Iterator[tuple[slice, Array]]:

@@ -60,26 +60,3 @@ def distances(X: Matrix, Z: Matrix, metric: str, weights: Array | None = None) -
                 own = None if weights is None else weights[used]
                 result[rows, columns] = cdist(*pair, metric, w=own)
     return result
-
-
-def squared_distances(X: Matrix, Z: Matrix) -> Array:
-    """‖x − z‖² for all pairs, each with a small relative error, as narrow kernels need.
-
-    It expands ‖x‖² − 2·x·z + ‖z‖², and recomputes from differences the pairs where that cancels.
-    """
-    if X.shape[1] <= 6 or not (X.shape[0] and Z.shape[0]):
-        return distances(X, Z, "sqeuclidean")
-    left, right = X, Z
-    if not (sparse.issparse(X) or sparse.issparse(Z)):
-        centre = Z.mean(axis=0)
-        left, right = X - centre, Z - centre
-    left_norms = squared_norms(left)[:, None]
-    squares = inner_products(-2 * left, right)
-    squares += left_norms
-    squares += squared_norms(right)
-    # Digits cancel only between rows that are much nearer to each other than to the centre.
-    rows, columns = np.divmod(np.flatnonzero(squares <= left_norms / 16), squares.shape[1])
-    if len(rows) > 4 * sum(squares.shape) or sparse.issparse(X) != sparse.issparse(Z):
-        return distances(X, Z, "sqeuclidean")
-    squares[rows, columns] = squared_norms(X[rows] - Z[columns])
-    return squares

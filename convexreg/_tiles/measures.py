@@ -25,6 +25,8 @@ from convexreg._tiles.recipe import CORRECTED, DIFFERENCES, PRODUCT, TileStep
 
 # Up to this many rows against many, differences are faster than preparing for a product.
 _FEW_ROWS = 3
+# So they are in up to this many unweighted columns.
+_FEW_COLUMNS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +104,7 @@ class SquaredDistance(Measure):
         if not (sparse.issparse(X) or sparse.issparse(Z)):
             if min(len(X), len(Z)) <= _FEW_ROWS:
                 return distances(X, Z, "sqeuclidean", self.weights)
-            centre = Z.mean(axis=0)
+            centre = column_means(Z)
             left, right = X - centre, Z - centre
         left, right = scale_columns(left, roots), scale_columns(right, roots)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -112,9 +114,13 @@ class SquaredDistance(Measure):
             limits = self._limits(norms, squares.dtype)
         careful = np.flatnonzero(limits)
         if careful.size:
-            rows, columns = np.nonzero(~(squares[careful] > limits[careful, None]))
+            checked = squares if len(careful) == len(squares) else squares[careful]
+            too_near = np.flatnonzero(~(checked > limits[careful, None]))
+            rows, columns = np.divmod(too_near, squares.shape[1])
             self._correct(squares, X, Z, careful[rows], columns)
-        return np.maximum(squares, 0.0, out=squares)
+        if len(careful) < len(squares):  # The careful rows have no negative entry left.
+            np.maximum(squares, 0.0, out=squares)
+        return squares
 
     def derivative(self, column: int, x: Array, z: Array, i: int, j: int) -> Array | float | None:
         if i > 2:
@@ -256,6 +262,13 @@ def near_rows(norms: Array) -> Array:
     Digits cancel only between rows that are much nearer to each other than to the centre.
     """
     return norms / 64
+
+
+def squared_distances(X: Matrix, Z: Matrix) -> Array:
+    """‖x − z‖² for all pairs, each to a few units of rounding, as a search over widths needs."""
+    if X.shape[1] <= _FEW_COLUMNS:
+        return distances(X, Z, "sqeuclidean")
+    return SquaredDistance(np.ones(X.shape[1]), lambda norms: norms / 16).between(X, Z)
 
 
 def on_circles(X: Matrix, periods: Array) -> Array:

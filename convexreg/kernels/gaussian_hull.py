@@ -9,8 +9,8 @@ import numpy as np
 
 from convexreg._data.schema import Column, Sample, as_columns
 from convexreg._formulas.formula import BLOCK_ENTRIES
-from convexreg._linalg.geometry import squared_distances
 from convexreg._runtime.arrays import LARGEST, Array, Matrix, blocks, require_number
+from convexreg._tiles.measures import squared_distances
 from convexreg.errors import InputError
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.gaussian import Gaussian

@@ -6,7 +6,7 @@ import numpy as np
 
 from convexreg._form.form import Form
 from convexreg._gram.sites import Sites
-from convexreg._hulls.mixture import Mixture, opened, products, shares_distances
+from convexreg._hulls.mixture import Mixture, grams, opened, products, shares_distances
 from convexreg._hulls.subsets import Subset
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import fits
@@ -30,9 +30,7 @@ class HeldGrams:
             if not (quick or form.constraints) and fits(32.0 * (len(held) + 1) * rows**2):
                 held.append(kernel)
         self.numbers = {id(kernel): number for number, kernel in enumerate(held)}
-        self.grams = np.empty((len(held), rows, rows))
-        for gram, kernel in zip(self.grams, held, strict=True):
-            gram[:] = Mixture((kernel,), np.ones(1)).gram(self.X, self.X)
+        self.grams = grams(held, self.X)
 
     def gram(self, member: Kernel) -> Array | None:
         """The member's Gram matrix, if some of its components are held."""
