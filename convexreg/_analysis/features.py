@@ -5,17 +5,14 @@ its prior variance, which is what makes a band widen away from the data.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import replace
 
 import numpy as np
 
 from convexreg._analysis.parts import kernel_terms
-from convexreg._gram.factors import Factor
+from convexreg._gram.factors import Factor, PivotSearch
 from convexreg._gram.sites import Sites
-from convexreg._linalg.cholesky import pivoted_cholesky_of
-from convexreg._runtime.arrays import EPS, Array, Matrix, blocks
-from convexreg._runtime.memory import require_memory
+from convexreg._runtime.arrays import Array, Matrix, blocks
 from convexreg.kernels.base import Kernel
 from convexreg.kernels.nystrom import Projected
 
@@ -26,7 +23,7 @@ _NEGLIGIBLE = 1e-4
 
 class Features(ABC):
     size: int
-    has_remainder: ClassVar[bool] = False
+    has_remainder = False
 
     @abstractmethod
     def at(self, X: Matrix, term: int | None = None) -> Array:
@@ -46,52 +43,37 @@ class Explicit(Features):
         return np.hstack([np.zeros((X.shape[0], 0)), *own])
 
 
-@dataclass(eq=False)
-class OnCentres(Features):
-    """The features of a Nyström kernel, which has no remainder."""
+class OnPivots(Features):
+    """The features of a low-rank factor. Only a Nyström kernel's leave no remainder."""
 
-    kernel: Kernel
-    centres: Matrix
-    #: The Cholesky factor of K(centres, centres).
-    factor: Array
-
-    def __post_init__(self) -> None:
-        self.size = len(self.factor)
+    def __init__(self, factor: Factor, *, has_remainder: bool) -> None:
+        self.factor, self.size, self.has_remainder = factor, factor.rank, has_remainder
 
     def at(self, X: Matrix, term: int | None = None) -> Array:
-        kernel = self.kernel if term is None else kernel_terms(self.kernel)[term]
-        return Factor.on_centres(kernel, self.centres, self.factor).at(Sites(X))
-
-
-class Spanning(OnCentres):
-    has_remainder = True
-
-    @classmethod
-    def among(cls, kernel: Kernel, X: Matrix, rows: Array) -> tuple["Spanning", Array]:
-        """The features that span these rows, and the rows that became centres."""
-        require_memory(32.0 * len(rows) ** 2, f"A standard error that rests on {len(rows):,} rows")
-        factor, pivots = pivoted_cholesky_of(kernel.gram(X[rows], X[rows]), 4 * EPS)
-        return cls(kernel, X[rows[pivots]], factor[pivots]), rows[pivots]
+        factor = self.factor
+        if term is not None:
+            factor = replace(factor, kernel=kernel_terms(factor.kernel)[term])
+        return factor.at(Sites(X))
 
 
 def features_for(kernel: Kernel, X: Matrix, precisions: Array) -> Features:
-    """Few centres where few span the rows, as for one-column terms; else as many as it takes."""
+    """Explicit features if they are few, and else a factor with as many pivots as the rows need."""
     rows, width = X.shape
     if isinstance(kernel, Projected):
-        return OnCentres(kernel.kernel, kernel.centres, kernel.factor)
+        factor = Factor.on_centres(kernel.kernel, kernel.centres, kernel.factor)
+        return OnPivots(factor, has_remainder=False)
     if sum(term.normal_form.feature_count(width) for term in kernel_terms(kernel)) <= rows:
         return Explicit(kernel, width)
-    random, diagonal = np.random.default_rng(0), kernel.diagonal(X)
-    centres, waiting = np.arange(0), np.arange(rows)
+    search = PivotSearch(kernel, [Sites(X)], _FIRST_CANDIDATES)
+    diagonal = kernel.diagonal(X) * (1 - 1e-11)
+    missed = np.arange(rows)
     while True:
-        count = max(_FIRST_CANDIDATES, 3 * len(centres))
-        drawn, waiting = np.split(random.permutation(waiting), [count])
-        features, centres = Spanning.among(kernel, X, np.union1d(centres, drawn))
-        missed = np.zeros(len(waiting))
-        for part in blocks(len(waiting), 1024):
-            at = waiting[part]
-            left = diagonal[at] * (1 - 1e-11) - (features.at(X[at]) ** 2).sum(axis=1)
-            missed[part] = precisions[at] * left
-        waiting = waiting[missed > _NEGLIGIBLE / rows]
-        if missed.clip(0).sum() <= _NEGLIGIBLE:
-            return features
+        factor = search.extend(missed)
+        missed = np.setdiff1d(missed, search.tried)
+        remainders = diagonal[missed]
+        for part in blocks(len(missed), 1024):
+            remainders[part] -= (factor.at(Sites(X[missed[part]])) ** 2).sum(axis=1)
+        errors = precisions[missed] * remainders.clip(0)
+        if errors.sum() <= _NEGLIGIBLE:
+            return OnPivots(factor, has_remainder=True)
+        missed = missed[errors > _NEGLIGIBLE / rows]

@@ -22,7 +22,7 @@ from convexreg.kernels.nystrom import Projected
 _FIRST_TRIED = 128
 # A site is covered if this share of its K(x, x), for each pivot, is left. Rounding leaves less.
 _UNCOVERED = 16 * EPS
-# Each pass doubles the rank or nearly ends the search, so only rounding can take this many.
+# Each pass multiplies the rank or nearly ends the search, so only rounding can take this many.
 _MOST_PASSES = 12
 # A triangular solve is efficient from this many right-hand sides.
 _FEWEST_ROWS = 1024
@@ -94,42 +94,57 @@ class _NystromFactor(Factor):
 def factorize(
     kernel: Kernel, groups: Sequence[Sites], most_rank: float = math.inf
 ) -> tuple[Factor, Array] | None:
-    """The factor that covers these sites, and its features there; None past ``most_rank``.
-
-    Pivoted Cholesky runs on a sample of the sites, which grows by those that it fails to cover.
-    So the work is in matrix products, and is proportional to sites × rank².
-    """
+    """The factor that covers these sites, and its features there; None past ``most_rank``."""
     known = _NystromFactor.of(kernel, groups[0].points.shape[1])
     if known is not None:
         return (known, _features(known, groups)) if known.rank <= most_rank else None
     diagonal = np.concatenate([sites.diagonal(kernel) for sites in groups])
-    starts = list(accumulate(map(len, groups), initial=0))
-
-    def chosen(index: Array) -> tuple[Sites, ...]:
-        parts = np.split(index, np.searchsorted(index, starts[1:-1]))
-        return tuple(
-            sites.take(part - start)
-            for sites, part, start in zip(groups, parts, starts, strict=False)
-        )
-
-    pivots, missed = np.zeros(0, np.intp), np.flatnonzero(diagonal > 0)
-    tried, rng = pivots, np.random.default_rng(0)
+    search = PivotSearch(kernel, groups, _FIRST_TRIED)
+    missed = np.flatnonzero(diagonal > 0)
     for _ in range(_MOST_PASSES):
-        more = rng.permutation(missed)[: max(_FIRST_TRIED, 2 * len(pivots))]
-        tried = np.union1d(tried, more)
-        require_memory(24.0 * len(tried) ** 2, f"Factoring {kernel!r} on {len(tried):,} rows")
-        lower, kept = np.zeros((0, 0)), pivots
-        if len(tried):
-            lower, kept = pivoted_cholesky_of(_gram(kernel, chosen(tried), chosen(tried)), EPS)
-        pivots = tried[kept]
-        if len(pivots) > most_rank:
+        factor = search.extend(missed)
+        if factor.rank > most_rank:
             return None
-        factor = Factor(kernel, chosen(np.sort(pivots)), pivots.argsort().argsort(), lower[kept])
         features = _features(factor, groups)
-        missed = np.setdiff1d(factor.uncovered(diagonal, features), tried)
+        missed = np.setdiff1d(factor.uncovered(diagonal, features), search.tried)
         if not len(missed):
             break
     return factor, features
+
+
+class PivotSearch:
+    """Pivoted Cholesky on a random sample of the sites, which grows by those that it misses.
+
+    The work is in matrix products, and is proportional to sites × rank². Sites are numbered
+    through all the groups.
+    """
+
+    def __init__(self, kernel: Kernel, groups: Sequence[Sites], fewest: int) -> None:
+        self.kernel, self.groups, self.fewest = kernel, groups, fewest
+        #: The sample so far.
+        self.tried = np.zeros(0, np.intp)
+        self._rank = 0
+        self._random = np.random.default_rng(0)
+
+    def extend(self, missed: Array) -> Factor:
+        """Add at least ``fewest`` of these sites to the sample, and give the sample's factor."""
+        drawn = self._random.permutation(missed)[: max(self.fewest, 3 * self._rank)]
+        self.tried = np.union1d(self.tried, drawn)
+        count = len(self.tried)
+        require_memory(24.0 * count**2, f"Factoring {self.kernel!r} on {count:,} rows")
+        lower, kept = np.zeros((0, 0)), self.tried
+        if count:
+            sample = self._chosen(self.tried)
+            lower, kept = pivoted_cholesky_of(_gram(self.kernel, sample, sample), EPS)
+        self._rank = len(kept)
+        pivots = self._chosen(self.tried[np.sort(kept)])
+        return Factor(self.kernel, pivots, kept.argsort().argsort(), lower[kept])
+
+    def _chosen(self, rising: Array) -> tuple[Sites, ...]:
+        starts = list(accumulate(map(len, self.groups), initial=0))[:-1]
+        parts = np.split(rising, np.searchsorted(rising, starts[1:]))
+        triples = zip(self.groups, parts, starts, strict=True)
+        return tuple(sites.take(part - start) for sites, part, start in triples)
 
 
 def _features(factor: Factor, groups: Sequence[Sites]) -> Array:

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from convexreg._analysis.features import OnCentres, Spanning
 from convexreg._analysis.laplace import DualFactor, PrimalFactor, add_information, class_contrasts
 from convexreg._analysis.parts import kernel_terms
+from convexreg._gram.factors import Factor
 from convexreg._gram.operator import Gram
-from convexreg._runtime.arrays import Array, blocks
+from convexreg._linalg.cholesky import pivoted_cholesky_of
+from convexreg._runtime.arrays import EPS, Array, blocks
 from convexreg._runtime.memory import budget_bytes, require_memory
 from convexreg.estimators._table.knots import spanning_knots
 from convexreg.kernels import Kernel
@@ -136,7 +137,7 @@ class FeaturePosterior(TablePosterior):
 
     @property
     @abstractmethod
-    def _features(self) -> list[OnCentres]: ...
+    def _features(self) -> list[Factor]: ...
 
     @abstractmethod
     def _information(self) -> Array:
@@ -150,7 +151,7 @@ class FeaturePosterior(TablePosterior):
 
     @cached_property
     def _factor(self) -> PrimalFactor:
-        size = sum(each.size for each in self._features)
+        size = sum(each.rank for each in self._features)
         return PrimalFactor(self._information(), np.append(np.ones(size), 0.0))
 
 
@@ -188,12 +189,14 @@ class CentrePosterior(FeaturePosterior):
         return Leverages(1 / (1 + precisions[rows] * trusted), remainders + variances - trusted)
 
     @cached_property
-    def _features(self) -> list[OnCentres]:  # type: ignore[override]
+    def _features(self) -> list[Factor]:  # type: ignore[override]
         unknowns = min(_MOST_UNKNOWNS, math.sqrt(budget_bytes() / 40))
         most = int(unknowns / self.precisions.shape[1])
         candidates = np.random.default_rng(0).permutation(len(self.points))[: max(most, 1500)]
-        found = Spanning.among(self.kernel, self.points, candidates)[0]
-        return [OnCentres(self.kernel, found.centres[:most], found.factor[:most, :most])]
+        centres = self.points[candidates]
+        lower, pivots = pivoted_cholesky_of(self.kernel.gram(centres, centres), 4 * EPS)
+        pivots = pivots[:most]
+        return [Factor.on_centres(self.kernel, centres[pivots], lower[pivots, :most])]
 
     def _information(self) -> Array:
         return _information(self._features, self.points, self.precisions)
@@ -222,26 +225,26 @@ class KnotPosterior(FeaturePosterior):
         return [float(each.sum()) for each in np.split(freedom, np.cumsum(sizes))[: len(sizes)]]
 
     @cached_property
-    def _features(self) -> list[OnCentres]:  # type: ignore[override]
+    def _features(self) -> list[Factor]:  # type: ignore[override]
         return _term_features(self.kernel, self.knots)
 
     def _information(self) -> Array:
         return self.information
 
 
-def _term_features(kernel: Kernel, knots: tuple[Array, ...]) -> list[OnCentres]:
+def _term_features(kernel: Kernel, knots: tuple[Array, ...]) -> list[Factor]:
     return [
-        OnCentres(term, points, linalg.cholesky(term.gram(points, points), lower=True))
+        Factor.on_centres(term, points, linalg.cholesky(term.gram(points, points), lower=True))
         for term, points in zip(kernel_terms(kernel), knots, strict=True)
     ]
 
 
-def _design(features: list[OnCentres], points: Array) -> Array:
+def _design(features: list[Factor], points: Array) -> Array:
     parts = []
     for each in features:
-        sections = _sections(each.kernel, points, each.centres).T
+        sections = _sections(each.kernel, points, each.pivots[0].points).T
         parts.append(
-            linalg.solve_triangular(each.factor, sections, lower=True, check_finite=False).T
+            linalg.solve_triangular(each.triangle, sections, lower=True, check_finite=False).T
         )
     return np.hstack([*parts, np.ones((len(points), 1))])
 
@@ -254,8 +257,8 @@ def _sections(kernel: Kernel, points: Array, centres: Array) -> Array:
     return Gram.of(kernel, np.vstack([points, centres])).block(rows, columns)
 
 
-def _information(features: list[OnCentres], X: Array, precisions: Array) -> Array:
-    unknowns = precisions.shape[1] * (sum(each.size for each in features) + 1)
+def _information(features: list[Factor], X: Array, precisions: Array) -> Array:
+    unknowns = precisions.shape[1] * (sum(each.rank for each in features) + 1)
     require_memory(24.0 * unknowns**2, f"A standard error with {unknowns:,} unknowns")
     total = np.zeros((unknowns, unknowns))
     for rows in blocks(len(X), 2 * _BLOCK_ROWS):
