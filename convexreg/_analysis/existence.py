@@ -33,6 +33,8 @@ _LEVELS_OFF = (
     "Recession test: the directions along which the objective never rises move piecewise-quadratic "
     "terms only, and those level off."
 )
+# A slope this near to an end of its interval, relative to the largest slope, is held where it is.
+_AT_END = 1e-6
 _IN_DOUBT = "Recession test: rounding errors hide whether the objective rises along every offset."
 
 
@@ -86,6 +88,36 @@ def existence(form: Form) -> Existence:
     allowed = " that the constraints allow" if form.constraints else ""
     reason = f"Recession test: the objective rises along every offset direction{allowed}."
     return Existence(True, reason)
+
+
+def existence_by_dual_point(graded: Graded) -> Existence | None:
+    """The verdict from a compiled program's certificate, where it gives one.
+
+    A level direction leaves the dual with no interior point. But Fenchel's theorem asks for one
+    only on the smooth rows: the others may stay at the ends of their slopes.
+    """
+    form, candidate = graded.form, graded.candidate
+    if form.loss.piecewise_quadratic and graded.feasible and graded.certificate.dual > -math.inf:
+        return Existence(True, _ATTAINED)
+    if not graded.certificate.optimal:
+        return None
+    rate = _recession(form)
+    of_penalty = 2 * form.lam * form.offset.bound.root @ candidate.offset
+    slopes = [(form.weights * graded.subgradients)[:, 0], of_penalty[:, 0], *candidate.multipliers]
+    slopes = np.clip(np.concatenate(slopes), rate.lower, rate.upper)
+    room = np.minimum(slopes - rate.lower, rate.upper - slopes)
+    held = ~_smooth_rows(form, rate) & (room <= _AT_END * np.abs(slopes).max())
+    if rate.is_interior_on_face(slopes, held, form.offset.bound.noise):
+        return Existence(True, _LEVELS_OFF)
+    return None
+
+
+def is_coercive(form: Form) -> bool:
+    """Whether the objective is proved to rise without bound along every offset direction."""
+    return not form.offset.idle.size and (
+        not form.offset.free.size
+        or _recession(form).interior_or_falling(form.offset.bound.noise) is True
+    )
 
 
 def escaping_direction(graded: Graded) -> Array | None:
@@ -166,13 +198,19 @@ def _recession_test(form: Form) -> Direction | bool:
         return form.loss.separable or not rate.linear.any()
     if found:
         return found._replace(vector=np.eye(len(kept))[:, kept] @ found.vector)
-    level = None if _is_attained(form) else rate.level_direction()
+    level = None if _is_attained(form) else rate.level_direction(_smooth_rows(form, rate))
     if level and form.offset.bound.noise > BASIS_NOISE:
         # With so few correct digits in the offset's functions, a move near 0 has no known sign.
         errors = form.offset.bound.noise * np.abs(rate.matrix) @ np.abs(level.vector)
         if (np.abs(level.moves) < errors).any():
             return level._replace(moves=0 * level.moves)
     return level or False
+
+
+def _smooth_rows(form: Form, rate: Recession) -> Array:
+    """Which rows of the rate are not piecewise quadratic."""
+    smooth = ~form.loss.piecewise_quadratic_rows(form.y).ravel("F")
+    return np.pad(smooth, (0, len(rate.lower) - len(smooth)))
 
 
 def _smooth_rows_hold_themselves(form: Form, found: Direction | bool) -> bool:
@@ -185,9 +223,7 @@ def _smooth_rows_hold_themselves(form: Form, found: Direction | bool) -> bool:
     if form.outputs > 1 or not is_polyhedral or form.loss is not form.declared_loss:
         return False
     rate = _recession(form)
-    piecewise = np.ones(len(rate.lower), bool)
-    piecewise[: form.rows] = form.loss.piecewise_quadratic_rows(form.y)[:, 0]
-    may_be_zero = piecewise & (rate.lower <= 0) & (rate.upper >= 0)
+    may_be_zero = ~_smooth_rows(form, rate) & (rate.lower <= 0) & (rate.upper >= 0)
     one_sided = may_be_zero & ((rate.lower == 0) | (rate.upper == 0))
     choices = [one_sided & (found.moves != 0)] if isinstance(found, Direction) else []
     for zero in filter(np.any, [*choices, one_sided, may_be_zero]):

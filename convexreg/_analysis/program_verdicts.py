@@ -16,14 +16,13 @@ from convexreg._certify.witnesses import farkas_ray
 from convexreg._cones import witnesses
 from convexreg._cones.compiled import CompiledProblem, Reply
 from convexreg._form.program.atoms import placeholders, rewritten
-from convexreg._form.program.conditions import domains
+from convexreg._form.program.conditions import domains, is_linear
 from convexreg._form.program.form import ProgramForm
 from convexreg._runtime.arrays import Array, dense
 
 _ACCURACY = 1e-10
 # A step along a direction so long that the program's constants vanish beside it.
 _FAR = 1e100
-_LINEAR = cp.constraints.Inequality, cp.constraints.Equality, cp.NonNeg, cp.Zero
 _STRICTLY_CURVED = cp.exp, cp.logistic, cp.log, cp.entr, cp.xexp, cp.log_sum_exp, Power
 
 
@@ -43,11 +42,7 @@ def variables_contradict(form: ProgramForm, broken: Sequence[object]) -> bool:
     Between large numbers, such as dates, a contradiction can lie within the judge's tolerance. So
     it is sought whenever one of these constraints is among the ``broken``, however slightly.
     """
-    linear = [
-        each
-        for each, _ in form.conditions
-        if isinstance(each, _LINEAR) and each.expr.is_affine() and not placeholders([each])
-    ]
+    linear = [each for each, _ in form.conditions if is_linear(each) and not placeholders([each])]
     if not {*map(id, linear)} & {*map(id, broken)}:
         return False
     problem = cp.Problem(cp.Minimize(0), [each for each in linear if each.variables()])

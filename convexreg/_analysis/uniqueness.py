@@ -69,7 +69,8 @@ class FunctionVerdict(NamedTuple):
     reason: str
 
 
-def function_verdict(graded: Graded) -> FunctionVerdict:
+def function_verdict(graded: Graded, *, exists: bool = False) -> FunctionVerdict:
+    """``exists`` says that the caller knows of a minimizer."""
     form = graded.form
     pinned = form.regularizer.strongly_convex or graded.certificate.error_bound < np.inf
     if not (pinned or hull_weights.is_decidable(form)):
@@ -78,7 +79,7 @@ def function_verdict(graded: Graded) -> FunctionVerdict:
             "finite hull is decided under a strictly convex loss, lam > 0 and no constraints."
         )
         return FunctionVerdict(None, True, False, reason)
-    if not existence(form).exists:
+    if not (exists or existence(form).exists):
         return FunctionVerdict(None, True, False, "There may be no minimizer: see existence().")
     if form.regularizer.learns_kernel:
         hull = hull_weights.hull_verdict(graded)
@@ -123,7 +124,7 @@ def optimal_moves(graded: Graded, declared: Array) -> Array:
         spread[:] = -np.inf, np.inf
         spread[np.tile(~_moved_by(declared, frame.free), form.outputs)] = 0.0
     elif frame.rhs.size and not (decidable(form) and graded.certificate.optimal):
-        spread[:] = 0.0 if _pinned_by_rows(form) else np.nan
+        spread[:] = 0.0 if pinned_by_rows(form) else np.nan
     elif frame.rhs.size:
         spread = _extents(graded, declared)
     moves = spread.reshape(form.outputs, len(declared), 2).transpose(1, 2, 0)
@@ -164,7 +165,7 @@ def _shifts_freely(form: Form) -> bool:
     return bool(form.offset.rhs.size) and not (form.loss.separable or form.constraints)
 
 
-def _pinned_by_rows(form: Form) -> bool:
+def pinned_by_rows(form: Form) -> bool:
     """Whether the loss is strictly convex and the training rows alone determine the offset."""
     normals = form.offset.normals[: form.rows]
     return form.loss.strictly_convex and np.linalg.matrix_rank(normals) == normals.shape[1]
@@ -181,7 +182,7 @@ def _reason(graded: Graded) -> str:
             "Proposition 8 makes f and the probabilities unique. An offset added to every class "
             "changes neither, so the free offsets are returned with a sum of 0 over the classes."
         )
-    if _pinned_by_rows(form):
+    if pinned_by_rows(form):
         return "Proposition 8: the loss is strictly convex, and the offset's basis has full rank."
     if not graded.certificate.optimal:
         return "Proposition 8 makes f unique; the offset's range needs a certified solution."

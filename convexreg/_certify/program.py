@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,10 @@ class GradedProgram:
     measured: Measured
     certificate: Certificate
 
+    def in_doubt(self) -> "GradedProgram":
+        """Not optimal, for a reason that the gap does not show."""
+        return replace(self, certificate=replace(self.certificate, optimal=False))
+
     def rank(self) -> tuple[bool, float, float, float]:
         """Lower is better. A slight breach counts by its price, which the gap includes."""
         measured = self.measured
@@ -49,7 +53,10 @@ class GradedProgram:
 class ProgramJudge:
     """Grades candidates for one set of values of the Parameters, keeping the best lower bound."""
 
-    def __init__(self, form: ProgramForm, tol: float, seconds: Callable[[], float]) -> None:
+    def __init__(
+        self, form: ProgramForm, tol: float, seconds: Callable[[], float] = lambda: 0.0
+    ) -> None:
+        """``seconds`` gives the time that a search for a bound may take."""
         self.form, self.tol, self._seconds = form, tol, seconds
         self.bound = -math.inf
         #: What the bound rests on, for the certificate's note.
@@ -70,12 +77,39 @@ class ProgramJudge:
 
     @np.errstate(all="ignore")
     def grade(self, measured: Measured) -> GradedProgram:
-        cost, sign, tol = measured.cost, self.form.sign, self.tol
+        """Against the best bound so far."""
         # A cost below the bound is as bad as one above it: the candidate is not feasible.
+        cost = measured.cost
         gap = abs(cost - self.bound) + measured.allowance if cost or self.bound else 0.0
         gap = gap if math.isfinite(gap) else math.inf
-        relative = gap / max(abs(cost), abs(self.bound)) if 0 < gap < math.inf else gap
         notes = [self.basis]
+        kernels = (gram.kernel for unknown in self.form.unknowns for gram in unknown.grams)
+        if any(kernel.uses_centres() for kernel in kernels):
+            notes.append("for the Nyström problem, not for the full kernel")
+        representer, orthogonality = measured.at.residuals
+        evidence = Certificate(
+            optimal=False,
+            primal=cost,
+            dual=self.bound,
+            gap=gap,
+            relative_gap=math.inf,
+            error_bound=math.inf,
+            subgradient_residual=gap,
+            representer_residual=representer,
+            offset_residual=orthogonality,
+            constraint_residual=0.0,
+            rigorous=False,
+            tol=self.tol,
+            note="; ".join(notes),
+        )
+        return self.verdict(measured, evidence)
+
+    @np.errstate(all="ignore")
+    def verdict(self, measured: Measured, evidence: Certificate) -> GradedProgram:
+        """Decide from ``evidence``, whose ``dual`` and ``gap`` are those of the cost."""
+        cost, sign, tol = measured.cost, self.form.sign, self.tol
+        bound, gap, notes = evidence.dual, evidence.gap, [evidence.note]
+        relative = gap / max(abs(cost), abs(bound)) if 0 < gap < math.inf else gap
         if tol < relative < math.inf:
             floor = measured.at.allowed_gap(tol)
             if gap <= floor:
@@ -83,24 +117,15 @@ class ProgramJudge:
                 notes.append(f"the gap is within the objective's rounding error, {floor:.1e}")
         if sign < 0:
             notes.append("for a maximum, dual is an upper bound")
-        kernels = (gram.kernel for unknown in self.form.unknowns for gram in unknown.grams)
-        if any(kernel.uses_centres() for kernel in kernels):
-            notes.append("for the Nyström problem, not for the full kernel")
-        representer, orthogonality = measured.at.residuals
-        certificate = Certificate(
-            optimal=relative <= tol and not measured.violated,
+        certificate = replace(
+            evidence,
+            optimal=bool(relative <= tol and not measured.violated),
             primal=sign * cost,
-            dual=sign * (min(self.bound, cost) if relative <= tol else self.bound),
-            gap=gap,
+            dual=sign * (min(bound, cost) if relative <= tol else bound),
             relative_gap=relative,
-            error_bound=math.inf,
-            subgradient_residual=gap,
-            representer_residual=representer,
-            offset_residual=orthogonality,
             constraint_residual=max((each.size for each in measured.breaches), default=0.0),
-            rigorous=False,
             tol=tol,
-            note="; ".join(notes),
+            note="; ".join(filter(None, notes)),
         )
         return GradedProgram(measured, certificate)
 

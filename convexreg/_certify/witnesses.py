@@ -99,6 +99,16 @@ class Recession:
         error = share * np.linalg.norm(terms[seen] / sizes[seen]) + blur * np.linalg.norm(z)
         return bool(np.abs(z).max() + 2 * error / singular[-1] < 1)
 
+    def is_interior_on_face(self, slopes: Array, held: Array, noise: float = 0.0) -> bool:
+        """The same with the ``held`` rows fixed at their slopes, and with dependent columns.
+
+        Along directions that move no other row, the caller answers for the balance of the slopes.
+        """
+        whitening = _whitening(self.matrix[~held])[0]
+        matrix = without_rounding(self.matrix, whitening)
+        lower, upper = np.where(held, slopes, self.lower), np.where(held, slopes, self.upper)
+        return Recession(matrix, lower, upper, self.linear @ whitening).is_interior(slopes, noise)
+
     def interior_or_falling(self, noise: float = 0.0) -> bool | Direction:
         """True for an interior point, a direction of negative rate, or False if neither is found.
 
@@ -128,8 +138,8 @@ class Recession:
             guesses += [whitening @ found.eqlin.marginals] if k < 1 else []
         return next((d for d in self._checked_near(guesses) if d.falling), False)
 
-    def level_direction(self) -> Direction | None:
-        """A direction that moves rows only in ways that cost nothing, as many rows as it can."""
+    def level_direction(self, wanted: Array) -> Direction | None:
+        """A direction that moves rows only in ways that cost nothing, the ``wanted`` ones first."""
         from scipy.optimize import linprog
 
         lower = np.append(np.where(self.lower < 0, -np.inf, 0.0), 0.0)
@@ -143,14 +153,15 @@ class Recession:
         rows, norms = _unit_rows(cone.matrix @ whitening)
         # Rows of ordinary size keep it, so that the direction does not depend on the basis.
         rows = rows * np.clip(norms / usual_size(norms), 1e-2, 1e2)[:, None]
-        free = (signs[:, None] * rows)[(signs != 0) & rows.any(axis=1)]
+        is_free = (signs != 0) & rows.any(axis=1)
+        free, wanted = (signs[:, None] * rows)[is_free], np.append(wanted, False)[is_free]
         held = np.pad(rows[np.isinf(lower) & np.isinf(upper)], ((0, 0), (0, 1)))
         if not free.size:
             return None
         # least ≤ move ≤ 1 in each free row. A least move above 0 comes first, and then their sum.
         ones = np.ones((len(free), 1))
         limits = np.block([[-free, ones], [free, 0 * ones]]), np.append(0 * ones, ones)
-        cost = -np.append(free.mean(axis=0), 1e3)
+        cost = -np.append((free[wanted] if wanted.any() else free).mean(axis=0), 1e3)
         bounds = [(None, None)] * free.shape[1] + [(0, 1)]
         x = linprog(cost, *limits, held, np.zeros(len(held)), bounds).x
         guesses = [] if x is None else [whitening @ x[:-1]]

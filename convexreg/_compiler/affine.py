@@ -48,6 +48,10 @@ class Affine:
         """How many entries of x each row reads."""
         return np.diff(self.matrix.indptr)
 
+    def changes(self, moves: Array) -> Array:
+        """matrix @ moves. Terms that cancel give exactly 0, since a move may have no end."""
+        return cleaned_vector(self.matrix @ moves, abs(self.matrix) @ np.abs(moves))
+
     def take(self, rows: Array | slice) -> "Affine":
         return Affine(self.matrix[rows], self.shift[rows])
 

@@ -82,9 +82,9 @@ class Convolution(Step):
     def invert_moves(self, point: Point, moves: Array) -> Array:
         # The argument of a square is the same at every solution.
         shifted = self.shifted.where(self.original.rows.is_square[self.shifted.rows])
-        changes = self.reduced.rows.argument.take(shifted.rows).scaled(-1 / shifted.coefficients)
+        values = self.reduced.rows.argument.take(shifted.rows).scaled(-1 / shifted.coefficients)
         moved = moves.copy()
-        moved[shifted.columns] = changes.matrix @ moves
+        moved[shifted.columns] = values.changes(moves)
         return moved
 
 

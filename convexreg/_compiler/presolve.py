@@ -89,7 +89,7 @@ class Substitution(Step):
         return Point(self.whole(point.x), slopes)
 
     def invert_moves(self, point: Point, moves: Array) -> Array:
-        return self.whole.matrix @ moves
+        return self.whole.changes(moves)
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,7 +76,7 @@ class Flooring(Step):
         return Point(self.whole(point.x), point.slopes)
 
     def invert_moves(self, point: Point, moves: Array) -> Array:
-        return self.whole.matrix @ moves
+        return self.whole.changes(moves)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ class SlackElimination(Step):
         table, hinges = self.reduced.rows, self.hinges
         active = hinges.where(point.slopes[hinges.rows] > _INACTIVE * table.weight[hinges.rows])
         moved = moves.copy()
-        np.add.at(moved, active.columns, table.argument.matrix[active.rows] @ moves)
+        np.add.at(moved, active.columns, table.argument.take(active.rows).changes(moves))
         return moved
 
     def _binding_floors(self) -> Triplets:

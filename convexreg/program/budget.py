@@ -75,7 +75,7 @@ class BudgetRoute:
         self._start = 0.0
 
     def solve(self, name: str, settings: Settings) -> Answer:
-        judge = ProgramJudge(self.program, settings.tol, lambda: 0.0)
+        judge = ProgramJudge(self.program, settings.tol)
         judge.basis = _BASIS.format(brief(self.budget))
         seen: list[GradedProgram] = []
         rigorous = True

@@ -22,6 +22,8 @@ from convexreg.program.solving import Answer
 NAMES = "closed_form", "native"
 # The compiled cost and the user's may differ by this share of their terms, through rounding alone.
 _SAME_COST = 1e-10
+# A solver leaves this share of the fitted values in a variable that should be 0.
+_NOISE = 1e-13
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,7 +44,7 @@ class CompiledRoute:
     def solve(self, name: str, settings: Settings) -> CompiledAnswer:
         compiled = self.compiler.compile()
         form = compiled.form
-        name = _applicable(form, name, settings)
+        name = applicable_solver(form, name, settings)
 
         def solve(block: int | None, part: Form) -> Graded:
             solution = _solution(part, name, settings, _fitting(self._last.get(block), part))
@@ -62,6 +64,11 @@ class CompiledRoute:
             tighter = replace(settings, tol=own.relative_gap * settings.tol / finer / 4 + EPS)
             solution = _solution(form, name, tighter, solution.candidate)
             graded = certified(compiled, solution, settings.tol)
+        if graded.measured.violated and solution.feasible:
+            cleaned = _without_noise(solution)
+            regraded = certified(compiled, cleaned, settings.tol)
+            if regraded.certificate.optimal:
+                solution, graded = cleaned, regraded
         return CompiledAnswer(graded, name, settings.expired, compiled=compiled, solution=solution)
 
 
@@ -74,10 +81,35 @@ def _fitting(last: Candidate | None, form: Form) -> Candidate | None:
     return last if shapes[0] == shapes[1] else None
 
 
+def _without_noise(solution: Graded) -> Graded:
+    """Set to 0 the variables that move the fitted values by no more than rounding.
+
+    A constraint between two such variables is broken by much of their own size.
+    """
+    offset = solution.candidate.offset
+    is_noise = np.abs(offset) <= _NOISE * np.abs(solution.evaluation.values).max()
+    cleaned = replace(solution.candidate, offset=np.where(is_noise, 0.0, offset))
+    return grade(solution.form, cleaned, solution.certificate.tol)
+
+
+def _with_true_multipliers(solution: Graded) -> Graded:
+    """Under a bound that is slack, the judge may have used the dual point 0 and not the solver's.
+
+    The solver's multipliers then price a norm that costs nothing.
+    """
+    form, candidate = solution.form, solution.candidate
+    if not form.regularizer.is_slack(solution.evaluation.norm):
+        return solution
+    multipliers = tuple(0 * each for each in candidate.multipliers)
+    zero = replace(candidate, dual=0 * candidate.dual, multipliers=multipliers)
+    regraded = grade(form, zero, solution.certificate.tol)
+    return regraded if regraded.certificate.optimal else solution
+
+
 def certified(compiled: Compiled, solution: Graded, tol: float) -> GradedProgram:
     """The form's lower bound, against the cost and the constraints as the user wrote them."""
     program, own, unit = compiled.compiler.program, solution.certificate, compiled.standard.unit
-    judge = ProgramJudge(program, tol, lambda: 0.0)
+    judge = ProgramJudge(program, tol)
     measured = judge.measure(compiled.invert(solution))
     cost, terms = measured.cost, abs(unit * own.primal) + abs(compiled.standard.constant)
     difference = abs(cost - compiled.cost(own.primal))
@@ -88,28 +120,15 @@ def certified(compiled: Compiled, solution: Graded, tol: float) -> GradedProgram
         raise NotSeparable("its compiled cost differs from its own at the answer")
 
     gap = unit * own.gap + difference + 2 * EPS * abs(compiled.standard.constant)
-    gap = gap if math.isfinite(gap) else math.inf
-    relative = gap / max(abs(cost), abs(cost - gap)) if 0 < gap < math.inf else gap
-    if relative > tol and gap <= measured.at.allowed_gap(tol):
-        relative = 0.0
-    notes = [own.note] if own.note else []
-    if program.sign < 0:
-        notes.append("for a maximum, dual is an upper bound")
-    certificate = replace(
-        own,
-        optimal=bool(relative <= tol and solution.feasible and not measured.violated),
-        primal=program.sign * cost,
-        dual=program.sign * (cost - gap if gap < math.inf else -math.inf),
-        gap=gap,
-        relative_gap=relative,
-        constraint_residual=max((each.size for each in measured.breaches), default=0.0),
-        tol=tol,
-        note="; ".join(notes),
-    )
-    return GradedProgram(measured, certificate)
+    if math.isfinite(gap):
+        evidence = replace(own, dual=cost - gap, gap=gap)
+    else:
+        evidence = replace(own, dual=-math.inf, gap=math.inf)
+    graded = judge.verdict(measured, evidence)
+    return graded if solution.feasible else graded.in_doubt()
 
 
-def _applicable(form: Form, name: str, settings: Settings) -> str:
+def applicable_solver(form: Form, name: str, settings: Settings) -> str:
     """The first solver that takes the form, of those that the name asks for."""
     reason = None
     for each in NAMES if name == "auto" else [name]:
@@ -123,7 +142,7 @@ def _applicable(form: Form, name: str, settings: Settings) -> str:
 
 def _solution(form: Form, name: str, settings: Settings, start: Candidate | None) -> Graded:
     try:
-        return solving.solve(form, name, settings, start).graded
+        return _with_true_multipliers(solving.solve(form, name, settings, start).graded)
     except NoMinimizerError:
         raise NoMinimizerError(
             "The objective improves without end along a variable or a free offset. Penalize or "

@@ -131,10 +131,10 @@ def certified(inner: Answer, findings: list[Finding], bound: float, settings: Se
         if excess:
             breaches.append(Breach(shape, excess, excused=False, gross=True, price=0.0))
     measured = replace(inner.graded.measured, breaches=breaches)
-    judge = ProgramJudge(measured.at.form, settings.tol, lambda: 0.0)
+    judge = ProgramJudge(measured.at.form, settings.tol)
     judge.bound = bound
     judge.basis = "not rigorous: the bound is that of the shapes at finitely many places"
     graded = judge.grade(measured)
     if inner.doubt:
-        graded = replace(graded, certificate=replace(graded.certificate, optimal=False))
+        graded = graded.in_doubt()
     return Answer(graded, inner.solver, settings.expired, inner.doubt, tuple(guarantees))

@@ -10,7 +10,6 @@ import cvxpy as cp
 
 from convexreg._compiler.affine import NotSeparable
 from convexreg._form.program.atoms import IdReservation, brief, own_variables, terms
-from convexreg._form.program.form import ProgramForm
 from convexreg._routing.comparison import Comparison
 from convexreg._routing.dual_problem import dual_problem
 from convexreg._runtime.arrays import require_instance, require_number
@@ -160,7 +159,8 @@ class Program:
 
         It is decided for a program that compiles. For any other, ``exists`` may be None.
         """
-        return existence.existence(self._ready())
+        require_values(self._route.form.declared, "The program")
+        return existence.existence(self._route)
 
     def compare(self, *, time_limit: float | None = None) -> Comparison:
         """Each solver's own answer, side by side, or the reason that it has none.
@@ -194,7 +194,7 @@ class Program:
             ``representer_residual`` is the distance, in the kernel's norm, from the expansion that
             the representer theorem makes of the best dual point.
         """
-        routes = self._ready(finite_for="certify")
+        routes = self._finite_routes("certify")
         with values_kept(routes.form):
             return grading.certify(routes, answers, self._tolerance(tol))
 
@@ -209,7 +209,7 @@ class Program:
         -------
         cvxpy.Problem
         """
-        routes = self._ready(finite_for="dual")
+        routes = self._finite_routes("dual")
         try:
             standard = routes.compiled.compiler.compile().standard
         except NotSeparable as error:
@@ -226,13 +226,18 @@ class Program:
         CvxpyProgram
             With ``problem``, and ``solution()`` for the result once that is solved.
         """
-        return CvxpyProgram(self._ready(finite_for="to_cvxpy"), self._result)
+        return CvxpyProgram(self._finite_routes("to_cvxpy"), self._result)
 
-    def _ready(self, finite_for: str | None = None) -> Routes:
-        """The routes, once every Parameter has a value. Some methods take no continuum."""
-        require_values(self._form.declared, "The program")
-        if finite_for and self._form.has_continuum:
-            raise InputError(f"{finite_for}() takes no continuum of kernels. {LIST_THEM}")
+    def _finite_routes(self, method: str) -> Routes:
+        """The routes, for a method that needs finitely many conditions and kernels."""
+        if self._shapes:
+            raise InputError(
+                f"{method}() takes no shape such as {brief(self._shapes[0])}, which has infinitely "
+                "many rows. State it at points, as in f.derivative(grid, 0) >= 0."
+            )
+        require_values(self._routes.form.declared, "The program")
+        if self._routes.form.has_continuum:
+            raise InputError(f"{method}() takes no continuum of kernels. {LIST_THEM}")
         return self._routes
 
     def _tolerance(self, tol: float | None) -> float:
@@ -292,15 +297,6 @@ class Program:
         return report("Program", fields)
 
     @cached_property
-    def _form(self) -> ProgramForm:
-        if self._shapes:
-            raise InputError(
-                f"Only solve and compare take a shape such as {brief(self._shapes[0])}, which has "
-                "infinitely many rows. State it at points, as in f.derivative(grid, 0) >= 0."
-            )
-        return bind_program(self._objective, self._constraints)
-
-    @cached_property
     def _exchange(self) -> ShapeExchange:
         return ShapeExchange(self._objective, self._constraints, self._shapes)
 
@@ -310,7 +306,7 @@ class Program:
 
     @cached_property
     def _routes(self) -> Routes:
-        return Routes(self._form)
+        return Routes(bind_program(self._objective, self._constraints))
 
 
 def _solver_name(solver: Any) -> str:

@@ -259,7 +259,7 @@ class ShapeExchange:
             guesses[number] = Guess(old.weights, np.append(old.coef, coef), old.offset + move)
             subgradients[number] = np.append(subgradients[number], -2 * lam * coef)
         extended = replace(candidate, functions=tuple(guesses), subgradients=tuple(subgradients))
-        judge = ProgramJudge(self._with_rows(form, rows), settings.tol, lambda: 0.0)
+        judge = ProgramJudge(self._with_rows(form, rows), settings.tol)
         return judge.measure(extended)
 
 

@@ -128,9 +128,8 @@ class _Attempts:
             raise _infeasible()
         if found is Escape.NONE:
             return best
-        certificate = replace(best.graded.certificate, optimal=False)
         doubt = "its objective still falls along a free direction"
-        return replace(best, graded=replace(best.graded, certificate=certificate), doubt=doubt)
+        return replace(best, graded=best.graded.in_doubt(), doubt=doubt)
 
     def _replies(self, solver: str) -> Iterator[tuple[CompiledProblem, Reply]]:
         try:

@@ -38,7 +38,7 @@ def proposal(program):
 
 
 def graded(program, candidate):
-    return ProgramJudge(program._form, 1e-8, lambda: np.inf).best([candidate]).certificate
+    return ProgramJudge(program._routes.form, 1e-8, lambda: np.inf).best([candidate]).certificate
 
 
 @pytest.mark.parametrize("form", ["squared", "unsquared", "bounded"])
@@ -84,7 +84,7 @@ def test_point_outside_an_atoms_domain_is_not_optimal():
 
 def test_objective_clearly_below_the_bound_is_not_optimal():
     program = median()
-    judge = ProgramJudge(program._form, 1e-8, lambda: np.inf)
+    judge = ProgramJudge(program._routes.form, 1e-8, lambda: np.inf)
     judge.bound = LEAST.objective * (1 + 1e-6)
     assert not judge.best([proposal(program)]).certificate.optimal
 

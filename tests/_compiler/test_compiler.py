@@ -32,6 +32,15 @@ def test_random_programs_agree_with_plain_cvxpy(first):
     assert verdicts.count("certified") >= 8, verdicts
 
 
+def test_constraints_have_no_multipliers_where_a_slack_norm_bound_allows_a_perfect_fit():
+    assert separable.check(11935) == "certified"
+
+
+def test_variables_that_are_only_noise_break_no_constraint_between_them():
+    drawn = separable.Draw(20254, separable.Ours, ties=True)
+    assert Program(drawn.objective, drawn.constraints).solve("native").certificate.optimal
+
+
 def test_the_referee_catches_a_wrong_rule(monkeypatch):
     monkeypatch.setattr(atoms.HuberTerm, "steepest_slope", lambda self: float(self.atom.M.value))
     monkeypatch.setattr("convexreg.program.compiled._SAME_COST", np.inf)

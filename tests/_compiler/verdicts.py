@@ -72,7 +72,9 @@ def check_escape(found, ours, plain, best):
         return "infeasible"
     if np.isfinite(best):
         # A smooth loss has an infimum. From any feasible point, the direction must lower the cost.
-        cost, costs = plain.sign * plain.objective.expr, []
+        cost, costs, excesses = plain.sign * plain.objective.expr, [], []
+        bounds = [each for variable in (plain.w, *plain.variables) for each in variable.domain]
+        conditions = [*plain.constraints, *(b for b in bounds if b.expr.value is not None)]
         pairs = [
             (theirs, found.direction[mine])
             for mine, theirs in subjects(ours, plain, Program(ours.objective, ours.constraints))
@@ -82,9 +84,20 @@ def check_escape(found, ours, plain, best):
             for (theirs, move), value in zip(pairs, start, strict=True):
                 theirs.save_value(value + step * move.reshape(theirs.shape))
             costs.append(cost.value)
+            excesses.append(np.hstack([0.0, *map(signed_excess, conditions)]))
         assert costs[2] <= costs[1] + 1e-9 and costs[2] < costs[0], f"the costs are {costs}"
-        assert all(np.max(each.violation()) < 1e-6 for each in plain.constraints)
+        # No constraint may tighten at all, whatever room it has, or lacks, at the solver's point.
+        rise = np.max(excesses[2] - excesses[1])
+        assert rise < 1e-8, f"a constraint tightens by {rise}"
     return "no minimizer"
+
+
+def signed_excess(condition):
+    """Numbers that are at most 0 where the condition holds."""
+    value = np.ravel(condition.expr.value)
+    if isinstance(condition, cp.constraints.Equality):
+        return np.append(value, -value)
+    return -value if isinstance(condition, cp.constraints.NonNeg) else value
 
 
 if __name__ == "__main__":

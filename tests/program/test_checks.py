@@ -7,8 +7,11 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from convexreg import Function, Problem, Program, kernels, losses, networks, offsets
+from convexreg import Function, Problem, Program, constraints, kernels, losses, networks, offsets
+from convexreg._analysis.existence import existence_by_dual_point
 from convexreg._certify.judge import grade
+from convexreg._routing import driver
+from convexreg._solvers.base import Settings
 from convexreg.errors import InputError
 from convexreg.program.checks.uniqueness import of_compiled
 from tests._compiler import verdicts
@@ -50,8 +53,8 @@ NETWORKS = {
 def by_hand(name, lam, kernel=KERNEL):
     model, offset = NETWORKS[name]
     f = Function(kernel, offset=offset)
-    each, constraints = model(f(X), LABELS)
-    return f, Program(cp.Minimize(cp.mean(each) + lam * f.norm_squared), constraints)
+    each, conditions = model(f(X), LABELS)
+    return f, Program(cp.Minimize(cp.mean(each) + lam * f.norm_squared), conditions)
 
 
 @pytest.mark.parametrize("lam", [0.01, 3.0])
@@ -255,9 +258,9 @@ def test_a_proof_covers_several_functions_variables_and_a_hull():
 )
 def test_what_a_proof_does_not_cover_is_named(term, message):
     f = Function(KERNEL)
-    cost, constraints = term(f)
+    cost, conditions = term(f)
     result = Program(
-        cp.Minimize(cp.sum_squares(f(X) - Y) + cost + f.norm_squared), constraints
+        cp.Minimize(cp.sum_squares(f(X) - Y) + cost + f.norm_squared), conditions
     ).solve()
     with pytest.raises(InputError, match=message):
         result.prove()
@@ -299,3 +302,56 @@ def test_a_term_with_the_weight_zero_is_dropped():
     assert result.solver == "closed_form"
     assert result.objective == pytest.approx(Program(cp.Minimize(cost)).solve().objective)
     assert Program(cp.Minimize(3)).solve().objective == 3
+
+
+@pytest.mark.parametrize(
+    ("seed", "verdict"),
+    [
+        pytest.param(20654, "not unique", id="an endless offset cancels in a slack"),
+        pytest.param(20875, "no minimizer", id="an escape from a point that is barely feasible"),
+        pytest.param(20010, "not unique", id="a level direction of a quadratic program"),
+        pytest.param(20029, "not unique", id="a level direction beside a smooth loss"),
+        pytest.param(20311, "not unique", id="slopes that balance along a level direction"),
+    ],
+)
+def test_degenerate_programs_are_decided(seed, verdict):
+    assert verdicts.check(seed) == verdict
+
+
+@pytest.mark.parametrize("both_classes", [True, False])
+def test_a_dual_point_at_the_end_of_a_smooth_losss_slopes_proves_nothing(both_classes):
+    f = Function(KERNEL)
+    labels = LABELS if both_classes else np.ones(len(Y))
+    cost = cp.sum(cp.logistic(-cp.multiply(labels, f(X)))) + cp.square(f(X[0:1]) - f(X[1:2]) - 1)
+    program = Program(cp.Minimize(cp.sum(cost) + f.norm_squared))
+    form = program._routes.compiled.compiler.compile().form
+    solution = driver.solve(form, "auto", Settings(1e-6)).graded
+    assert solution.certificate.optimal
+    assert (existence_by_dual_point(solution) is not None) is both_classes
+
+
+@pytest.mark.parametrize(
+    "further",
+    [
+        lambda f: constraints.Increasing(0).on(f),
+        lambda f: cp.norm(f(X[:3, 0]) - 1) <= 0.5,
+        lambda f: cp.log_sum_exp(f(X[:3, 0])) <= 0,
+    ],
+)
+def test_a_coercive_cost_keeps_its_verdicts_under_any_constraint(further):
+    f = Function(KERNEL)
+    errors = f(X[:, 0]) - Y
+    program = Program(cp.Minimize(cp.sum_squares(errors) + f.norm_squared), [further(f)])
+    result = program.solve()
+    assert program.existence().exists and result.uniqueness().unique
+    np.testing.assert_array_equal(result.uniqueness().range(f), [result[f].offset_coef] * 2)
+    kinked = Program(cp.Minimize(cp.norm1(errors) + f.norm_squared), [further(f)])
+    assert kinked.existence().exists and not kinked.solve().uniqueness().unique
+
+
+def test_a_cost_that_is_not_coercive_proves_nothing_under_a_curved_constraint():
+    f, v = Function(KERNEL), cp.Variable()
+    fit = cp.sum_squares(f(X) - Y) + f.norm_squared
+    bound = cp.sum(cp.exp(f(X) - v)) <= 1
+    assert Program(cp.Minimize(fit + cp.exp(-v)), [bound]).existence().exists is not True
+    assert Program(cp.Minimize(fit), [bound]).solve().uniqueness().unique is not True

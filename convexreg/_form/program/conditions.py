@@ -13,6 +13,11 @@ from convexreg._form.program.atoms import nodes, rewritten
 from convexreg._runtime.arrays import Array, dense
 
 
+def is_linear(condition: cp.Constraint) -> bool:
+    kinds = cp.constraints.Inequality, cp.constraints.Equality, cp.NonNeg, cp.Zero
+    return isinstance(condition, kinds) and condition.expr.is_affine()
+
+
 def domains(trees: Iterable[Any]) -> Iterator[cp.Constraint]:
     """The constraints that CVXPY imposes unasked. ``.domain`` itself fails on an indicator."""
     for node in nodes(trees):

@@ -1,12 +1,13 @@
 """Whether a program has a minimizer."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
 
-from convexreg._analysis.existence import Existence
+from convexreg._analysis.existence import Existence, existence_by_dual_point
 from convexreg._compiler.affine import NotSeparable
 from convexreg._compiler.compiler import Compiled
 from convexreg._compiler.standard import standard_form
@@ -17,9 +18,15 @@ from convexreg._solvers.base import Settings
 from convexreg.errors import ConvexRegError, InfeasibleError, NoMinimizerError, TooLargeError
 from convexreg.program.checks.readouts import offsets_by_function
 from convexreg.program.checks.state import values_kept
-from convexreg.program.checks.structure import has_free_part, is_strongly_convex
+from convexreg.program.checks.structure import (
+    coercive_relaxation,
+    has_free_part,
+    is_strongly_convex,
+)
+from convexreg.program.compiled import applicable_solver
 from convexreg.program.function import Function
 from convexreg.program.routes import Routes
+from convexreg.program.shapes import ShapeExchange
 
 # The share of its weight at which a norm that is not squared is tested.
 _WEAKER = 1 - 1e-4
@@ -42,22 +49,25 @@ class ProgramExistence(Existence):
         return fields
 
 
-def existence(routes: Routes) -> ProgramExistence:
-    try:
-        compiled = routes.compiled.compiler.compile()
-    except NotSeparable:
-        with values_kept(routes.form):
-            return _by_solving(routes)
+def existence(routes: Routes | ShapeExchange) -> ProgramExistence:
+    with values_kept(routes.form):
+        if isinstance(routes, Routes):
+            with suppress(NotSeparable):
+                return _of_compiled(routes)
+        return _by_solving(routes)
+
+
+def _of_compiled(routes: Routes) -> ProgramExistence:
+    compiled = routes.compiled.compiler.compile()
+    settings = Settings(routes.default_tol)
+    applicable_solver(compiled.form, "auto", settings)
     verdict = decide_existence(compiled.form)
+    if verdict.exists is None:
+        with suppress(ConvexRegError):
+            solution = solving.solve(compiled.form, "auto", settings).graded
+            verdict = existence_by_dual_point(solving.exact(solution)) or verdict
     if verdict.exists and not _norm_holds_function(compiled):
-        with values_kept(routes.form):
-            return _by_solving(routes)
-    if verdict.exists is None and compiled.form.loss.piecewise_quadratic:
-        # A level direction leaves the recession test in doubt, but a QP needs only a lower bound.
-        with values_kept(routes.form):
-            solved = _by_solving(routes)
-        if solved.exists:
-            return solved
+        return _by_solving(routes)
     if verdict.direction is None:
         return ProgramExistence(verdict.exists, verdict.reason)
     direction = _named_moves(compiled, verdict.direction[:, 0])
@@ -92,8 +102,8 @@ def _named_moves(compiled: Compiled, move: Array) -> dict[Function | cp.Variable
     return {moved: each / largest + 0.0 for moved, each in moves.items()}
 
 
-def _by_solving(routes: Routes) -> ProgramExistence:
-    """Decide by solving. A feasible program that is strongly convex, or a bounded QP, has one."""
+def _by_solving(routes: Routes | ShapeExchange) -> ProgramExistence:
+    """Decide by solving. A feasible program that is coercive, or a bounded QP, has one."""
     program = routes.form
     try:
         graded = routes.solve("auto", Settings(routes.default_tol)).graded
@@ -106,7 +116,10 @@ def _by_solving(routes: Routes) -> ProgramExistence:
     if is_strongly_convex(program) and not has_free_part(program):
         reason = "Proposition 5: with no free offset or variable, the penalty bounds the model."
         return ProgramExistence(True, reason)
-    if graded.certificate.optimal and _is_quadratic(routes):
+    if coercive_relaxation(program):
+        reason = "The constraints leave a closed set of models, on which the objective is coercive."
+        return ProgramExistence(True, reason)
+    if graded.certificate.optimal and isinstance(routes, Routes) and _is_quadratic(routes):
         reason = (
             "The objective is bounded below, and a piecewise-quadratic one attains its infimum."
         )

@@ -64,7 +64,7 @@ def certify(routes: Routes, answers: Mapping[Any, Any], tol: float) -> Certifica
     except ConvexRegError:
         best = None
     reference = _on_wider_form(wider, best)
-    judge = ProgramJudge(wider, tol, lambda: 0.0)
+    judge = ProgramJudge(wider, tol)
     judge.bound = program.sign * best.graded.certificate.dual if best else -math.inf
     candidate = replace(reference, functions=tuple(guesses), variables=variables)
     graded = judge.grade(judge.measure(candidate))

@@ -57,7 +57,7 @@ class LevelSet:
         farthest = float(row @ move.value)
         if farthest < _LEAST_MOVE * unit * np.abs(row).max():
             return 0.0
-        judge = ProgramJudge(self.at.form, self.graded.certificate.tol, lambda: 0.0)
+        judge = ProgramJudge(self.at.form, self.graded.certificate.tol)
         halfway = judge.measure(self._candidate(move.value / 2))
         if halfway.violated or not halfway.cost <= measured.cost + gap + halfway.allowance:
             return 0.0

@@ -1,13 +1,21 @@
 """What the general route can tell of a program from the way that it is written."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 
+from convexreg._analysis.existence import is_coercive
+from convexreg._compiler.affine import NotSeparable
 from convexreg._compiler.atoms import is_square
+from convexreg._compiler.compiler import Compiler
 from convexreg._compiler.penalties import has_kernel
+from convexreg._form.form import Form
 from convexreg._form.program.atoms import NormSquared, rewritten
+from convexreg._form.program.conditions import is_linear
 from convexreg._form.program.form import ProgramForm, Unknown
+from convexreg.errors import TooLargeError
 
 
 def is_strongly_convex(program: ProgramForm) -> bool:
@@ -20,6 +28,22 @@ def has_free_part(program: ProgramForm) -> bool:
     """Whether it has variables, or offsets that no norm penalizes."""
     frames = [unknown.frame for unknown in program.unknowns]
     return bool(program.variables) or any(each.free.size or each.idle.size for each in frames)
+
+
+def coercive_relaxation(program: ProgramForm) -> Form | None:
+    """The program with only its linear constraints, if that compiles and has bounded level sets.
+
+    Whatever closed constraints are added to it then leave a minimizer, if they leave any point.
+    """
+    written = [each for each in program.constraints if each.id not in program.proved_elsewhere]
+    relaxed = replace(program, constraints=tuple(filter(is_linear, written)))
+    if program.has_continuum or len(relaxed.variables) < len(program.variables):
+        return None
+    try:
+        form = Compiler(relaxed).compile().form
+    except (NotSeparable, TooLargeError):
+        return None
+    return form if form.regularizer.strongly_convex and is_coercive(form) else None
 
 
 def _weight_of_square(cost: cp.Expression, unknown: Unknown) -> float:

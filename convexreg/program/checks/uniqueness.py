@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 
-from convexreg._analysis.uniqueness import are_points, function_verdict, optimal_moves
+from convexreg._analysis.existence import existence_by_dual_point
+from convexreg._analysis.uniqueness import (
+    are_points,
+    function_verdict,
+    optimal_moves,
+    pinned_by_rows,
+)
 from convexreg._certify.program_values import ProgramValues
 from convexreg._routing.solving import exact
 from convexreg._runtime.arrays import Array
@@ -15,7 +21,11 @@ from convexreg.errors import InputError
 from convexreg.program.checks.level_set import LevelSet
 from convexreg.program.checks.readouts import Readout, readouts
 from convexreg.program.checks.state import ParameterValues, values_kept
-from convexreg.program.checks.structure import has_free_part, is_strongly_convex
+from convexreg.program.checks.structure import (
+    coercive_relaxation,
+    has_free_part,
+    is_strongly_convex,
+)
 from convexreg.program.compiled import CompiledAnswer
 from convexreg.program.function import Function
 from convexreg.program.solving import Answer
@@ -88,7 +98,7 @@ def of_compiled(answer: CompiledAnswer) -> ProgramUniqueness:
     own = readouts(
         program, compiled.invert(solution), compiled.offset_moves(identity), of_variables
     )
-    verdict = function_verdict(solution)
+    verdict = function_verdict(solution, exists=existence_by_dual_point(solution) is not None)
 
     def moves(matrix: Array) -> Array:
         if not verdict.ranges_hold:
@@ -111,10 +121,13 @@ def of_general(answer: Answer, parameters: ParameterValues) -> ProgramUniqueness
         level_set = LevelSet(answer.graded)
         fixed_kernels = all(len(unknown.grams) == 1 for unknown in program.unknowns)
         function_unique = (fixed_kernels and is_strongly_convex(program)) or None
+        relaxation = coercive_relaxation(program)
     own = readouts(program, at.candidate, *level_set.coordinates())
-    can_probe = (
-        bool(function_unique) and answer.graded.certificate.optimal and not answer.guarantees
-    )
+    optimal = answer.graded.certificate.optimal
+    if optimal and relaxation and pinned_by_rows(relaxation):
+        reason = "Proposition 8: the objective is strictly convex in f, the offsets and variables."
+        return ProgramUniqueness(True, True, reason, own, lambda rows: np.zeros((len(rows), 2)))
+    can_probe = function_unique and optimal and not answer.guarantees
 
     def moves(matrix: Array) -> Array:
         found = np.full((len(matrix), 2), np.nan)
