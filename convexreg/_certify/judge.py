@@ -162,6 +162,8 @@ class StackGrades:
     """The verdict on each problem of a stack."""
 
     optimal: Array
+    evaluation: Evaluation
+    subgradients: Array
     #: The certificate with the largest relative gap among some problems, if there are any.
     worst: Callable[[Array], Certificate | None]
 
@@ -186,6 +188,7 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
         if not among.any():
             return None
         k = int(np.where(among, relative, -1.0).argmax())
+        imbalance = stack.offset.imbalance(dual).reshape(stack.totals.shape)[k]
         rows = slice(*stack.gram.bounds[k : k + 2])
         gap, primal = float(gaps[k]), float(primals[k])
         return Certificate(
@@ -197,14 +200,14 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
             error_bound=math.sqrt(gap / growth),
             subgradient_residual=max(float(terms.slack[rows].max()), 0.0),
             representer_residual=0.0,
-            offset_residual=abs(float(dual[rows].sum())),
+            offset_residual=float(np.abs(imbalance).max()),
             constraint_residual=0.0,
             rigorous=stack.noise <= EPS and stack.loss.exact_conjugate,
             tol=tol,
             note=stack.regularizer.note,
         )
 
-    return StackGrades(optimal, worst)
+    return StackGrades(optimal, at, terms.subgradients, worst)
 
 
 class _RowTerms(NamedTuple):
@@ -290,7 +293,8 @@ def _distance(form: Form, difference: Array, objective: float) -> float:
     if form.lam * square > EPS * abs(objective):
         square = min(square, form.joint.square(difference))
     # A square this far below its terms is mostly their rounding error, which equal rows can cause.
-    if form.lam * square > STRICT * abs(objective) and square < 8 * RESOLUTION * triangle:
+    is_noise = RESOLUTION**2 * triangle < square < 8 * RESOLUTION * triangle
+    if is_noise and form.lam * square > STRICT * abs(objective):
         square = min(square, _merged_square(form, difference))
     return math.sqrt(square)
 
@@ -306,13 +310,14 @@ def _merged_square(form: Form, coef: Array) -> float:
 def _offset_gap(form: Form, at: Evaluation, offset: Array, dual_coef: Array, sums: Sums) -> Any:
     """The offset's term. The dual's equalities hold to rounding only, which counts too."""
     frame = form.offset
-    if not frame.has_penalty:
-        leftover = abs(sums.over_offset((frame.basis.T @ dual_coef) * offset))
-        if form.loss.targets == "real" and form.loss.link == "identity" and sums is ONE_PROBLEM:
+    missing = frame.imbalance(dual_coef)
+    if not frame.has_quadratic_penalty:
+        leftover = abs(sums.over_offset(missing * offset))
+        is_regression = form.loss.targets == "real" and form.loss.link == "identity"
+        if is_regression and sums is ONE_PROBLEM and not frame.has_penalty:
             leftover = min(leftover, _leftover_about_targets(form, at, dual_coef))
         return 2 * form.lam * leftover
     gamma = frame.bound.root @ offset
-    missing = frame.basis.T @ dual_coef - frame.bound.linear[:, None] / 2
     leftover = abs(sums.over_offset(missing * (offset - frame.penalized @ gamma)))
     distance = np.abs(gamma - frame.absorbed.T @ dual_coef)
     distance += EPS * np.abs(frame.absorbed).T @ np.abs(dual_coef)

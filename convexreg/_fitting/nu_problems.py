@@ -15,7 +15,13 @@ from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._form.formula import formula
 from convexreg._reductions.base import Reduction
-from convexreg._reductions.nu import NuMargin, NuTube, split_between_copies
+from convexreg._reductions.nu import (
+    NuMargin,
+    NuTube,
+    require_penalty,
+    split_between_copies,
+    vanishes,
+)
 from convexreg._runtime.arrays import Array, read_only, require_number
 from convexreg.certificate import Certificate
 from convexreg.errors import InputError
@@ -25,9 +31,6 @@ from convexreg.solution import Solution
 
 if TYPE_CHECKING:
     from cvxpy import Expression
-
-# Below this share of K(x, x), an objective is 0 to rounding.
-_ZERO = 1e-15
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,11 +107,7 @@ class NuProblem(Problem, ABC):
 
     def _with_lam(self, lam: float) -> Form:
         """A form scales its offset's penalty by lam, and nu must not be scaled, so rewrite anew."""
-        if not lam:
-            raise InputError(
-                "A nu model takes no lam=0 (C=inf), since its loss need not vanish. For a hard "
-                "margin or tube, use networks.svm or networks.svr."
-            )
+        require_penalty(lam)
         return self._reduction.apply(self._plain.with_lam(lam))
 
     @abstractmethod
@@ -158,25 +157,21 @@ class NuSvr(NuProblem):
 class OneClassSvm(Problem):
     def _solution(self, graded: Graded, solver: str) -> Solution:
         if vanishes(graded):
-            warnings.warn(
-                "The rows surround the origin of the kernel's space, as centred rows do under the "
-                "linear kernel, so f is 0 and every row is an inlier. Use a Gaussian kernel, or "
-                "networks.svdd.",
-                stacklevel=4,
-            )
+            warn_of_no_boundary(stacklevel=5)
         return super()._solution(graded, solver)
-
-
-def vanishes(graded: Graded) -> bool:
-    """Whether the objective is shown to be 0. Under the hinges of these models, so then is f."""
-    certificate, form = graded.certificate, graded.form
-    size = abs(certificate.primal) + certificate.gap
-    return bool(size <= _ZERO * form.weights.sum() * form.norms.max() ** 2)
 
 
 def warn_of_no_margin(nu: float, stacklevel: int) -> None:
     warnings.warn(
         f"nu={nu:g} is too small for classes that overlap this much: f and the margin are 0, so "
         "the signs of the predictions mean nothing. Raise nu, or use a narrower kernel.",
+        stacklevel=stacklevel,
+    )
+
+
+def warn_of_no_boundary(stacklevel: int) -> None:
+    warnings.warn(
+        "The rows surround the origin of the kernel's space, as centred rows do under the linear "
+        "kernel, so f is 0 and every row is an inlier. Use a Gaussian kernel, or networks.svdd.",
         stacklevel=stacklevel,
     )

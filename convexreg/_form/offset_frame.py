@@ -93,6 +93,14 @@ class OffsetFrame:
         """β of some coefficients d."""
         return np.linalg.lstsq(self.free, offset - self.penalized @ (self.bound.root @ offset))[0]
 
+    def imbalance(self, dual: Array) -> Array:
+        """Ψ'v − r/2, which the dual's equalities hold at 0 along the free functions."""
+        return self.basis.T @ dual - self.bound.linear[:, None] / 2
+
+    @property
+    def has_quadratic_penalty(self) -> bool:
+        return len(self.bound.root) > 0
+
     @cached_property
     def has_penalty(self) -> bool:
         return bool(len(self.bound.root) or np.count_nonzero(self.bound.linear))

@@ -1,107 +1,136 @@
 """Problems on parts of one form's rows, laid end to end so that they are treated at once."""
 
+from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from convexreg._form.form import Form
+from convexreg._gram.operator import Gram
 from convexreg._runtime.arrays import EPS, Array, freeze
 from convexreg.kernels.base import Zero
+from convexreg.losses.base import Loss
 
 if TYPE_CHECKING:
     from convexreg._gram.stacked import StackedGram
 
 
 def can_stack(form: Form) -> bool:
-    """Whether the form has one output, a fixed kernel on its own rows, and only an intercept."""
+    """Whether the form has one output, and a fixed kernel on its own rows alone."""
     return (
         form.outputs == 1
         and form.regularizer.strongly_convex
         and not form.constraints
-        and form.offset.is_intercept
+        and not form.observations.diagonal_shift
         and not form.gram.wide_and_sparse
         and not form.kernel.uses_centres()
-        and Zero() not in form.kernel.subkernels()
+        and Zero not in map(type, form.kernel.subkernels())
     )
 
 
 class Stack:
-    """What the judge reads of a ``Form``, for problems that each have an intercept of their own.
+    """What the judge reads of a ``Form``, for problems that each have intercepts of their own.
 
-    Sums give a number for each problem.
+    A problem has one intercept, or one for its rows before ``splits`` and one for the rest. In the
+    dual, each intercept fixes the sum of its rows' variables, at its entry of ``totals``.
     """
 
     def __init__(self, form: Form, gram: "StackedGram", y: Array) -> None:
-        """``form`` has no penalty on its intercept, and ``y`` has a label for each variable."""
+        """``y`` has a target for each variable. Each problem gets the form's one intercept."""
         self.gram, self.y, self.rows = gram, y, len(y)
-        self.loss, self.regularizer, self.lam = form.loss, form.regularizer, form.lam
-        self.weights = form.weights.take(gram.rows, axis=0)
+        self.regularizer, self.lam = form.regularizer, form.lam
         self.norms = form.gram.norms[gram.rows]
-        self.joint = _StackedProducts(gram, self.norms, form.gram.magnification[gram.rows, None])
-        self.dual_scale = self.weights / (2 * self.lam)
+        self.joint = _StackedProducts(gram, form.gram, self.norms)
         self.shift = 0.0
         self.noise = form.observations.noise
-        self._basis = _Indicators(gram.bounds[:-1], gram.lengths)
-        self.offset = _Intercepts(self._basis)
-        freeze(y, self.weights, self.norms, self.dual_scale)
+        self._set_loss(form.loss, form.weights.take(gram.rows, axis=0))
+        self.splits = gram.lengths
+        total = form.offset.rhs[0] / form.offset.normals[0, 0] if form.offset.is_intercept else 0.0
+        self.totals = np.full((len(gram.lengths), 1), total)
+        self.offset = _Intercepts(_Indicators(gram.bounds[:-1], gram.lengths), self.totals)
+        freeze(y, self.norms, self.totals)
+
+    def with_loss(self, loss: Loss, weights: Array) -> "Stack":
+        other = copy(self)
+        other._set_loss(loss, weights)
+        return other
+
+    def with_two_sums(self, splits: Array, totals: Array) -> "Stack":
+        """``totals`` has a row for each problem."""
+        other = copy(self)
+        other.splits, other.totals = splits, totals
+        starts, lengths = self.gram.bounds[:-1].repeat(2), self.gram.lengths.repeat(2)
+        starts[1::2] += splits
+        lengths[::2] = splits
+        lengths[1::2] -= splits
+        other.offset = _Intercepts(_Indicators(starts, lengths), totals)
+        freeze(totals)
+        return other
 
     def over_rows(self, values: Array) -> Array:
-        return np.add.reduceat(values[:, 0], self._basis.starts)
+        """The sum in each problem."""
+        return np.add.reduceat(values[:, 0], self.gram.bounds[:-1])
 
     def over_offset(self, values: Array) -> Array:
-        return values[:, 0]
+        return np.add.reduce(values.reshape(self.totals.shape), axis=1)
 
     def is_feasible(self, dual: Array) -> Array:
-        """Whether each problem's dual point is in its box, and sums to 0 but for rounding."""
-        lowest, highest = self.loss.slopes(self.y)
-        inside = (-self.dual_scale * highest <= dual) & (dual <= -self.dual_scale * lowest)
-        balanced = np.abs(self.over_rows(dual)) <= 8 * EPS * self.over_rows(np.abs(dual))
-        return balanced & np.logical_and.reduceat(inside[:, 0], self._basis.starts)
+        """Whether each problem's dual point is in its box, and has its sums but for rounding."""
+        pieces = self.loss.dual_pieces(self.y)
+        outside = (dual < self.dual_scale * -pieces.upper) | (
+            dual > self.dual_scale * -pieces.lower
+        )
+        imbalance = self.over_offset(np.abs(self.offset.imbalance(dual)))
+        balanced = imbalance <= 8 * EPS * self.over_rows(np.abs(dual))
+        return balanced & (self.over_rows(outside) == 0)
+
+    def _set_loss(self, loss: Loss, weights: Array) -> None:
+        self.loss, self.weights = loss, weights
+        self.dual_scale = weights / (2 * self.lam)
+        freeze(weights, self.dual_scale)
 
 
 class _Indicators(NamedTuple):
-    """The matrix with a column for each segment, which is 1 on its rows; or the transpose."""
+    """The matrix with a column for each intercept, which is 1 on its rows."""
 
     starts: Array
     lengths: Array
-    transposed: bool = False
-
-    @property
-    def T(self) -> "_Indicators":
-        return _Indicators(self.starts, self.lengths, not self.transposed)
 
     def __abs__(self) -> "_Indicators":
         return self
 
     def __matmul__(self, values: Array) -> Array:
-        if self.transposed:
-            return np.add.reduceat(values[:, 0], self.starts)[:, None]
-        return values[:, 0].repeat(self.lengths)[:, None]
+        return values.repeat(self.lengths, axis=0)
 
 
 class _Intercepts(NamedTuple):
-    """What the judge reads of an ``OffsetFrame``, for a free intercept in each problem."""
+    """What the judge reads of an ``OffsetFrame``."""
 
     basis: _Indicators
+    totals: Array
     is_intercept: bool = True
-    has_penalty: bool = False
+    has_quadratic_penalty: bool = False
 
-    def penalty(self, offset: Array) -> float:
-        return 0.0
+    def imbalance(self, dual: Array) -> Array:
+        return (np.add.reduceat(dual[:, 0], self.basis.starts) - self.totals.ravel())[:, None]
+
+    def penalty(self, offset: Array) -> Array:
+        return 2 * np.add.reduce(self.totals * offset.reshape(self.totals.shape), axis=1)
 
 
 class _StackedProducts(NamedTuple):
     """What the judge reads of a form's ``joint``, for a block-diagonal K."""
 
     gram: "StackedGram"
+    whole: Gram
     norms: Array
-    magnification: Array
 
     def __matmul__(self, coef: Array) -> Array:
         return self.gram @ coef
 
     def rounding_scale(self, coef: Array) -> Array:
-        sizes, starts = self.norms[:, None] * np.abs(coef), self.gram.bounds[:-1]
-        of_entries = np.sqrt(np.add.reduceat((self.magnification * sizes)[:, 0] ** 2, starts))
-        total = np.maximum(np.add.reduceat(sizes[:, 0], starts), of_entries)
+        sizes, starts = self.norms * np.abs(coef[:, 0]), self.gram.bounds[:-1]
+        magnified = self.whole.magnification[self.gram.rows] * sizes
+        of_entries = np.sqrt(np.add.reduceat(magnified * magnified, starts))
+        total = np.maximum(np.add.reduceat(sizes, starts), of_entries)
         return (self.norms * total.repeat(self.gram.lengths))[:, None]

@@ -47,35 +47,33 @@ class StackedGram:
         #: Ranges of the problems, each a task for one thread.
         self.spans = list(pairwise(len(listed) * task // tasks for task in range(tasks + 1)))
 
-    def want(self, coef: Array, small: int) -> None:
-        """Mark the rows where coef ≠ 0, and every row of problems with up to ``small`` rows."""
+    def fill_small(self, small: int) -> None:
+        """Compute or mark as ``wanted`` all the entries of problems with up to ``small`` rows."""
         pairs, size, groups = self.arrays[3], len(self._rows), len(self._groups)
         all_meet = 2 * len(pairs) >= groups * (groups - 1)
         if all_meet and size**2 <= len(self._room) and self.lengths.max() <= small:
             self._gram.columns(self._rows)(self._rows, self._room[: size**2].reshape(size, size))
             self._locations[:-1] = np.arange(0, size**2, size) + self._starts[:groups, None]
-        elif len(pairs) == 1:
-            self.wanted[pairs[0], :] = coef != 0
-        else:
-            assert not coef.any()
+        elif len(pairs) > 1:
             first, second = pairs[self.lengths <= small].T
             meets = np.zeros((groups + 1,) * 2, bool)
             meets[first, second] = meets[second, first] = True
             meets[first, first] = meets[second, second] = True
-            self.wanted[:] = meets.repeat(np.diff(self._starts), axis=1)
-        self.wanted[-1] = False
+            self.wanted[:-1] = meets[:-1].repeat(np.diff(self._starts), axis=1)
 
     def share_product(self, coef: Array) -> None:
-        """If this is one problem on all the rows, store K @ coef as the ``Gram``'s last product."""
-        whole = len(self.bounds) == 2 and np.array_equal(self.rows, np.arange(self._gram.size))
-        if not whole:
+        """For one problem on all the rows: store K @ coef as the ``Gram``'s last product."""
+        if len(self.lengths) > 1 or (np.bincount(self.rows, minlength=self._gram.size) != 1).any():
             return
         values = self @ coef
         if np.isfinite(values).all():
-            self._gram._last = coef.copy(), values
+            order = np.argsort(self.rows)
+            self._gram._last = coef[order], values[order]
 
     def fetch(self) -> bool:
         """Compute the entries that are ``wanted``; False if the cache has no room for them."""
+        if not np.count_nonzero(self.wanted):
+            return True
         jobs, before = [], self._used
         groups = np.flatnonzero(self.wanted.any(axis=1)).tolist()
         for group in groups:

@@ -10,6 +10,7 @@ import numpy as np
 
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
+from convexreg._reductions.nu import FIXED, Width
 from convexreg._runtime.arrays import Array
 
 
@@ -24,8 +25,9 @@ def binary_problems(form: Form, code: Array) -> list[slice]:
 class BinaryProblems:
     """Splits a form by a code, and collects the solutions in LIBSVM's layout."""
 
-    def __init__(self, form: Form, labels: Array, code: Array) -> None:
+    def __init__(self, form: Form, labels: Array, code: Array, width: Width = FIXED) -> None:
         """``labels`` gives each row of the form its row of the code."""
+        self.width = width
         self.form = form
         self.labels = labels
         self.code = code
@@ -33,13 +35,13 @@ class BinaryProblems:
         self._slots = np.cumsum(code != 0, axis=1) - 1
         #: For each row, its coefficient in each problem that its class takes part in.
         self.coef = np.zeros((form.rows, self._slots.max() + 1))
-        self.offset = np.zeros((form.offset.basis.shape[1], code.shape[1]))
+        self.offset = np.zeros((form.offset.basis.shape[1] + width.coefficients, code.shape[1]))
 
     def apply(self, columns: slice) -> Form:
         """The binary problem of one column, or of several that share all the rows."""
         rows = self._rows(columns)
         signs = self.code[:, columns].astype(float)
-        return self.form.on_rows(rows, signs.take(self.labels[rows], axis=0))
+        return self.width.apply(self.form.on_rows(rows, signs.take(self.labels[rows], axis=0)))
 
     def invert(self, columns: slice, coef: Array, offset: Array) -> None:
         """Store the solution of ``apply(columns)``."""
@@ -55,6 +57,12 @@ class BinaryProblems:
         """What is stored so far for the problem ``part``, as a start."""
         coef = self.coef[self._entries(self._rows(columns), columns)]
         return Candidate.of(part, coef, self.offset[:, columns], coef.copy())
+
+    def rescale(self, factors: Array) -> None:
+        """Multiply each problem's function by its factor."""
+        own_columns = np.nonzero(self.code)[1].reshape(len(self.code), -1)
+        self.coef *= factors[own_columns][self.labels]
+        self.offset *= factors
 
     def _rows(self, columns: slice) -> Array:
         takes_part = self.code[:, columns.start] != 0

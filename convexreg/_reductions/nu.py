@@ -7,16 +7,22 @@ The second identity needs ε ≥ 0, and a negative ε is never better than its o
 
 These two are applied when the problem is declared, since a form has no other way to hold ρ or ε.
 The judge grades the rewritten form, whose objective equals the declared one term by term.
+
+With t for ρ or ε, the offset is b − t on the rows labelled +1 or on the first copies, and b + t on
+the others. A ``Stack`` holds those two intercepts.
 """
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
+from convexreg._certify.judge import Graded
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._form.offset_frame import OffsetFrame
+from convexreg._form.stack import Stack
 from convexreg._gram.repeated import RepeatedGram
 from convexreg._gram.sites import Sites
 from convexreg._reductions.base import Reduction
@@ -24,6 +30,9 @@ from convexreg._runtime.arrays import EPS, Array
 from convexreg.errors import InputError
 from convexreg.losses.piecewise import Absolute, Perceptron
 from convexreg.offsets.spaces import Space, Span
+
+# Below this share of K(x, x), an objective is 0 to rounding.
+_ZERO = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +51,49 @@ class KinkShift(Space):
 
 
 @dataclass(frozen=True)
-class NuMargin(Reduction):
-    """The nu-SVM on the rows of a form. nu is a share of their total weight."""
+class Width(Reduction):
+    """How a machine sets its margin or tube. In this base class it is fixed, as in ``SVC``."""
 
+    #: How often each row occurs in the rewritten form.
+    copies: ClassVar[int] = 1
+    #: How many coefficients it adds to the offset.
+    coefficients: ClassVar[int] = 0
+
+    def accepts(self, form: Form) -> bool:
+        return True
+
+    def apply(self, form: Form) -> Form:
+        return form
+
+    def invert(self, form: Form, candidate: Candidate) -> Candidate:
+        return candidate
+
+    def apply_to_stack(self, stack: Stack) -> Stack:
+        """``apply`` for each problem of a stack, which already has the ``copies``."""
+        return stack
+
+    def offset_of(self, intercepts: Array) -> Array:
+        """The offset's coefficients from a stack's intercepts, with a column for each problem."""
+        return intercepts
+
+
+FIXED = Width()
+
+
+@dataclass(frozen=True)
+class VariableWidth(Width):
     nu: float
+    coefficients = 1
+
+    def offset_of(self, intercepts: Array) -> Array:
+        """b and t."""
+        first, second = intercepts
+        return np.array([second + first, second - first]) / 2
+
+
+@dataclass(frozen=True)
+class NuMargin(VariableWidth):
+    """The nu-SVM on the rows of a form. nu is a share of their total weight."""
 
     def accepts(self, form: Form) -> bool:
         return form.outputs == 1 and form.loss.targets == "labels"
@@ -59,12 +107,16 @@ class NuMargin(Reduction):
     def invert(self, form: Form, candidate: Candidate) -> Candidate:
         return replace(candidate, offset=candidate.offset[:-1])
 
+    def apply_to_stack(self, stack: Stack) -> Stack:
+        positives = stack.over_rows((stack.y > 0).astype(np.int64))
+        return _widened_stack(stack.with_loss(Perceptron(), stack.weights), positives, self.nu)
+
 
 @dataclass(frozen=True)
-class NuTube(Reduction):
+class NuTube(VariableWidth):
     """The nu-SVR on the rows of a form: all the first copies, and then all the second."""
 
-    nu: float
+    copies = 2
 
     def accepts(self, form: Form) -> bool:
         return form.outputs == 1 and form.loss.targets == "real"
@@ -87,6 +139,25 @@ class NuTube(Reduction):
 
         coef, dual = merged(candidate.coef), merged(candidate.dual)
         return replace(candidate, coef=coef, dual=dual, offset=candidate.offset[:-1])
+
+    def apply_to_stack(self, stack: Stack) -> Stack:
+        halved = stack.with_loss(Absolute(), stack.weights / 2)
+        return _widened_stack(halved, stack.gram.lengths // 2, 1 - self.nu)
+
+
+def require_penalty(lam: float | None) -> None:
+    if not lam:
+        raise InputError(
+            "A nu model takes no lam=0 (C=inf), since its loss need not vanish. For a hard "
+            "margin or tube, use networks.svm or networks.svr."
+        )
+
+
+def vanishes(graded: Graded) -> bool:
+    """Whether the objective is shown to be 0. Under a margin's hinge, so then is f."""
+    certificate, form = graded.certificate, graded.form
+    size = abs(certificate.primal) + certificate.gap
+    return bool(size <= _ZERO * (form.weights.sum() * form.norms.max()) ** 2)
 
 
 def split_between_copies(doubled: Form, coef: Array) -> Array:
@@ -140,3 +211,9 @@ def _widened(form: Form, basis: Array, weights: Array, column: Array, reward: fl
     wider = replace(bound, space=Span((bound.space, KinkShift())), root=root, linear=linear)
     last = np.pad(column, ((0, len(basis) - len(column)), (0, 0)))
     return OffsetFrame.of(wider, np.hstack([basis, last]), weights[:, 0])
+
+
+def _widened_stack(stack: Stack, splits: Array, reward: float) -> Stack:
+    """``_widened`` for each problem. In the dual, the reward sets the sums on both sides."""
+    total = reward / (4 * stack.lam) * stack.over_rows(stack.weights)
+    return stack.with_two_sums(splits, total[:, None] * (1.0, -1.0))

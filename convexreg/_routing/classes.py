@@ -1,39 +1,23 @@
 """Solving all the binary problems of a classifier: in batches if possible, and else one by one."""
 
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from convexreg._certify.judge import weakest, weakness
-from convexreg._form.candidate import Candidate
-from convexreg._form.form import Form
 from convexreg._gram.sites import Term
 from convexreg._reductions.classes import BinaryProblems, binary_problems
+from convexreg._reductions.nu import vanishes
 from convexreg._routing import solving, table
 from convexreg._routing.driver import Outcome
+from convexreg._routing.limited import solve_within
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.threads import parallel_map
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Certificate
 from convexreg.kernels.base import Kernel
-
-
-class BinaryFit(NamedTuple):
-    """The answer to one binary problem, and the model that the classifier keeps of it."""
-
-    outcome: Outcome
-    coef: Array
-    offset: Array
-    #: The steps of SMO, if they were counted.
-    steps: int = 0
-
-    @classmethod
-    def of(cls, outcome: Outcome, steps: int = 0) -> "BinaryFit":
-        candidate = outcome.graded.candidate
-        return cls(outcome, candidate.coef, candidate.offset, steps)
 
 
 class SolvedAlone(NamedTuple):
@@ -42,6 +26,8 @@ class SolvedAlone(NamedTuple):
     columns: slice
     kernel: Kernel
     terms: tuple[Term, ...]
+    #: Whether its objective is 0 to rounding.
+    vanishes: bool
 
 
 @dataclass(eq=False)
@@ -63,36 +49,33 @@ class BinaryFits:
 
 
 def solve_binary_problems(
-    problems: BinaryProblems,
-    name: str,
-    settings: Settings,
-    fit_one: Callable[[Form], BinaryFit] | None = None,
+    problems: BinaryProblems, name: str, settings: Settings, most_steps: int | None = None
 ) -> BinaryFits:
-    """Solve every problem with the solvers of this name, or else with ``fit_one``."""
+    """Solve every problem with the solvers of this name, or within ``most_steps`` steps of SMO."""
     form, code = problems.form, problems.code
     fits = BinaryFits(problems, np.zeros(code.shape[1], int))
     groups = binary_problems(form, code)
     started = np.zeros(code.shape[1], bool)
-    if fit_one is None and len(groups) == code.shape[1]:
+    if most_steps is None and len(groups) == code.shape[1]:
         started, solved = _solve_in_batches(fits, name, settings)
-        groups = [groups[column] for column in np.flatnonzero(~solved)]
+        groups = [group for group, done in zip(groups, solved.tolist(), strict=True) if not done]
     lock = threading.Lock()
 
     def solve(columns: slice) -> tuple[Certificate, SolvedAlone]:
         part = problems.apply(columns)
-        if fit_one is not None:
-            fit = fit_one(part)
+        if most_steps is not None:
+            outcome, fits.steps[columns] = solve_within(part, most_steps, settings)
+        elif started[columns.start]:
+            start = problems.stored(columns, part)
+            outcome = solving.solve_after_batch(part, name, settings, start)
         else:
-            start: Candidate | None = None
-            if started[columns.start]:
-                start = problems.stored(columns, part)
-            fit = BinaryFit.of(solving.solve(part, name, settings, start))
-        problems.invert(columns, fit.coef, fit.offset)
-        fits.steps[columns] += fit.steps
+            outcome = solving.solve(part, name, settings)
+        graded = outcome.graded
+        problems.invert(columns, graded.candidate.coef, graded.candidate.offset)
         with lock:
-            fits.worst = _worse(fits.worst, fit.outcome)
-        graded = fit.outcome.graded
-        kept = SolvedAlone(columns, graded.candidate.kernel, graded.function.terms)
+            fits.worst = _worse(fits.worst, outcome)
+        terms = graded.function.terms
+        kept = SolvedAlone(columns, graded.candidate.kernel, terms, vanishes(graded))
         return graded.certificate, kept
 
     for certificate, kept in parallel_map(solve, groups):
@@ -104,19 +87,24 @@ def solve_binary_problems(
 def _solve_in_batches(fits: BinaryFits, name: str, settings: Settings) -> tuple[Array, Array]:
     """Which problems the table's batch solver has started, and which it has solved."""
     problems = fits.problems
+    form, width = problems.form, problems.width
     started = np.zeros(len(fits.steps), bool)
     solved = np.zeros(len(fits.steps), bool)
-    solver = table.batch_solver(problems.form, name)
+    solver = table.batch_solver(form, name)
     if solver is None:
         return started, solved
-    for batch in solver.solve(problems.form, problems.labels, problems.code, settings):
-        problems.store(batch.rows, batch.owners, batch.coef)
-        problems.offset[0, batch.columns] = batch.intercepts
-        fits.steps[batch.columns] = batch.steps
-        started[batch.columns] = True
-        solved[batch.columns] = batch.solved
-        if batch.certificate is not None:
-            fits.certificates.append(batch.certificate)
+    batches = solver.solve(form, problems.labels, problems.code, settings, width.apply_to_stack)
+    for columns, batch in batches:
+        gram = batch.stack.gram
+        problems.store(gram.rows, columns.repeat(gram.lengths), batch.point.w[:, 0])
+        problems.offset[:, columns] = width.offset_of(batch.intercepts)
+        problems.offset[0, columns] /= form.offset.basis[0, 0]
+        fits.steps[columns] = batch.point.steps
+        started[columns] = True
+        solved[columns] = batch.solved
+        certificate = batch.grades.worst(batch.solved)
+        if certificate is not None:
+            fits.certificates.append(certificate)
     return started, solved
 
 

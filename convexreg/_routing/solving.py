@@ -26,6 +26,7 @@ from convexreg._runtime.arrays import EPS, require_number
 from convexreg._runtime.progress import progress_line
 from convexreg._shapes.box_search import searching_until
 from convexreg._solvers.base import Settings
+from convexreg._solvers.vanishing import vanishing_candidates
 from convexreg.errors import (
     InfeasibleError,
     InputError,
@@ -92,6 +93,15 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
     with searching_until(settings.deadline):
         outcome = driver.solve(form, solver.lower(), settings, start)
         return replace(outcome, graded=_finished(form, outcome.graded, solver.lower(), settings))
+
+
+def solve_after_batch(form: Form, solver: str, settings: Settings, start: Candidate) -> Outcome:
+    """``solve`` from the point of a batch, whose judge cannot certify an optimum of 0."""
+    for candidate in vanishing_candidates(form, start):
+        graded = grade(form, candidate, settings.tol)
+        if graded.certificate.optimal:
+            return Outcome(graded, "native")
+    return solve(form, solver, settings, start)
 
 
 def _finished(form: Form, graded: Graded, solver: str, settings: Settings) -> Graded:

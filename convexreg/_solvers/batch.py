@@ -1,22 +1,24 @@
-"""Many small binary SVMs on subsets of one form's rows, solved and judged together.
+"""Small SVMs on subsets of one form's rows, solved and judged together.
 
 The problems are laid end to end in a ``Stack``. One compiled call runs SMO on all of them, over a
 shared cache of kernel rows, so a thousand pairs of classes cost no more Python than one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from convexreg._certify.judge import grade_stack
+from convexreg._certify.judge import StackGrades, grade_stack
 from convexreg._form.form import Form
 from convexreg._form.stack import Stack, can_stack
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.spans import split_into
 from convexreg._solvers.base import Settings
-from convexreg._solvers.dual.cached import cache_entries, most_rows, solve_stack
-from convexreg.certificate import Certificate
+from convexreg._solvers.dual.cached import StackPoint, cache_entries, most_rows, solve_stack
+
+#: A reduction's rewriting of all the problems in a stack.
+Rewrite = Callable[[Stack], Stack]
 
 # Variables in one stack: so few that the judge's vectors stay in the processor's cache.
 _MOST_VARIABLES = 2**17
@@ -24,27 +26,32 @@ _MOST_VARIABLES = 2**17
 
 @dataclass(frozen=True, eq=False)
 class BatchFit:
-    #: For each variable: its row of the form, its column of the code, and its coefficient.
-    rows: Array
-    owners: Array
-    coef: Array
-    #: For each problem. One that is not ``solved`` is only a start for another solver.
-    columns: Array
-    intercepts: Array
-    steps: Array
+    stack: Stack
+    point: StackPoint
+    grades: StackGrades
+    #: For each problem, whether it is certified. Any other is only a start for another solver.
     solved: Array
-    #: The worst certificate of the problems that are solved.
-    certificate: Certificate | None
+
+    @classmethod
+    def of(cls, stack: Stack, settings: Settings) -> "BatchFit":
+        point = solve_stack(stack, settings)
+        grades = grade_stack(stack, point.w, point.intercepts, settings.tol)
+        return cls(stack, point, grades, point.solved & grades.optimal)
+
+    @property
+    def intercepts(self) -> Array:
+        """A row for each of a problem's intercepts, and a column for each problem."""
+        return self.point.intercepts.reshape(self.stack.totals.shape).T
 
 
 class StackedSmo:
     def applies(self, form: Form) -> bool:
-        return form.loss.piecewise_quadratic and can_stack(form) and not form.offset.rhs.any()
+        return form.loss.piecewise_quadratic and form.offset.is_intercept and can_stack(form)
 
     def solve(
-        self, form: Form, labels: Array, code: Array, settings: Settings
-    ) -> Iterator[BatchFit]:
-        """Fit those of a code's binary problems that are small enough."""
+        self, form: Form, labels: Array, code: Array, settings: Settings, rewrite: Rewrite
+    ) -> Iterator[tuple[Array, BatchFit]]:
+        """Fit those of a code's binary problems that are small enough; yields their columns too."""
         from convexreg._gram.stacked import StackedGram
 
         cache = np.empty(min(form.rows**2, cache_entries()))  # Unwritten pages cost no memory.
@@ -53,24 +60,32 @@ class StackedSmo:
             if settings.expired:
                 return
             gram = StackedGram(form.gram, groups, pairs, cache)
-            owners = columns.repeat(gram.lengths)
-            stack = Stack(form, gram, code[labels[gram.rows], owners, None].astype(float))
-            w, intercepts, steps, ended = solve_stack(stack, gram, np.zeros(stack.rows), settings)
-            grades = grade_stack(stack, w[:, None], intercepts[:, None], settings.tol)
-            solved = ended & grades.optimal
-            offsets = intercepts / form.offset.basis[0, 0]
-            certificate = grades.worst(solved)
-            yield BatchFit(gram.rows, owners, w, columns, offsets, steps, solved, certificate)
+            signs = code[labels[gram.rows], columns.repeat(gram.lengths), None].astype(float)
+            yield columns, BatchFit.of(rewrite(Stack(form, gram, signs)), settings)
+
+    def solve_one(
+        self, form: Form, copies: int, settings: Settings, rewrite: Rewrite
+    ) -> BatchFit | None:
+        """Fit the form itself, on one or two copies of its rows, if it is small enough."""
+        from convexreg._gram.stacked import StackedGram
+
+        if form.rows > most_rows(form):
+            return None
+        cache = np.empty(min(form.rows**2, cache_entries()))
+        pair = np.array([[0, 0 if copies == 2 else -1]])
+        gram = StackedGram(form.gram, [np.arange(form.rows)], pair, cache)
+        return BatchFit.of(rewrite(Stack(form, gram, form.y[gram.rows])), settings)
 
 
 def _groups(labels: Array, code: Array) -> tuple[list[Array], Array]:
     """The rows of each group, and the two groups of each problem.
 
     The groups are the classes. If every problem has all the rows, there is one group, and −1 stands
-    for the missing second one.
+    for the missing second one. With two classes or in a pair, the rows labelled +1 come first.
     """
     if code.all():
-        return [np.arange(len(labels))], np.array([[0, -1]] * code.shape[1])
+        rows = (-code[labels, 0]).argsort(kind="stable")
+        return [rows], np.array([[0, -1]] * code.shape[1])
     order = np.argsort(labels, kind="stable")
     class_sizes = np.bincount(labels, minlength=len(code)).tolist()
     pairs = np.flatnonzero(code.T != 0).reshape(-1, 2) % len(code)

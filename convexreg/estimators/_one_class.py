@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
+from convexreg._certify.evaluation import Evaluation
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._base import ProblemEstimator
@@ -16,7 +17,7 @@ from convexreg.estimators._parameters import (
     KernelLike,
 )
 from convexreg.networks import one_class_svm
-from convexreg.solution import Solution, judgement
+from convexreg.solution import judgement
 
 
 @shares_parameters(PARAMETERS)
@@ -91,7 +92,9 @@ class KernelOneClass(OutlierMixin, ProblemEstimator):
         self.scale_ = 2 * solution.lam * float(weights.sum())
         self.dual_coef_ = self.scale_ * self.dual_coef_
         self.intercept_ = self.scale_ * self.intercept_
-        self.offset_ = -float(self.intercept_[0]) - self.scale_ * boundary_width(solution)
+        graded = judgement(solution)
+        width = boundary_width(graded.evaluation, graded.subgradients)
+        self.offset_ = -float(self.intercept_[0]) - self.scale_ * width
         return self
 
     @shares_parameters(DATA)
@@ -111,12 +114,11 @@ class KernelOneClass(OutlierMixin, ProblemEstimator):
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
 
-def boundary_width(solution: Solution) -> float:
+def boundary_width(evaluation: Evaluation, subgradients: Array) -> float:
     """How far below 0 a row on the boundary may be predicted.
 
     Only rows whose multiplier is at its bound are outliers, so this is the lowest fitted value
     among the others, plus room for the rounding of a prediction that sums in another order.
     """
-    graded = judgement(solution)
-    inside = graded.evaluation.fitted[graded.subgradients > -1 + 1e-9]
-    return float(256 * graded.evaluation.rounding.max() - inside.min(initial=0.0))
+    inside = evaluation.fitted[subgradients > -1 + 1e-9]
+    return float(256 * evaluation.rounding.max() - inside.min(initial=0.0))

@@ -16,7 +16,8 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexreg._routing.limited import solve_within
+from convexreg._reductions.nu import FIXED, Width
+from convexreg._routing.single import SingleFit, solve_single
 from convexreg._routing.solving import warn_if_doubtful
 from convexreg._runtime.arrays import Array, Matrix, as_floats, dense, require_plain
 from convexreg._runtime.docstrings import shares_parameters
@@ -26,8 +27,7 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.estimators._base import ModelEstimator, require_y_for_each_row
 from convexreg.kernels import Kernel, Precomputed
-from convexreg.problem import Problem, solution_of, standard_form
-from convexreg.solution import Solution
+from convexreg.problem import Problem, standard_form
 from convexreg.svm._kernels import kernel_of
 from convexreg.svm._layout import Machine, coef_by_problem
 
@@ -68,7 +68,7 @@ sample_weight : array of shape (rows,) or float, default=None
 # Sparse rows are solved as dense ones, which is faster, up to this many entries or from this share
 # of non-zeros, where the two take like memory.
 _FEW_ENTRIES, _DENSE_SHARE = 100_000, 0.25
-_PLAIN_TYPES = str, int, float, bool, type(None)
+_PLAIN_TYPES = str, int, float, bool, type(None), np.float64, np.int64
 
 
 class SupportVectorMachine(ModelEstimator):
@@ -162,14 +162,15 @@ class SupportVectorMachine(ModelEstimator):
                 raise InputError(f"The kernel must return shape {shape}, got {gram.shape}.")
             return gram
         require_plain("X", X)
-        # Finding that an array needs no conversion would cost a fifth of a small fit.
+        # For an array that needs no conversion, scikit-learn's check would cost a fifth of a small
+        # fit, and more than predicting a row.
         ready = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
-        ready = ready and bool(np.isfinite(X).all())
-        unnamed = not (reset or hasattr(self, "feature_names_in_"))
-        if ready and unnamed and X.shape[1] == self.n_features_in_:
-            return X  # Looking for names would cost more than predicting a row.
-        options = {"accept_sparse": "csr", "dtype": np.float64, "skip_check_array": ready}
-        X = validate_data(self, X, reset=reset, **options)
+        if ready and not hasattr(self, "feature_names_in_") and np.isfinite(X).all():
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == self.n_features_in_:
+                return X
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float64)
         return sparse.csr_array(X) if sparse.issparse(X) else X
 
     def _kernel(self, X: Matrix) -> Kernel:
@@ -182,17 +183,21 @@ class SupportVectorMachine(ModelEstimator):
     @property
     def _gap(self) -> float:
         """LIBSVM's tol bounds violations of the margin, which an exact finish takes to rounding."""
-        return float(np.clip(self.tol, 1e-12, 1e-8))
+        return float(min(max(self.tol, 1e-12), 1e-8))
 
-    def _solve(self, problem: Problem) -> tuple[Solution, int]:
-        """A solution and its steps, which are counted only under ``max_iter``."""
-        if self.max_iter < 0:
-            return problem.solve(tol=self._gap, progress=False), 1
+    @property
+    def _most_steps(self) -> int | None:
+        return None if self.max_iter < 0 else self.max_iter
+
+    def _solve(self, problem: Problem, width: Width = FIXED) -> SingleFit:
+        """The fit of one problem, with a coefficient for each of the user's rows."""
+        form, layout = standard_form(problem)
         settings = Settings(self._gap)
-        outcome, steps = solve_within(standard_form(problem)[0], self.max_iter, settings)
-        if steps < self.max_iter:
-            warn_if_doubtful(outcome, settings, stacklevel=4)
-        return solution_of(problem, outcome.graded, outcome.solver), steps
+        fit = solve_single(form, width, settings, self._most_steps)
+        stopped = 0 <= self.max_iter <= fit.steps  # ``fit`` has a warning for that.
+        if fit.outcome and not stopped:
+            warn_if_doubtful(fit.outcome, settings, stacklevel=4)
+        return fit._replace(coef=layout.spread(fit.coef)[:, None])
 
     def _keep(self, machine: Machine, kernel: Kernel, X: Matrix, was_sparse: bool) -> None:
         vectors = np.empty((0, 0)) if self._takes_gram() else X[machine.support]

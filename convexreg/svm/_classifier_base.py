@@ -17,11 +17,10 @@ from sklearn.utils.validation import assert_all_finite, column_or_1d
 
 from convexreg._fitting.multiclass import class_code
 from convexreg._fitting.platt import couple, fit_sigmoid
-from convexreg._form.form import Form
 from convexreg._reductions.classes import BinaryProblems
+from convexreg._reductions.nu import FIXED, Width
 from convexreg._routing import solving
-from convexreg._routing.classes import BinaryFit, BinaryFits
-from convexreg._routing.limited import solve_within
+from convexreg._routing.classes import BinaryFits, solve_binary_problems
 from convexreg._runtime.arrays import Array, Matrix, blocks, require_unmasked
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.spans import split_into
@@ -122,22 +121,22 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     def _fit(self, X: Matrix, y: Array, weights: Array, kernel: Kernel) -> Machine:
         if self.probability != "deprecated":
             _deprecate("The `probability` parameter")
-        classes, places = find_classes(y)
+        classes, labels = find_classes(y)
         if len(classes) < 2:
             raise InputError("The number of classes has to be greater than one; got 1 class.")
         factors = np.ones(len(classes))
         if self.class_weight is not None:
             factors = compute_class_weight(self.class_weight, classes=classes, y=y)
-        weights = self._row_weights(weights, factors[places].clip(0))
-        present = np.bincount(places, weights) > 0
+        weights = self._row_weights(weights, np.maximum(factors, 0)[labels])
+        present = np.bincount(labels, weights) > 0
         if present.sum() < 2:
             raise InputError(self._one_class_left())
-        places = (np.cumsum(present) - 1).clip(0)[places]
-        machine = self._solve_classes(X, places, weights, kernel)
+        labels = np.maximum(present.cumsum() - 1, 0)[labels]
+        machine = self._solve_classes(X, labels, weights, kernel)
         self.classes_, self.class_weight_ = classes[present], factors[present]
         self._sigmoids = np.zeros((2, 0))
         if _wants_probabilities(self):
-            self._sigmoids = self._calibrate(machine, X, places, weights, kernel)
+            self._sigmoids = self._calibrate(machine, X, labels, weights, kernel)
         return machine
 
     def _row_weights(self, weights: Array, class_factors: Array) -> Array:
@@ -153,49 +152,50 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         """The declaration that all the pairs share, on all the rows."""
         raise NotImplementedError
 
-    def _solve_pairs(self, pairs: BinaryProblems, settings: Settings) -> BinaryFits:
-        raise NotImplementedError
+    @property
+    def _width(self) -> Width:
+        return FIXED
 
-    def _fit_pair(self, form: Form, settings: Settings) -> BinaryFit:
-        if self.max_iter < 0:
-            return BinaryFit.of(solving.solve(form, "auto", settings))
-        return BinaryFit.of(*solve_within(form, self.max_iter, settings))
+    def _normalize(self, fits: BinaryFits) -> None:
+        """Bring each pair's function to LIBSVM's scale, in which the margin is 1."""
 
-    def _solve_classes(self, X: Matrix, places: Array, weights: Array, kernel: Kernel) -> Machine:
-        signs = np.where(places == 1, 1.0, -1.0)
+    def _solve_classes(self, X: Matrix, labels: Array, weights: Array, kernel: Kernel) -> Machine:
+        signs = np.where(labels == 1, 1.0, -1.0)
         form, layout = standard_form(self._problem(X, signs, weights, kernel))
-        pairs = BinaryProblems(form, places[layout.kept], class_code(places.max() + 1, "ovo"))
+        code = class_code(labels.max() + 1, "ovo")
+        pairs = BinaryProblems(form, labels[layout.kept], code, self._width)
         settings = Settings(self._gap)
-        fits = self._solve_pairs(pairs, settings)
+        fits = solve_binary_problems(pairs, "auto", settings, self._most_steps)
+        self._normalize(fits)
         stopped = 0 <= self.max_iter <= fits.steps.max()  # ``fit`` has a warning for that.
         if fits.worst and not stopped:
             solving.warn_if_doubtful(fits.worst, settings, stacklevel=4)
-        coef = np.zeros((len(places), pairs.coef.shape[1]))
+        coef = np.zeros((len(labels), pairs.coef.shape[1]))
         coef[layout.kept] = pairs.coef
-        steps = fits.steps.clip(1) if self.max_iter < 0 else fits.steps
-        return Machine.of(coef, places, pairs.offset[0], steps, fits.certificate)
+        steps = np.maximum(fits.steps, 1) if self.max_iter < 0 else fits.steps
+        return Machine.of(coef, labels, pairs.offset[0], steps, fits.certificate)
 
     def _calibrate(
-        self, machine: Machine, X: Matrix, places: Array, weights: Array, kernel: Kernel
+        self, machine: Machine, X: Matrix, labels: Array, weights: Array, kernel: Kernel
     ) -> Array:
         """Sigmoids fitted to held-out values. Rows that cannot be held out keep the full fit's."""
         # With no seed, a fixed one leaves numpy's global state alone.
         draws = check_random_state(0 if self.random_state is None else self.random_state)
         rows = draws.permutation(np.flatnonzero(weights))
-        rows = rows[np.argsort(places[rows], kind="stable")]
+        rows = rows[np.argsort(labels[rows], kind="stable")]
         folds = np.where(
-            np.bincount(places[rows])[places[rows]] > 1, np.arange(len(rows)) % _FOLDS, -1
+            np.bincount(labels[rows])[labels[rows]] > 1, np.arange(len(rows)) % _FOLDS, -1
         )
         code = class_code(len(self.classes_), "ovo")
         values = np.empty((len(rows), code.shape[1]))
         for fold in np.unique(folds):
             held, model = folds == fold, machine.model(kernel, X)
             if fold >= 0:
-                rest = np.where(np.isin(np.arange(len(places)), rows[held]), 0.0, weights)
+                rest = np.where(np.isin(np.arange(len(labels)), rows[held]), 0.0, weights)
                 with suppress(InputError):  # A fold can make nu infeasible.
-                    model = self._solve_classes(X, places, rest, kernel).model(kernel, X)
+                    model = self._solve_classes(X, labels, rest, kernel).model(kernel, X)
             values[held] = _by_pair(model.predict(X[rows[held]]))
-        signs = (code if len(code) > 2 else -code)[places[rows]]
+        signs = (code if len(code) > 2 else -code)[labels[rows]]
         pairs = zip(values.T, signs.T, strict=True)
         return np.array([fit_sigmoid(v[s != 0], s[s != 0] > 0) for v, s in pairs]).T
 

@@ -1,20 +1,16 @@
 """Support vector classification."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import sklearn.svm
 
 from convexreg import networks
-from convexreg._fitting.nu_problems import vanishes, warn_of_no_margin
-from convexreg._form.form import Form
-from convexreg._reductions.classes import BinaryProblems
-from convexreg._reductions.nu import NuMargin
-from convexreg._routing.classes import BinaryFit, BinaryFits, solve_binary_problems
+from convexreg._fitting.nu_problems import warn_of_no_margin
+from convexreg._reductions.nu import NuMargin, Width
+from convexreg._routing.classes import BinaryFits
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.docstrings import shares_parameters
-from convexreg._solvers.base import Settings
 from convexreg.errors import InputError
 from convexreg.kernels import Kernel
 from convexreg.problem import Problem
@@ -104,10 +100,6 @@ class SVC(Classifier):
     def _problem(self, X: Matrix, signs: Array, weights: Array, kernel: Kernel) -> Problem:
         return networks.svm(X, signs, kernel=kernel, C=self.C, sample_weight=weights)
 
-    def _solve_pairs(self, pairs: BinaryProblems, settings: Settings) -> BinaryFits:
-        counting = partial(self._fit_pair, settings=settings) if self.max_iter >= 0 else None
-        return solve_binary_problems(pairs, "auto", settings, counting)
-
 
 @shares_parameters(SVC)
 class NuSVC(Classifier):
@@ -168,33 +160,27 @@ class NuSVC(Classifier):
     def _one_class_left(self) -> str:
         return "The specified nu is infeasible, since just one class has any weight."
 
-    def _solve_classes(self, X: Matrix, places: Array, weights: Array, kernel: Kernel) -> Machine:
-        totals = np.bincount(places, weights)
+    def _solve_classes(self, X: Matrix, labels: Array, weights: Array, kernel: Kernel) -> Machine:
+        totals = np.bincount(labels, weights)
         most = 2 * totals.min() / (totals.min() + totals.max())
         if self.nu > most:
             raise InputError(
                 f"The specified nu is infeasible: these classes allow {most:.6g} at most."
             )
-        return super()._solve_classes(X, places, weights, kernel)
+        return super()._solve_classes(X, labels, weights, kernel)
 
     def _problem(self, X: Matrix, signs: Array, weights: Array, kernel: Kernel) -> Problem:
         """The margin is added to each pair, since nu is a share of that pair's weight."""
         return networks.svm(X, signs, kernel=kernel, lam=0.5, sample_weight=weights)
 
-    def _solve_pairs(self, pairs: BinaryProblems, settings: Settings) -> BinaryFits:
-        reduction = NuMargin(self.nu)
-        vanished = []
+    @property
+    def _width(self) -> Width:
+        return NuMargin(self.nu)
 
-        def fit_one(pair: Form) -> BinaryFit:
-            # lam only scales f. This one gives the f of the pair's own nu-SVM.
-            pair = pair.with_lam(0.5 * float(pair.weights.sum()))
-            fit = self._fit_pair(reduction.apply(pair), settings)
-            intercept, margin = fit.offset[:, 0]
-            vanished.append(vanishes(fit.outcome.graded))
-            scale = margin if margin > 0 and not vanishes(fit.outcome.graded) else 1.0
-            return fit._replace(coef=fit.coef / scale, offset=np.array([[intercept / scale]]))
-
-        fits = solve_binary_problems(pairs, "auto", settings, fit_one)
-        if any(vanished):
-            warn_of_no_margin(self.nu, stacklevel=6)
-        return fits
+    def _normalize(self, fits: BinaryFits) -> None:
+        margins = fits.problems.offset[1].copy()
+        vanished = [each.columns.start for each in fits.alone if each.vanishes]
+        if vanished:
+            margins[vanished] = 1.0
+            warn_of_no_margin(self.nu, stacklevel=7)
+        fits.problems.rescale(1 / np.where(margins > 0, margins, 1.0))

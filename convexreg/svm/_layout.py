@@ -34,12 +34,12 @@ class Machine:
 
     @classmethod
     def of(
-        cls, coef: Array, places: Array, intercept: Array, steps: Array, certificate: Certificate
+        cls, coef: Array, labels: Array, intercept: Array, steps: Array, certificate: Certificate
     ) -> Self:
-        """``coef`` has a row for each training row, and ``places`` the number of its class."""
+        """``coef`` has a row for each training row, and ``labels`` the number of its class."""
         used = np.flatnonzero(coef.any(axis=1))
-        support = used[np.argsort(places[used], kind="stable")].astype(np.int32)
-        counts = np.bincount(places[used], minlength=places.max() + 1).astype(np.int32)
+        support = used[np.argsort(labels[used], kind="stable")].astype(np.int32)
+        counts = np.bincount(labels[used], minlength=labels.max() + 1).astype(np.int32)
         dual_coef = np.ascontiguousarray(coef[support].T)
         return cls(support, counts, dual_coef, intercept, steps.astype(np.int32), certificate)
 

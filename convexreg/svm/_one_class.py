@@ -7,6 +7,8 @@ import sklearn.svm
 from sklearn.base import OutlierMixin
 
 from convexreg import networks
+from convexreg._fitting.nu_problems import warn_of_no_boundary
+from convexreg._reductions.nu import vanishes
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.estimators._one_class import boundary_width
@@ -97,8 +99,10 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def _fit(self, X: Matrix, y: Array, weights: Array, kernel: Kernel) -> Machine:
         problem = networks.one_class_svm(X, kernel=kernel, nu=self.nu, sample_weight=weights)
-        solution, steps = self._solve(problem)
+        fit = self._solve(problem)
+        if fit.outcome and vanishes(fit.outcome.graded):
+            warn_of_no_boundary(stacklevel=5)
         scale = 2 * self.nu * weights.sum()
-        width = boundary_width(solution) if solution.certificate.optimal else 0.0
-        coef, intercept = scale * solution.coef[:, None], scale * (solution.offset_coef + width)
-        return Machine.of(coef, y, intercept, np.array([steps]), solution.certificate)
+        width = boundary_width(fit.evaluation, fit.subgradients) if fit.certificate.optimal else 0.0
+        intercept = np.array([scale * (fit.intercept + width)])
+        return Machine.of(scale * fit.coef, y, intercept, np.array([fit.steps]), fit.certificate)

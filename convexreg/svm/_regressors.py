@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
 from convexreg import networks
+from convexreg._reductions.nu import FIXED, NuTube, Width, require_penalty
 from convexreg._runtime.arrays import Array, Matrix, as_floats, require_plain
 from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
@@ -29,16 +30,17 @@ class Regressor(RegressorMixin, SupportVectorMachine):
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         require_plain("y", y)
-        return as_floats("y", column_or_1d(y, warn=True))
+        is_vector = type(y) is np.ndarray and y.ndim == 1
+        return as_floats("y", y if is_vector else column_or_1d(y, warn=True))
 
-    def _problem(self, X: Matrix, y: Array, **shared: Any) -> Problem:
+    def _declared(self, X: Matrix, y: Array, **shared: Any) -> tuple[Problem, Width]:
         raise NotImplementedError
 
     def _fit(self, X: Matrix, y: Array, weights: Array, kernel: Kernel) -> Machine:
-        solution, steps = self._solve(self._problem(X, y, kernel=kernel, sample_weight=weights))
-        coef, intercept = solution.coef[:, None], solution.offset_coef[:1]
+        fit = self._solve(*self._declared(X, y, kernel=kernel, sample_weight=weights))
         group = np.zeros(len(y), dtype=np.intp)
-        return Machine.of(coef, group, intercept, np.array([steps]), solution.certificate)
+        intercept, steps = np.array([fit.intercept]), np.array([fit.steps])
+        return Machine.of(fit.coef, group, intercept, steps, fit.certificate)
 
 
 @shares_parameters(PARAMETERS)
@@ -96,8 +98,8 @@ class SVR(Regressor):
         self.C, self.epsilon, self.tol, self.max_iter = C, epsilon, tol, max_iter
         self.shrinking, self.cache_size, self.verbose = shrinking, cache_size, verbose
 
-    def _problem(self, X: Matrix, y: Array, **shared: Any) -> Problem:
-        return networks.svr(X, y, C=self.C, epsilon=self.epsilon, **shared)
+    def _declared(self, X: Matrix, y: Array, **shared: Any) -> tuple[Problem, Width]:
+        return networks.svr(X, y, C=self.C, epsilon=self.epsilon, **shared), FIXED
 
 
 @shares_parameters(PARAMETERS)
@@ -143,5 +145,7 @@ class NuSVR(Regressor):
         self.C, self.nu, self.tol, self.max_iter = C, nu, tol, max_iter
         self.shrinking, self.cache_size, self.verbose = shrinking, cache_size, verbose
 
-    def _problem(self, X: Matrix, y: Array, **shared: Any) -> Problem:
-        return networks.nu_svr(X, y, C=self.C, nu=self.nu, **shared)
+    def _declared(self, X: Matrix, y: Array, **shared: Any) -> tuple[Problem, Width]:
+        problem = networks.svr(X, y, C=self.C, **shared)
+        require_penalty(problem.lam)
+        return problem, NuTube(self.nu)

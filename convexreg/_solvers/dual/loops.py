@@ -16,6 +16,17 @@ def slopes_at(
     return above if w < upper else np.inf, below if w > lower else -np.inf
 
 
+@inner
+def centre(low: float, high: float) -> float:
+    """The middle between the least slope above a variable and the greatest below one.
+
+    If no variable can move in one direction, it is the other slope.
+    """
+    if high == -np.inf:
+        return low
+    return high if low == np.inf else (low + high) / 2
+
+
 @compiled
 def combine_rows(matrix: Array, rows: Array, coef: Array, out: Array) -> None:
     """Add coef @ matrix[rows] to ``out``, without copying the rows."""

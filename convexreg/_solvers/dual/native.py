@@ -26,6 +26,7 @@ from convexreg._solvers.dual.program import (
     why_no_program,
 )
 from convexreg._solvers.smooth.ridge_system import MOST_ROWS, require_streamable
+from convexreg._solvers.vanishing import vanishing_candidates
 
 # Up to this many variables, the polish sees them all, and even a cheap Gram matrix is held.
 _SMALL = 400
@@ -66,6 +67,7 @@ class Native(Solver):
             start, solved = solve_cached(form, settings)
             if solved or settings.expired:
                 yield start
+                yield from vanishing_candidates(form, start)
             budget_spent = settings.budget < math.inf
         program = DualProgram.of(form)
         _hold_if_small(form, program)

@@ -118,17 +118,19 @@ def step_to_minimum(
 
 
 @compiled
-def steps_keeping_sum(matrices: Array, part: Array, missing: float, most_steps: int) -> int:
-    """Factor and step in one call, for ``cached``, whose one equality is the sum of w.
+def steps_keeping_sums(
+    matrices: Array, part: Array, split: int, missing: Array, most_steps: int
+) -> int:
+    """Factor and step in one call, for ``cached``, whose equalities are one or two sums of w.
 
     ``matrices`` is the Hessian and room for its factor. ``part`` has the rows gradient, w, lower,
-    upper and width; w is updated, and its sum rises by ``missing``. Returns the steps taken.
+    upper and width; w is updated. Its sums before and after ``split`` rise by the two entries of
+    ``missing``. Returns the steps taken.
     """
     factor, size = matrices[1], part.shape[1]
     gradient, w, lower, upper, width = part[0], part[1], part[2], part[3], part[4]
-    vectors, order = np.empty((5, size)), np.empty(size, np.int64)
-    residual, step, response = vectors[0], vectors[1], vectors[2]
-    shifts, ends = vectors[3], vectors[4]
+    vectors, order = np.empty((6, size)), np.empty(size, np.int64)
+    residual, step, shifts, ends = vectors[0], vectors[1], vectors[2], vectors[3]
     for i in range(size):
         order[i] = i
         residual[i] = gradient[i] + (width[i] if w[i] > 0 else -width[i])
@@ -136,23 +138,14 @@ def steps_keeping_sum(matrices: Array, part: Array, missing: float, most_steps: 
             lower[i] = max(lower[i], 0.0)
         elif width[i]:
             upper[i] = min(upper[i], 0.0)
-    if not _factor(matrices[0], factor, shifts):
+    if not _factor(matrices[0], factor, shifts, split):
         return 0
 
-    count, whole_steps = size, 0
+    count, in_first, whole_steps = size, split, 0
     for taken in range(most_steps):
         for i in range(count):
-            step[i], response[i] = -residual[i], 1.0
-        trsv(LOWER, PLAIN, PLAIN, count, factor, size, step, 1)
-        trsv(LOWER, PLAIN, PLAIN, count, factor, size, response, 1)
-        along, square = -missing, 0.0
-        for i in range(count):
-            along += step[i] * response[i]
-            square += response[i] ** 2
-        multiplier = along / square
-        for i in range(count):
-            step[i] -= multiplier * response[i]
-        trsv(LOWER, TRANSPOSED, PLAIN, count, factor, size, step, 1)
+            step[i] = -residual[i]
+        _solve_keeping_sums(factor, step[:count], in_first, missing, vectors[4], vectors[5])
 
         length, blocked = 1.0, -1
         for i in range(count):
@@ -163,12 +156,13 @@ def steps_keeping_sum(matrices: Array, part: Array, missing: float, most_steps: 
         for i in range(count):
             k = order[i]
             new = ends[i] if i == blocked else w[k] + length * step[i]
-            residual[i] = (1 - length) * (residual[i] + multiplier) - length * shifts[k] * step[i]
-            missing -= new - w[k]
+            residual[i] = (1 - length) * residual[i] - length * shifts[k] * step[i]
+            missing[int(k >= split)] -= new - w[k]
             w[k] = new
         if blocked >= 0:
             remove_from_factor(factor, count, count, blocked)
             count -= 1
+            in_first -= blocked < in_first
             for i in range(blocked, count):
                 order[i], residual[i] = order[i + 1], residual[i + 1]
         # A second whole step takes out the bias of the shifts.
@@ -179,10 +173,51 @@ def steps_keeping_sum(matrices: Array, part: Array, missing: float, most_steps: 
 
 
 @inner
-def _factor(hessian: Array, factor: Array, shifts: Array) -> bool:
+def _solve_keeping_sums(
+    factor: Array, step: Array, split: int, missing: Array, normal: Array, previous: Array
+) -> None:
+    """Turn ``step`` from the right-hand side into d, whose sums are ``missing``.
+
+    Between the two triangular solves it is projected onto each equality in turn. Gram-Schmidt makes
+    the second normal orthogonal to the first. ``normal`` and ``previous`` are scratch space.
+    """
+    count, stride = len(step), len(factor)
+    trsv(LOWER, PLAIN, PLAIN, count, factor, stride, step, 1)
+    previous_square = previous_goal = 0.0
+    for side in range(2):
+        if split == (count if side else 0):  # No free variable is in this sum.
+            continue
+        for i in range(count):
+            normal[i] = (i >= split) == side
+        trsv(LOWER, PLAIN, PLAIN, count, factor, stride, normal, 1)
+        goal = missing[side]
+        if previous_square:
+            overlap = _dot(normal, previous, count) / previous_square
+            goal -= overlap * previous_goal
+            for i in range(count):
+                normal[i] -= overlap * previous[i]
+        square = _dot(normal, normal, count)
+        excess = (_dot(step, normal, count) - goal) / square
+        for i in range(count):
+            step[i] -= excess * normal[i]
+            previous[i] = normal[i]
+        previous_square, previous_goal = square, goal
+    trsv(LOWER, TRANSPOSED, PLAIN, count, factor, stride, step, 1)
+
+
+@inner
+def _dot(left: Array, right: Array, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += left[i] * right[i]
+    return total
+
+
+@inner
+def _factor(hessian: Array, factor: Array, shifts: Array, split: int) -> bool:
     """Factor a Hessian that may be singular, with ``shifts`` on its diagonal; False on failure.
 
-    A constant is added to every entry too, which changes no step that keeps the sum.
+    A constant is added to the block of each sum too, which changes no step that keeps the sums.
     """
     size, constant = len(hessian), np.inf
     for i in range(size):
@@ -195,8 +230,9 @@ def _factor(hessian: Array, factor: Array, shifts: Array) -> bool:
         for i in range(size):
             shifts[i] = share * (hessian[i, i] + constant)
             source, target = hessian[i, i:], factor[i, i:]
+            in_block = (split if i < split else size) - i
             for j in range(len(source)):
-                target[j] = source[j] + constant
+                target[j] = source[j] + (constant if j < in_block else 0.0)
             target[0] += shifts[i]
         if not potrf(LOWER, size, factor, size):
             return True

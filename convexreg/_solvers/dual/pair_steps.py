@@ -4,6 +4,9 @@
 
 by moving two variables at a time, chosen by second-order working set selection. That is the rule of
 LIBSVM's solver, whose svm.cpp credits it to Fan et al., JMLR 6 (2005), 1889-1918.
+
+The steps may keep the sum of w, or two sums as in the nu models: that of the variables before
+``split``, and that of the rest. For one sum, ``split`` is the number of variables.
 """
 
 import numpy as np
@@ -11,7 +14,7 @@ import numpy as np
 from convexreg._runtime.addresses import address_of, call_at
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
-from convexreg._solvers.dual.loops import combine_rows, gather, slopes_at
+from convexreg._solvers.dual.loops import centre, combine_rows, gather, slopes_at
 
 # A score and its index share one int32, so that an argmax is a max, which vectorizes.
 INDEX_MASK = 2**13 - 1
@@ -27,8 +30,8 @@ _TINY = np.float32(1e-20)
 
 def step_loop(keeps_sum: bool) -> int:
     """The address of the loop for ``dense_descent``. Only the one that is needed is compiled."""
-    vector = ("float64", 1)
-    arguments = ("float32", 2), ("float32", 1), *[vector] * 3, ("float64", 0), ("int64", 0)
+    vector, whole = ("float64", 1), ("int64", 0)
+    arguments = ("float32", 2), ("float32", 1), *[vector] * 3, ("float64", 0), whole, whole
     return address_of(sum_steps if keeps_sum else box_steps, *arguments)
 
 
@@ -43,6 +46,7 @@ def dense_descent(
     tolerance: float,
     most_steps: int,
     keeps_sum: bool,
+    split: int,
     loop: int,
 ) -> int:
     """Run a ``step_loop`` with shrinking; w and its float64 gradient are both updated.
@@ -53,22 +57,23 @@ def dense_descent(
     size, steps = len(w), 0
     above, below, active = np.empty(size), np.empty(size), np.empty(size, np.int64)
     while True:
-        low, high = (np.inf, -np.inf) if keeps_sum else (0.0, 0.0)
         for k in range(size):
             above[k], below[k] = slopes_at(w[k], gradient[k], lower[k], upper[k], width[k])
-            low, high = min(low, above[k]), max(high, below[k])
-        if steps >= most_steps or not high - low > tolerance:
+        first = _extremes(above[:split], below[:split], keeps_sum)
+        second = _extremes(above[split:], below[split:], keeps_sum)
+        violation = max(first[1] - first[0], second[1] - second[0])
+        if steps >= most_steps or not violation > tolerance:
             return steps
-        middle = (low + high) / 2 if keeps_sum else 0.0
 
         # Shrinking leaves out the variables that violate the KKT conditions with no partner.
         count = 0
         for k in range(size):
+            low, high = first if k < split else second
             active[count] = k
             count += (above[k] < high) | (below[k] > low)
         block, goal, limit = matrix, 0.0, size // 2 + 16
         if count < 0.4 * size:
-            block, goal, limit = np.empty((count, count), np.float32), (high - low) / 100, 8 * size
+            block, goal, limit = np.empty((count, count), np.float32), violation / 100, 8 * size
             gather(matrix, active[:count], active[:count], block)
         else:
             count = size
@@ -77,8 +82,12 @@ def dense_descent(
 
         part, slopes = np.empty((3, count)), np.empty(count, np.float32)
         point, bottom, top = part[0], part[1], part[2]
+        middles = (centre(*first), centre(*second)) if keeps_sum else (0.0, 0.0)
+        in_first = 0
         for i in range(count):
             k = active[i]
+            in_first += k < split
+            middle = middles[0] if k < split else middles[1]
             point[i], bottom[i], top[i] = w[k], lower[k], upper[k]
             if width[k] == 0:
                 slopes[i] = gradient[k] - middle
@@ -89,7 +98,8 @@ def dense_descent(
                 slopes[i] = gradient[k] - width[k] - middle
                 top[i] = min(upper[k], 0.0)
         goal, limit = max(goal, 0.9 * tolerance), min(limit, most_steps - steps)
-        steps += 1 + call_at(loop, (block, slopes, point, bottom, top, goal, limit))
+        arguments = block, slopes, point, bottom, top, goal, limit, in_first or count
+        steps += 1 + call_at(loop, arguments)
 
         moved, change = 0, above
         for i in range(count):
@@ -101,6 +111,15 @@ def dense_descent(
         if not moved:
             return steps
         combine_rows(matrix, active[:moved], change[:moved], gradient)
+
+
+@inner
+def _extremes(above: Array, below: Array, keeps_sum: bool) -> tuple[float, float]:
+    """The least slope above a variable, and the greatest below one. With no sum, 0 counts too."""
+    low, high = (np.inf, -np.inf) if keeps_sum else (0.0, 0.0)
+    for k in range(len(above)):
+        low, high = min(low, above[k]), max(high, below[k])
+    return low, high
 
 
 @inner
@@ -152,20 +171,33 @@ def sum_steps(
     upper: Array,
     tolerance: float,
     most_steps: int,
+    split: int,
 ) -> int:
     """Steps that raise one variable and lower another by as much. Returns their number.
 
-    The first has the least slope, and the second gains most with it. ``w`` is updated. The gradient
-    is float32, and ends up shifted by a constant.
+    The first has the least slope, and the second gains most with it. Two sums take turns. ``w`` is
+    updated. The gradient is float32, and ends up shifted by a constant within each sum.
     """
     prefer_wide_vectors()
     size, zero = len(w), np.float32(0.0)
     diagonal, above, below = _diagonal_and_masks(matrix, w, lower, upper)
+    # The ranges of the variables whose turn it is, and of the others. The loops vectorize only if
+    # max shows the compiler that no index is negative.
+    start, stop = 0, split
+    idle_start, idle_stop = split, size
     i, j, move, shift = 0, 0, zero, zero
+    others_done = split == size
     for step in range(most_steps):
+        row, other = matrix[i], matrix[j]
+        if split < size:
+            start, stop, idle_start, idle_stop = idle_start, idle_stop, start, stop
+            for k in range(max(idle_start, 0), idle_stop):
+                gradient[k] += move * (row[k] - other[k]) - shift
+            shift = zero
+
         # One pass applies the last step to the gradient, and finds the next step's first variable.
-        row, other, best = matrix[i], matrix[j], np.int32(-(2**31))
-        for k in range(size):
+        best = np.int32(-(2**31))
+        for k in range(max(start, 0), stop):
             gradient[k] += move * (row[k] - other[k]) - shift
             best = max(best, _ranked(-(gradient[k] + above[k]), k))
         i = int(best) & INDEX_MASK
@@ -173,15 +205,19 @@ def sum_steps(
         # Centring the gradient on the next pair keeps the scores' leading bits meaningful.
         row, shift, own = matrix[i], gradient[i] + above[i], diagonal[i]
         best, worst = np.int32(0), np.int32(0)
-        for k in range(size):
+        for k in range(max(start, 0), stop):
             violation = max(gradient[k] + below[k] - shift, zero)
             both = own + diagonal[k]
             curvature = max(both - row[k] - row[k], _FLAT * both)
             best = max(best, _ranked_if_positive(violation * violation / curvature, k))
             worst = max(worst, np.float32(violation).view(np.int32))
         if np.int32(worst).view(np.float32) <= tolerance:
-            return step
-        j = int(best) & INDEX_MASK
+            if others_done:
+                return step
+            move, shift, others_done = zero, zero, True
+            continue
+        others_done = split == size
+        j = max(int(best) & INDEX_MASK, start)
 
         both = own + diagonal[j]
         curvature = max(both - row[j] - row[j], _FLAT * both)
@@ -204,6 +240,7 @@ def box_steps(
     upper: Array,
     tolerance: float,
     most_steps: int,
+    split: int,
 ) -> int:
     """Steps under no equality, in which the two variables move in any ratio. Returns their number.
 

@@ -248,7 +248,7 @@ class WorkingSet:
         keeps_sum = bool(box.rhs.size)
         loop = step_loop(keeps_sum)
         steps = dense_descent(
-            self.matrix, slopes, point, *limits, goal, most_steps, keeps_sum, loop
+            self.matrix, slopes, point, *limits, goal, most_steps, keeps_sum, len(self), loop
         )
         change = point * unit - w[taken]
         w[taken] = point * unit

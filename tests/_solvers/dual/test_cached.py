@@ -85,9 +85,9 @@ def three_pairs():
     gram = StackedGram(form.gram, groups, pairs, np.empty(100**2))
     y = np.concatenate([np.repeat([1.0, -1.0], [len(groups[g]) for g in pair]) for pair in pairs])
     stack = Stack(form, gram, y[:, None])
-    w, intercepts, _, solved = solve_stack(stack, gram, np.zeros(len(y)), Settings(1e-8))
+    w, intercepts, _, solved = solve_stack(stack, Settings(1e-8))
     assert solved.all()
-    return form, stack, w[:, None], intercepts[:, None]
+    return form, stack, w, intercepts
 
 
 def test_a_stack_has_the_certificates_of_its_problems(three_pairs):

@@ -9,7 +9,7 @@ from convexreg._solvers.dual.pair_steps import dense_descent, step_loop
 
 
 def descent(*arguments, keeps_sum=True):
-    return dense_descent(*arguments, keeps_sum, step_loop(keeps_sum))
+    return dense_descent(*arguments, keeps_sum, len(arguments[0]), step_loop(keeps_sum))
 
 
 def definite(size, seed):
