@@ -118,7 +118,7 @@ def _leans_on(narrow: Kernel, graded: Graded) -> bool:
 
 def _left_out_if_memorizing(form: Form, narrow: Kernel, training: float, fit: Fit) -> float | None:
     """The left-out loss, if it is far above the training loss and a smoother fit does as well."""
-    folds = _Folds(form, narrow)
+    folds = _LeftOutFolds(form, narrow)
     left_out = folds.loss(form.lam, fit)
     if not left_out.whole > _OPTIMISM * max(training, 0.0):
         return None
@@ -128,7 +128,7 @@ def _left_out_if_memorizing(form: Form, narrow: Kernel, training: float, fit: Fi
     return left_out.whole if smoother.whole < _CLEARLY * left_out.whole else None
 
 
-class _Folds:
+class _LeftOutFolds:
     """Cross-validation at the learned kernel, without any constraints."""
 
     def __init__(self, form: Form, narrow: Kernel) -> None:

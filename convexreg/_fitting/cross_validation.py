@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from convexreg._form.binding import Layout
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
-from convexreg._gram.operator import Gram
+from convexreg._gram.repeated import RepeatedGram
 from convexreg._gram.sites import Sites
 from convexreg._routing import solving
 from convexreg._runtime.arrays import Array
@@ -88,7 +87,7 @@ def _predict_fold(
     seen = subproblem.y[rows].any(axis=0) | form.loss.separable
     if not form.loss.separable and seen.sum() == 1:
         return np.broadcast_to(_CERTAIN * seen, shape)
-    gram = None if form.gram.held is None else _SubGram(form.gram, rows)
+    gram = None if form.gram.held is None else RepeatedGram(form.gram, rows)
     fold = form.on_rows(rows, subproblem.y[rows][:, seen], gram)
     order = np.argsort(-lams, kind="stable")
     path = _path(fold, lams[order], solver, settings)
@@ -97,24 +96,6 @@ def _predict_fold(
         found[:, :, seen] = _values(form, fold, rows, test, path)
         values[order[: len(path)]] = found
     return values
-
-
-class _SubGram(Gram):
-    """The Gram matrix of some rows, read from that of all."""
-
-    def __init__(self, whole: Gram, rows: Array) -> None:
-        super().__init__(whole.kernel, whole.X[rows])
-        self.whole = whole
-        self.rows = rows
-
-    def _numbers(self, rows: Array | None) -> Array:
-        return self.rows if rows is None else self.rows[rows]
-
-    def _compute(self, rows: Array | None, columns: Array | None, dtype: DTypeLike) -> Array:
-        return self.whole.block(self._numbers(rows), self._numbers(columns), dtype)
-
-    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: DTypeLike) -> Array:
-        return self.whole.product(self._numbers(rows), self._numbers(columns), coef, dtype)
 
 
 def _path(form: Form, lams: Array, solver: str, settings: Settings) -> list[Candidate]:
@@ -155,11 +136,10 @@ def _values(form: Form, fold: Form, rows: Array, test: Array, path: list[Candida
 
 def has_exact_loo(form: Form, layout: Layout) -> bool:
     """``exact_loo_predictions`` needs the square loss, a fixed kernel and a free offset."""
-    bound = form.offset.bound
     return (
         form.loss.quadratic
         and form.regularizer.strongly_convex
-        and not (form.constraints or bound.root.size or bound.linear.any())
+        and not (form.constraints or form.offset.has_penalty)
         and fits(decomposition_bytes(_system(form, layout)))
     )
 

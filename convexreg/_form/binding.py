@@ -25,7 +25,7 @@ from convexreg._form.space import (
     require_no_overflow,
     require_null_space,
 )
-from convexreg._form.user_functions import Fingerprint, gram_noise
+from convexreg._form.user_functions import Fingerprint, fingerprints_of, gram_noise
 from convexreg._form.weights import class_weights, sample_weights
 from convexreg._gram.operator import Gram
 from convexreg._gram.sites import Sites, Term
@@ -161,31 +161,32 @@ def bind(
     if loss.exact_conjugate and not type(loss).__module__.startswith("convexreg."):
         require_sound_dual(loss, form.y)
     setting = Setting(sample, member, bound.space, loss, form.outputs, several)
-    declared_rules = [each.bound_to(setting) for each in constraints]
-    groups = [(rule, *rule.companions()) for rule in declared_rules]
-    rules, parts = join(list(chain(*groups)))
-    if constraints:
-        form = form.with_constraints(rules)
-        _ = form.norms  # Refuses, now, a kernel that lacks the derivatives.
+    form, rule_parts = _with_constraints(form, constraints, setting)
     members = hull.untested_kernels() if hull else [member]
     untested = [each for each in members if not each.normal_form.known_semidefinite()]
     if untested:
         name = "the precomputed kernel" if is_precomputed else ""
         form = form.observing(noise=gram_noise(untested, sample.X, form.constraints, name))
-    users = [
-        k
-        for k in members
-        if not all(part.normal_form.known_semidefinite() for part in k.subkernels())
-    ]
-    fingerprints = tuple(Fingerprint.of_kernel(each, sample.X) for each in users)
-    if bound.space.columns_read(sample.schema.width):
-        fingerprints += (Fingerprint.of_offset(bound.space, sample.X),)
-    rule_parts = tuple(tuple(parts[span]) for span in spans_of(map(len, groups)))
+    fingerprints = fingerprints_of(members, bound.space, sample.X)
     as_given = Declared(counts, copy(class_weight), offset)
     layout = Layout(
         schema, sample, kept, rows, several, is_precomputed, as_given, rule_parts, fingerprints
     )
     return form, layout
+
+
+def _with_constraints(
+    form: Form, constraints: Sequence[Constraint], setting: Setting
+) -> tuple[Form, tuple[tuple[RulePart, ...], ...]]:
+    """The form with the constraints' rules, and where each constraint's rules went."""
+    if not constraints:
+        return form, ()
+    declared = [each.bound_to(setting) for each in constraints]
+    groups = [(rule, *rule.companions()) for rule in declared]
+    rules, parts = join(list(chain(*groups)))
+    form = form.with_constraints(rules)
+    _ = form.norms  # Refuses, now, a kernel that lacks the derivatives.
+    return form, tuple(tuple(parts[span]) for span in spans_of(map(len, groups)))
 
 
 def _row_factors(class_weight: Any, targets: Array, counts: Array, loss: Loss) -> Array | float:

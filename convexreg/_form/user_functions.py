@@ -54,17 +54,6 @@ class Fingerprint:
     evaluate: Callable[[], Array]
     values: Array
 
-    @classmethod
-    def of_kernel(cls, kernel: Kernel, X: Matrix) -> "Fingerprint":
-        points = _few_rows(X)
-        evaluate = partial(kernel.gram, points, points)
-        return cls(repr(kernel), evaluate, evaluate())
-
-    @classmethod
-    def of_offset(cls, space: Space, X: Matrix) -> "Fingerprint":
-        evaluate = partial(space.at, Sites(_few_rows(X)))
-        return cls("The offset", evaluate, evaluate())
-
     def require_unchanged(self) -> None:
         now, rounding = self.evaluate(), 1e-12 * np.abs(self.values).max(axis=0)
         if now.shape != self.values.shape or not (np.abs(now - self.values) <= rounding).all():
@@ -72,6 +61,18 @@ class Fingerprint:
                 f"{self.name} gives other values than when the problem was declared. Declare a "
                 "new Problem after changing what its function reads."
             )
+
+
+def fingerprints_of(kernels: Sequence[Kernel], space: Space, X: Matrix) -> tuple[Fingerprint, ...]:
+    """One for each kernel that runs a user's code, and one for an offset that reads X."""
+    functions: list[tuple[str, Callable[[], Array]]] = []
+    for kernel in kernels:
+        if not all(part.normal_form.known_semidefinite() for part in kernel.subkernels()):
+            points = _few_rows(X)
+            functions.append((repr(kernel), partial(kernel.gram, points, points)))
+    if space.columns_read(X.shape[1]):
+        functions.append(("The offset", partial(space.at, Sites(_few_rows(X)))))
+    return tuple(Fingerprint(name, evaluate, evaluate()) for name, evaluate in functions)
 
 
 def _few_rows(X: Matrix) -> Matrix:

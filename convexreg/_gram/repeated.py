@@ -1,49 +1,49 @@
-"""The Gram matrix of rows that are copies of fewer rows."""
+"""The Gram matrix of rows drawn from another's, such as a fold's, or rows that are repeated."""
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from convexreg._gram.operator import Gram
 from convexreg._runtime.arrays import Array
 
 
 class RepeatedGram(Gram):
-    """Row i is row ``origin[i]`` of ``distinct``.
+    """Row i is row ``origin[i]`` of ``source``.
 
     A product first sums the coefficients of each row's copies, so those that cancel cost nothing.
     """
 
-    def __init__(self, distinct: Gram, origin: Array) -> None:
-        super().__init__(distinct.kernel, distinct.X[origin])
-        self.distinct = distinct
+    def __init__(self, source: Gram, origin: Array) -> None:
+        super().__init__(source.kernel, source.X[origin])
+        self.source = source
         self.origin = origin
 
     def on_rows(self, rows: Array) -> Gram:
-        return self.distinct.on_rows(self.origin[rows])
+        return self.source.on_rows(self.origin[rows])
 
     def holding(self, matrix: Array) -> Gram:
         return Gram(self.kernel, self.X).holding(matrix)
 
     @property
     def cheap(self) -> bool:
-        return self.distinct.cheap
+        return self.source.cheap
 
     def between_products(self) -> AbstractContextManager[object]:
-        return self.distinct.between_products()
+        return self.source.between_products()
 
-    def _compute(self, rows: Array | None, columns: Array | None, dtype: Any) -> Array:
-        return self.distinct.block(self._origins(rows), self._origins(columns), dtype)
+    def _compute(self, rows: Array | None, columns: Array | None, dtype: DTypeLike) -> Array:
+        return self.source.block(self._origins(rows), self._origins(columns), dtype)
 
-    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: Any) -> Array:
-        merged = np.zeros((self.distinct.size, *coef.shape[1:]))
+    def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: DTypeLike) -> Array:
+        merged = np.zeros((self.source.size, *coef.shape[1:]))
         np.add.at(merged, self.origin[columns], coef)
         support = np.flatnonzero(merged.reshape(len(merged), -1).any(axis=1))
         wanted = self._origins(rows)
-        if len(wanted) < self.distinct.size:
-            return self.distinct.product(wanted, support, merged[support], dtype)
-        return self.distinct.product(None, support, merged[support], dtype)[wanted]
+        if len(wanted) < self.source.size:
+            return self.source.product(wanted, support, merged[support], dtype)
+        return self.source.product(None, support, merged[support], dtype)[wanted]
 
     def _origins(self, rows: Array | None) -> Array:
         return self.origin if rows is None else self.origin[rows]

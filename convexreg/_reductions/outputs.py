@@ -17,8 +17,7 @@ class SeparateOutputs(Reduction):
         return form.outputs > 1 and form.loss.separable and not form.constraints
 
     def apply(self, form: Form, output: int = 0) -> Form:
-        alone = form.observing(y=form.y[:, [output]])
-        return replace(alone, loss=form.loss.for_output(output))
+        return form.parts()[output]
 
     def invert(self, form: Form, *candidates: Candidate) -> Candidate:  # type: ignore[override]
         """One candidate for each output, side by side."""
@@ -30,7 +29,7 @@ class SeparateOutputs(Reduction):
     def propose(
         self, inner: Solver, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
-        parts = [self.apply(form, output) for output in range(form.outputs)]
+        parts = form.parts()
         streams = [
             inner.propose(part, settings, _one_output(start, output))
             for output, part in enumerate(parts)

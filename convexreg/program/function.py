@@ -16,10 +16,12 @@ from convexreg._form.program.spaces import FunctionSpace, bind_space
 from convexreg._gram.requests import OverBoxes, derivative_columns
 from convexreg._gram.sites import Sites
 from convexreg._runtime.arrays import require_instance
+from convexreg._runtime.docstrings import shares_parameters
 from convexreg.errors import InputError
 from convexreg.kernels import Kernel
 from convexreg.kernels.base import Zero
 from convexreg.kernels.hull import KernelSet
+from convexreg.model import Model
 from convexreg.offsets import Constant
 from convexreg.offsets.declarations import Offset, Sum
 from convexreg.program.outputs import Outputs
@@ -182,17 +184,11 @@ class Function:
         """
         return _added(self._along_each_column(X, order=2))
 
+    @shares_parameters(Model.integral)
     def integral(self, low: Any, high: Any) -> Any:
         """The integral of f + g over the box low ≤ x ≤ high, in closed form.
 
-        It needs a Gaussian, linear, polynomial or spline kernel, or sums, multiples, ``on`` or
-        ``Nystrom`` of them, and an offset other than ``Groups`` or ``Basis``.
-
-        Parameters
-        ----------
-        low, high : float, array or mapping
-            A number for each column, in order or by name, or one for all the columns. The shape
-            (boxes, columns) gives several boxes.
+        It takes the kernels and offsets that ``Model.integral`` takes.
 
         Returns
         -------

@@ -56,7 +56,7 @@ class FilterSystem:
         form, layout = bind(
             X, y, loss=Square(), kernel=kernel, offset=offset, sample_weight=sample_weight
         )
-        if form.offset.bound.root.size or form.offset.bound.linear.any():
+        if form.offset.has_penalty:
             raise InputError(
                 f"A filter has no objective to add a penalty to, so it cannot take {offset!r}. "
                 "Leave the offset unpenalized, or use Problem with losses.Square()."

@@ -106,7 +106,7 @@ def tune(
         raise InputError(f"{loss!r} has no targets to tune by. Give Problem a lam and a width.")
     if criterion == "loo" and not isinstance(loss, Square):
         raise InputError(f'criterion="loo" needs the square loss, got {loss!r}. Use "reml".')
-    if form.offset.bound.root.size or form.offset.bound.linear.any():
+    if form.offset.has_penalty:
         raise InputError(
             f"tune needs an offset with no penalty, got {offset!r}. Leave it free, or move it "
             "into the kernel as a term, whose weight is then tuned."

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convexreg._fitting.tuning.criteria import RowSet, left_out_values, mode
-from convexreg._fitting.tuning.search import Trial, TuningSearch
+from convexreg._fitting.tuning.criteria import RowSet, mode
+from convexreg._fitting.tuning.search import TunedPoint, TuningSearch
 from convexreg._runtime.arrays import Array
 
 # An error or a dispersion has clearly fallen once it is below this share of another.
@@ -17,43 +17,37 @@ _FALL = 0.75
 _MOST_TUNINGS = 5
 
 
-def point_for_counts(search: TuningSearch) -> Trial:
+def point_for_counts(search: TuningSearch) -> TunedPoint:
     """The dispersion starts as a constant fit's, and falls with the left-out errors."""
-    parts = search.stages[1].parts
+    stage = search.stages[1]
+    parts = stage.parts
     dispersion = _excess(parts, [part.null_fit.fitted for part in parts])
     for _ in range(_MOST_TUNINGS):
         point = _at_dispersion(search, dispersion).run()
         last = dispersion
-        dispersion = _excess(parts, _left_out(search, point))
+        dispersion = _excess(parts, stage.left_out(point))
         if not dispersion < _FALL * last:
             break
     return point
 
 
-def point_for_amounts(search: TuningSearch) -> Trial:
+def point_for_amounts(search: TuningSearch) -> TunedPoint:
     """The criterion's own point, unless it is a close fit and a looser one predicts better."""
     point = search.run()
     stage = search.stages[1]
     parts = stage.parts
-    left_out = _left_out(search, point)
+    left_out = stage.left_out(point)
     seen = [mode(p, stage.covariance(point.terms, point.theta, p.X), 1e-6)[0].fitted for p in parts]
     if _loss(parts, seen) >= _FALL * _loss(parts, left_out):
         return point
     dispersion = min(_pearson(parts, left_out), _pearson(parts, [p.null_fit.fitted for p in parts]))
     rival = _at_dispersion(search, dispersion).run()
-    return rival if _loss(parts, _left_out(search, rival)) < _loss(parts, left_out) else point
+    return rival if _loss(parts, stage.left_out(rival)) < _loss(parts, left_out) else point
 
 
 def _at_dispersion(search: TuningSearch, dispersion: float) -> TuningSearch:
     likelihood = replace(search.data.likelihood, given_dispersion=dispersion)
     return replace(search, data=replace(search.data, likelihood=likelihood))
-
-
-def _left_out(search: TuningSearch, point: Trial) -> list[Array]:
-    stage = search.stages[1]
-    return [
-        left_out_values(p, stage.covariance(point.terms, point.theta, p.X)) for p in stage.parts
-    ]
 
 
 def _loss(parts: list[RowSet], values: list[Array]) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexreg._fitting.tuning.criteria import RowSet, left_out_values
-from convexreg._fitting.tuning.search import Trial, TuningSearch
+from convexreg._fitting.tuning.search import TunedPoint, TuningSearch
 from convexreg._fitting.tuning.smoothers import Covariance
 from convexreg._runtime.arrays import Array
 
@@ -19,7 +19,7 @@ _CLIPPINGS = 4
 
 
 class Resistant(NamedTuple):
-    point: Trial
+    point: TunedPoint
     #: A robust standard deviation of the noise.
     noise: float
 
@@ -55,7 +55,7 @@ def resistant_point(search: TuningSearch, quantiles: list[float]) -> Resistant:
     return Resistant(_tuned(search, tasks), _deviation(np.concatenate(errors)))
 
 
-def _tuned(search: TuningSearch, tasks: list[tuple[Array, Array]]) -> Trial:
+def _tuned(search: TuningSearch, tasks: list[tuple[Array, Array]]) -> TunedPoint:
     return replace(search, data=replace(search.data, tasks=tasks)).run()
 
 

@@ -44,7 +44,7 @@ _CURVATURE = 10.0
 _MOST_DETAILS = 3
 
 
-class Trial(NamedTuple):
+class TunedPoint(NamedTuple):
     value: float
     theta: Array
     terms: Terms
@@ -66,6 +66,13 @@ class Stage:
     def curvature(self) -> float:
         return _CURVATURE * max(self.rows / _PILOT_ROWS, 1.0) ** 0.5
 
+    def left_out(self, point: TunedPoint) -> list[Array]:
+        """For each part, each row's value under the fit to the other rows."""
+        return [
+            left_out_values(part, self.covariance(point.terms, point.theta, part.X))
+            for part in self.parts
+        ]
+
     def covariance(self, terms: Terms, theta: Array, X: Array) -> Covariance:
         if self.centres is None:
             return GramCovariance(terms.terms, theta, X)
@@ -84,7 +91,7 @@ class TuningSearch:
     #: Whether to try several starts, or one.
     thorough: bool = True
 
-    def run(self) -> Trial:
+    def run(self) -> TunedPoint:
         """The best point found."""
         pilot, main = self.stages
         points = [self._with_detail(pilot, self._first_point(pilot))]
@@ -171,7 +178,7 @@ class TuningSearch:
         affordable = math.sqrt(budget_bytes() / (8 * arrays * tasks))
         return _PILOT_ROWS / tasks**0.25, min(_MOST_ROWS / work**0.4, affordable)
 
-    def _first_point(self, stage: Stage) -> Trial:
+    def _first_point(self, stage: Stage) -> TunedPoint:
         """The best of a few descents, since a smooth fit and a detailed one are separate optima."""
         shared = self._descend(stage, self.terms, self._prior.origin, self._prior.shared)
         if not self.terms.factors:
@@ -186,7 +193,7 @@ class TuningSearch:
         points = [self._descend(stage, self.terms, theta) for theta in starts]
         return min([shared, *points], key=_value)
 
-    def _with_detail(self, stage: Stage, point: Trial) -> Trial:
+    def _with_detail(self, stage: Stage, point: TunedPoint) -> TunedPoint:
         """Descends again from a short length scale, wherever the residuals show one."""
         for _ in range(_MOST_DETAILS):
             detail = None if self.settings.expired else self._missed_detail(stage, point)
@@ -200,12 +207,14 @@ class TuningSearch:
             point = rival
         return point
 
-    def _missed_detail(self, stage: Stage, point: Trial) -> Detail | None:
+    def _missed_detail(self, stage: Stage, point: TunedPoint) -> Detail | None:
         groups = [factor.columns for factor in self.terms.factors]
+        if not groups:
+            return None
+        with serial_blas():
+            values = stage.left_out(point)
         found = []
-        for part in stage.parts if groups else []:
-            with serial_blas():
-                u = left_out_values(part, stage.covariance(point.terms, point.theta, part.X))
+        for part, u in zip(stage.parts, values, strict=True):
             residuals = part.likelihood.slope(part.y, u) * np.sqrt(part.weights)
             found.append(missed_detail(part.X, residuals, groups))
         return max(filter(None, found), default=None)
@@ -234,7 +243,7 @@ class TuningSearch:
                 starts.append(start.clip(*self._prior.bounds))
         return starts
 
-    def _continued(self, stage: Stage, point: Trial) -> Trial:
+    def _continued(self, stage: Stage, point: TunedPoint) -> TunedPoint:
         """Descends on more rows, which may show a term that the pilot found absent or straight.
 
         Such a term has too little gradient left to come back, so it starts again.
@@ -256,7 +265,7 @@ class TuningSearch:
                 return found
         return self._descend(stage, point.terms, point.theta, hessian=point.hessian)
 
-    def _curved_if_better(self, stage: Stage, point: Trial) -> Trial:
+    def _curved_if_better(self, stage: Stage, point: TunedPoint) -> TunedPoint:
         """Few rows favour a linear fit, which stays a local optimum where more rows show curves.
 
         So if no kernel with widths is left, a descent starts with the roles exchanged.
@@ -291,7 +300,7 @@ class TuningSearch:
         ties: Array | None = None,
         hessian: Array | None = None,
         most: int = 60,
-    ) -> Trial:
+    ) -> TunedPoint:
         """Along the columns of ``ties``, each of which moves some entries of θ as one."""
         low, high = self._prior.bounds
         start = start.clip(low, high)
@@ -315,13 +324,13 @@ class TuningSearch:
         flat = _FLAT * min(stage.rows, _MOST_ROWS) / 100
         found = descend(at, stage.curvature * first, box, flat, stop)
         learned = found.hessian / stage.curvature if ties is None else identity
-        return Trial(found.value, start + moves @ found.point, terms, learned)
+        return TunedPoint(found.value, start + moves @ found.point, terms, learned)
 
     def _with_smoothness(self, profile: WidthProfile) -> Terms:
         return self.terms.with_profiles(lambda own: profile if _is_matern(own) else own)
 
 
-def _value(point: Trial) -> float:
+def _value(point: TunedPoint) -> float:
     return point.value
 
 

@@ -14,7 +14,7 @@ from convexreg._fitting.tuning import criteria, tuning_data
 from convexreg._fitting.tuning.held_out import cross_validated_lam
 from convexreg._fitting.tuning.overdispersed import point_for_amounts, point_for_counts
 from convexreg._fitting.tuning.resistant import Resistant, resistant_point, winsorized
-from convexreg._fitting.tuning.search import Criterion, Trial, TuningSearch
+from convexreg._fitting.tuning.search import Criterion, TunedPoint, TuningSearch
 from convexreg._fitting.tuning.terms import Terms
 from convexreg._form.binding import Layout
 from convexreg._form.form import Form
@@ -30,7 +30,7 @@ _MOST_ROWS, _MOST_ENTRIES, _LEAST_ROWS = 100_000, 10**7, 1500
 _CROSS_VALIDATED_ROWS = 1500
 # Between these levels, a quantile is taken to move with the mean alone.
 _CENTRAL = 0.35, 0.65
-_RUNS: dict[type, Callable[[TuningSearch], Trial]] = {
+_RUNS: dict[type, Callable[[TuningSearch], TunedPoint]] = {
     losses.Poisson: point_for_counts,
     losses.Gamma: point_for_amounts,
 }
@@ -92,7 +92,7 @@ class Tuner:
         return self._resistant.noise * self._standardized[1]
 
     @cached_property
-    def _best(self) -> Trial:
+    def _best(self) -> TunedPoint:
         if self._likelihood.quadratic and self._likelihood.loss != self.form.loss:
             return self._resistant.point
         return _RUNS.get(type(self.form.loss), TuningSearch.run)(self._search)
