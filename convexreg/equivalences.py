@@ -287,7 +287,7 @@ def slack_form(problem: Problem) -> Equivalence:
 
 
 def _textbook(form: Form) -> str:
-    """The objective of the slack form, with the offset's penalty."""
+    """The slack form's objective as textbooks write it, for printing."""
     bound = form.offset.bound
     terms = ["½‖f‖²"]
     if bound.root.size:

@@ -1,4 +1,4 @@
-"""Finitely many features that carry all that the training rows can tell of a kernel's functions.
+"""Finite feature maps that reproduce a kernel on the training rows, for standard errors.
 
 A function is its features' part plus a remainder that vanishes on the rows. The remainder keeps
 its prior variance, which is what makes a band widen away from the data.

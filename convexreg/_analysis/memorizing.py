@@ -105,7 +105,7 @@ def _neighbours(kernel: Kernel, X: Matrix) -> float:
 
 
 def _leans_on(narrow: Kernel, graded: Graded) -> bool:
-    """Whether the fitted values depend much on each row's own narrow terms."""
+    """Whether the loss rises much once each row loses its own coefficient's narrow-kernel part."""
     form, evaluation = graded.form, graded.evaluation
     own = narrow.diagonal(form.gram.X)[:, None] * graded.candidate.coef[: form.rows]
     if np.abs(own).max() <= 1e-9 * np.abs(evaluation.fitted).max():
@@ -166,7 +166,7 @@ class _LeftOutFolds:
 
 
 def _gathered_at_end(graded: Graded) -> str | None:
-    """A sentence, if much of the weight is on the narrowest kernel of a continuum."""
+    """A sentence for the warning, if much of the weight is on a continuum's narrowest kernel."""
     form, subsets = graded.form, graded.form.regularizer.subsets
     if all(subset.bases.narrowest is None for subset in subsets):
         return None

@@ -67,7 +67,7 @@ class Layout:
         return values if self.several else values[:, 0]
 
     def spread(self, values: Array) -> Array:
-        """Values of the form's rows as the user's array, with 0 in the rows of zero weight."""
+        """Scatter values from the form's rows to the user's, with 0 in the rows of zero weight."""
         full = np.zeros((self.rows, values.shape[1]))
         full[self.kept] = values
         return self.shown(full)
@@ -89,7 +89,7 @@ class Layout:
 
 
 def read_columns(name: str, values: Any, shape: tuple[int, ...]) -> Array:
-    """A user's array of this shape, with the trailing axis of outputs that a form always has."""
+    """Check that a user's array has this shape, and give it as a matrix (rows, outputs)."""
     array = as_floats(name, () if values is None else values)
     rows, outputs = shape[0], math.prod(shape[1:])
     if array.size != rows * outputs or (min(rows, outputs) > 1 and array.shape != shape):

@@ -61,7 +61,7 @@ class Candidate:
         return form if chosen is regularizer else replace(form, regularizer=chosen)
 
     def with_dual_of(self, other: "Candidate") -> "Candidate":
-        """This model with another's dual point, whose rules may have gained sites."""
+        """This model with the dual point of ``other``, whose constraints may have more sites."""
         rows = len(self.dual)
         if self.coef[rows:].any():  # Its own terms sit on sites that the other may lack.
             return self

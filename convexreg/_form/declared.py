@@ -1,4 +1,4 @@
-"""The parts of a declaration that the standard form holds only to rounding."""
+"""The declared weights and offset, unrounded, which a proof in ball arithmetic starts from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Whether the combinations of offset functions that a frame leaves out really vanish.
+"""Whether offset functions that were dropped as linearly dependent really are dependent.
 
 A lower bound over the functions that remain says nothing of one that was left out. So a
 combination must vanish exactly, or be no more than the rounding of its functions' values.
@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class Residue:
-    """What is left of some combinations that nearly vanish, on the distinct rows of the basis."""
+    """The values of combinations of offset functions that are nearly, but not exactly, zero."""
 
     functions: Array
     values: Array
@@ -31,7 +31,7 @@ class Residue:
 
     @classmethod
     def of(cls, basis: Array, idle: Array, kept: Array) -> "Residue | None":
-        """None if the ``idle`` combinations stand for exact dependences among the floats."""
+        """The residue of the ``idle`` combinations, or None if they vanish in exact arithmetic."""
         if not idle.size:
             return None
         functions = taking_part(idle)
@@ -48,7 +48,7 @@ class Residue:
         return cls(functions, values, distinct_row.ravel(), np.abs(values).max() <= rounding)
 
     def is_noise_to(self, dual_coef: Array) -> bool:
-        """Whether it is as small as rounding, and its product with the dual point is only noise."""
+        """Whether the residue is rounding error: tiny, and uncorrelated with the dual point."""
         merged = np.zeros((len(self.values), dual_coef.shape[1]))
         np.add.at(merged, self.distinct_row, dual_coef)
         spread = np.sqrt((self.values**2).T @ merged**2)

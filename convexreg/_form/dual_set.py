@@ -25,7 +25,7 @@ class DualSet:
 
     @classmethod
     def of(cls, form: Form) -> "DualSet":
-        """The set of a form, in the order of ``pack``."""
+        """The feasible set of a form's dual, for vectors laid out as by ``pack``."""
         lowest, highest = form.loss.slopes(form.y)
         signs = [np.where(rule.equal, np.inf, 0.0) for rule in form.constraints]
         lower = [
@@ -102,7 +102,7 @@ class DualSet:
         return point
 
     def _line_search(self, start: Array, direction: Array, goal: float) -> float | None:
-        """The t at which the rising direction·clip(start + t·direction) meets the goal."""
+        """The t at which direction·clip(start + t·direction) reaches ``goal``; None if never."""
         from scipy.optimize import brentq
 
         def shortfall(t: float) -> float:
@@ -119,7 +119,7 @@ class DualSet:
 
 @dataclass(frozen=True, eq=False)
 class SimplexSet(DualSet):
-    """Under a loss that couples a row's outputs, that row's entries also sum to 0."""
+    """The dual set of the multinomial loss, in which each row's entries also sum to 0."""
 
     #: The rows and outputs that the vector begins with.
     shape: tuple[int, ...]
@@ -143,7 +143,7 @@ class SimplexSet(DualSet):
 
 
 def _zero_sum_below(values: Array, upper: Array) -> Array:
-    """Each row's nearest point that sums to 0 and stays below ``upper``: a simplex."""
+    """Project each row on the simplex {x : Σx = 0, x ≤ upper}."""
     held = np.zeros(values.shape, bool)
     while True:
         count = np.maximum((~held).sum(axis=1, keepdims=True), 1)
@@ -168,7 +168,10 @@ def unpack(form: Form, w: Array) -> tuple[Array, tuple[Array, ...]]:
 
 
 def lift(form: Form, columns: Array) -> Array:
-    """Functions given at all the sites, as seen by a packed vector: one copy for each output."""
+    """Turn functions' values at the sites into a row for each entry of a packed dual vector.
+
+    Each output gets its own copy of the columns.
+    """
     if form.outputs == 1 and not form.constraints:
         return columns
     what = f"An offset for each of {form.outputs:,} outputs that are solved together"

@@ -1,4 +1,4 @@
-"""Conditions at points joined into one rule of each kind, so that many cost what one does."""
+"""Joining finite constraints into one rule of each kind, so that many cost no more than one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from convexreg._shapes.rule import Rule
 
 
 class RulePart(NamedTuple):
-    """Where a declared rule went: which of the form's rules holds it, and in which multipliers."""
+    """A declared rule's position after joining: the joined rule's index, and its rows there."""
 
     rule: int
     multipliers: Array | slice

@@ -20,7 +20,7 @@ class ProjectedGram(Gram):
     """The Gram matrix of a Nyström kernel, whose entries are products of features."""
 
     def hold_if_room(self, share: float) -> None:
-        """Products through the centres are cheaper, unless most rows are centres."""
+        """Keep the matrix only if so many rows are centres that products through them cost more."""
         if 4 * self.rank > self.size:
             super().hold_if_room(share)
 
@@ -36,7 +36,7 @@ class ProjectedGram(Gram):
 
 
 def on_centres(form: Form, candidate: Candidate) -> Candidate:
-    """The candidate with the coefficients that predictions use, if its centres are rows."""
+    """A Nyström candidate with its coefficients moved onto the centres, if those are rows."""
     if not isinstance(form.kernel, Projected) or candidate.coef[form.rows :].any():
         return candidate
     rows = centre_rows(form.kernel, form.gram.X)
@@ -46,10 +46,10 @@ def on_centres(form: Form, candidate: Candidate) -> Candidate:
 
 
 def through_centres(form: Form, values: Array, coef: Array) -> Array:
-    """Under Nyström, coefficients on the centres alone for the f with these values at the rows.
+    """Coefficients on the Nyström centres for the function that has these values at the rows.
 
-    ``coef`` stands for the same f, and is kept otherwise. Under constraints its terms can cancel
-    to few digits, which nearly dependent centres then magnify.
+    ``coef`` describes the same function, and is returned if there are no such centres. Under
+    constraints its terms can cancel to few digits, so the values are the safer source.
     """
     kernel = form.kernel
     rows = centre_rows(kernel, form.gram.X)

@@ -11,7 +11,7 @@ from convexreg._runtime.arrays import EPS, Array, freeze
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """The rows of positive weight. The judge reads the solvers' arrays, so they refuse writes."""
+    """The training rows of positive weight. The arrays are read-only, as the judge shares them."""
 
     #: Shape (rows, outputs).
     y: Array

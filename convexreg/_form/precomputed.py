@@ -24,6 +24,6 @@ def apply(gram: Matrix, kept: Array, counts: Array) -> tuple[Kernel, Sample]:
 
 
 def invert(function: Expansion) -> Expansion:
-    """The same function of a new row's kernel values at the training rows."""
+    """The fitted function, as one of a new row's kernel values against the training rows."""
     terms = tuple(replace(term, kernel=Precomputed()) for term in function.terms)
     return replace(function, terms=terms)

@@ -44,14 +44,14 @@ class Measurements(Protocol):
         """⟨f, f_v⟩, and the allowance for its rounding error."""
 
     def square(self, *, cancelling: bool = False) -> float:
-        """An upper bound on ‖f_v‖² = v'Kv; with more care if equal rows are ``cancelling``."""
+        """An upper bound on ‖f_v‖² = v'Kv. With ``cancelling``, equal rows are merged first."""
 
     def shortfall(self, hull: KernelRange) -> tuple[float, float]:
         """An upper bound on the largest v'Kv in the hull, and v'Kv at the model's own kernel."""
 
 
 class CvxpyTerm(NamedTuple):
-    """A regularizer's part of rows·P, and the way to read lam once that is solved."""
+    """A regularizer in CVXPY: its cost times the rows, its constraints, and how to read lam."""
 
     cost: "Expression | float"
     conditions: "list[Constraint]"
@@ -76,37 +76,41 @@ class Regularizer(ABC):
 
     @abstractmethod
     def value(self, penalty: float) -> float:
-        """Its term of P, given ‖f‖² plus the offset's penalty."""
+        """The regularizer's term of the objective, given ‖f‖² plus the offset's penalty."""
 
     @abstractmethod
     def gap(self, pairing: Measurements) -> tuple[float, float]:
-        """Its term of P − D, and a ``growth`` with growth·‖f − f*‖² ≤ P − D."""
+        """The regularizer's term of the duality gap, and a modulus m with m·‖f − f*‖² ≤ gap."""
 
     @abstractmethod
     def cvxpy_term(
         self, rows: int, *, norm: "Expression | None" = None, square: "Expression | None" = None
     ) -> CvxpyTerm:
-        """Its statement, given an expression of ‖f‖, of ‖f‖², or both."""
+        """The regularizer in CVXPY, given an expression for ‖f‖, for ‖f‖², or both."""
 
     @abstractmethod
     def conjugate_expression(
         self, images: "list[Expression]"
     ) -> "tuple[list[Expression], list[Constraint]]":
-        """Its costs and constraints in the dual, given F'g for the factor F of each kernel."""
+        """The regularizer's costs and constraints in the CVXPY dual.
+
+        ``images`` holds F'g for each kernel, where K = F·F' and g is the dual's coefficient on each
+        value.
+        """
 
     def as_bound(self, lam: float, radius: float) -> "Regularizer":
-        """Ivanov's form of this regularizer."""
+        """The constraint ‖f‖ ≤ radius in the place of this regularizer, with the multiplier lam."""
         return Ivanov(lam, radius)
 
     def with_lam(self, lam: float) -> Self:
         return replace(self, lam=lam)  # type: ignore[type-var]
 
     def with_multiplier(self, lam: float) -> Self:
-        """With a solver's lam, if the declaration leaves lam to the solver."""
+        """The regularizer with a solver's lam, if lam is a multiplier; else unchanged."""
         return self
 
     def as_penalty(self, lam: float) -> "Regularizer":
-        """Tikhonov's form of this regularizer."""
+        """The penalty lam·‖f‖² in the place of this regularizer."""
         return Tikhonov(lam)
 
     def member(self, kernel: Kernel) -> Kernel:
@@ -158,7 +162,7 @@ class Tikhonov(Regularizer):
         return [_largest([cp.sum_squares(image) for image in images]) / (4 * self.lam)], []
 
     def cvxpy_dual_term(self, rows: int, images: "list[Expression]") -> CvxpyTerm:
-        """The conjugate at its worst kernel, given each kernel's F'·(2·lam·rows·v)."""
+        """The dual's max_k v'K_k v as an epigraph, given each kernel's F_k'·(2·lam·rows·v)."""
         import cvxpy as cp
 
         worst, unit = cp.Variable(name="t"), math.sqrt(4 * self.lam * rows)

@@ -41,7 +41,7 @@ class _OfCompiledRows:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PiecewiseRows(_OfCompiledRows, PiecewiseQuadratic):
-    """``Pieces`` around the targets y. A parameter that all the rows share is one number."""
+    """A piecewise-quadratic loss whose coefficients differ by row; see ``Pieces``."""
 
     lower: Array
     upper: Array
@@ -62,7 +62,10 @@ class PiecewiseRows(_OfCompiledRows, PiecewiseQuadratic):
 
     @property
     def targets(self) -> str:  # type: ignore[override]
-        """Where no row is flat on one side, nearly every row is a support vector."""
+        """ "real", as for regression, if no row's loss is flat on one side; else "none".
+
+        The solvers then expect nearly every row to be a support vector.
+        """
         return "real" if ((self.lower < 0) & (self.upper > 0)).all() else "none"
 
 

@@ -18,7 +18,11 @@ def chooses_columns(kernel: Kernel | KernelSet) -> bool:
 
 
 def bind_kernel(kernel: Any, sample: Sample, labels: Sequence[Column]) -> Any:
-    """A kernel on all columns skips those of text that the rest of the model reads as groups."""
+    """Bind a kernel to the sample.
+
+    If it names no columns, it skips the text columns, provided that all of them are among
+    ``labels``: the columns that the offset and the constraints read as groups.
+    """
     schema = sample.schema
     text = {position for position, _ in schema.levels}
     on_all_columns = 0 < len(text) < schema.width and not chooses_columns(kernel)

@@ -1,4 +1,4 @@
-"""Tests of the user's own functions: that a kernel is one, and that each stays the same."""
+"""Checks of user-supplied functions: that a kernel is semidefinite, and that none changes later."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,9 +25,9 @@ _FINGERPRINT_ROWS = 16
 def gram_noise(
     kernels: Sequence[Kernel], X: Matrix, rules: Sequence[Rule], name: str = ""
 ) -> float:
-    """How far from semidefinite the Gram matrices may be, on the rows and the rules' sites.
+    """Test that the kernels are semidefinite at all the sites, and give their relative error.
 
-    A ``name`` is the user's for a kernel that we have put in the place of theirs.
+    ``name`` replaces the kernel's own in messages, as for a precomputed matrix.
     """
     points = stack([X, *(rule.sites.points for rule in rules)]) if rules else X
     size = points.shape[0]
@@ -48,7 +48,7 @@ def gram_noise(
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """A few of a function's values. It may read state that changes after they are cached."""
+    """A few values of a user's function, kept to detect that it has changed since binding."""
 
     name: str
     evaluate: Callable[[], Array]

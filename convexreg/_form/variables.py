@@ -17,7 +17,7 @@ from convexreg._runtime.arrays import EPS, Array
 
 @dataclass(frozen=True, eq=False)
 class Coordinates:
-    """The kernel's part of a function, as θ."""
+    """The CVXPY variable θ that stands for f: its values at the sites are F·θ, for K = F·F'."""
 
     gram: JointGram
     theta: Any
@@ -40,7 +40,10 @@ class Coordinates:
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """f + g at the sites. The offset is β in its free functions, and γ in its penalized ones."""
+    """A CVXPY variable u for the model's values at the sites, and the equation that defines it.
+
+    The offset has the variables β for its free functions, and γ for its penalized ones.
+    """
 
     frame: OffsetFrame
     u: Any
@@ -76,12 +79,15 @@ class Values:
 
     @property
     def offset(self) -> Array:
-        """d, once solved."""
+        """The offset's coefficients d, once the problem is solved."""
         return self.frame.free @ value(self.beta) + self.frame.penalized @ value(self.gamma)
 
 
 def _without_noise(functions: Array) -> Array:
-    """Orthonormalizing leaves rounding where a function is 0, and that would hide a tie."""
+    """Zero the entries that are only rounding error from orthonormalizing the functions.
+
+    Left in, they would break exact ties between optimal offsets.
+    """
     sizes = np.abs(functions)
     largest = np.minimum(sizes.max(axis=1, keepdims=True), sizes.max(axis=0))
     return np.where(sizes < 4 * EPS * largest, 0.0, functions)

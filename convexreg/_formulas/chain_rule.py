@@ -51,7 +51,7 @@ class _Recurrence:
         self._known_of_measure: dict[tuple[int, int, int], Array | float | None] = {}
 
     def at(self, orders: _Orders, m: int) -> Array:
-        """These derivatives of k⁽ᵐ⁾(s)."""
+        """The m-th derivative of the profile at s(x, z), differentiated further by ``orders``."""
         if (orders, m) not in self._known:
             self._known[orders, m] = self._step(orders, m) if orders else self._of_profile(m)
         return self._known[orders, m]

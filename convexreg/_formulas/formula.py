@@ -1,4 +1,7 @@
-"""What the package computes with a bound kernel, and the defaults that need only its entries."""
+"""The interface by which the package computes with a kernel, once that is bound to the data.
+
+A subclass must give the entries. The other methods have defaults that use only those.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -29,7 +32,10 @@ class NoDerivativeError(InputError):
 
 
 class Formula(ABC):
-    """A kernel's ``normal_form``. X and Z are float64 matrices, dense or CSR."""
+    """Products, features, derivatives and integrals of a bound kernel: its ``normal_form``.
+
+    X and Z are float64 matrices, dense or CSR.
+    """
 
     #: Whether a theorem makes the Gram matrix of any distinct rows nonsingular.
     strictly_definite: ClassVar[bool] = False
@@ -49,7 +55,7 @@ class Formula(ABC):
         return self.diagonal(X)
 
     def known_semidefinite(self) -> bool:
-        """Whether a theorem makes every Gram matrix semidefinite; if not, ours is tested."""
+        """Whether the kernel is known to be semidefinite. If not, its Gram matrix is tested."""
         return False
 
     def gram_product(self, X: Matrix, Z: Matrix, coef: Array) -> Array:
@@ -105,7 +111,7 @@ class Formula(ABC):
         return total
 
     def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:
-        """For rounding estimates: the size of terms that cancel within K(x, ·), where coef ≠ 0.
+        """The size of the terms that cancel within K(x, ·), over the rows where coef ≠ 0.
 
         Nyström's K(x, ·) is a sum over the centres, whose terms can far exceed the result.
         """
@@ -129,7 +135,10 @@ class Formula(ABC):
         )
 
     def gram_mean(self, left: Functionals, right: Functionals) -> Array:
-        """K(x, z) under ``left`` in x and ``right`` in z, either of which may be means on boxes."""
+        """The kernel with the functionals ``left`` applied in x, and ``right`` in z.
+
+        Either side may hold values, derivatives, or means over boxes.
+        """
         raise InputError(
             f"convexreg has no integrals of {self!r}. Use a Gaussian, linear, polynomial or spline "
             "kernel or a sum of them, or write a quadrature rule as weights @ f(nodes)."

@@ -27,7 +27,10 @@ _FAR, _SPLINE_NODES = 8.0, 5
 
 
 class ColumnFunctional(NamedTuple):
-    """Along one column: means over centre ± half or, with no ``half``, derivatives at centre."""
+    """A linear functional of one variable: a mean over centre ± half, or a derivative at centre.
+
+    It is the derivative of this ``order`` if ``half`` is None. The arrays hold one for each site.
+    """
 
     centre: Array
     half: Array | None = None
@@ -43,9 +46,10 @@ class ColumnFunctional(NamedTuple):
         )
 
     def stencil(self, nodes: int) -> tuple[int, list[tuple[Array | float, Array | float]]]:
-        """m and the pairs (shift, weight) that give it as Σ weight·f⁽ᵐ⁾(centre + shift).
+        """Write the functional as Σ weight·f⁽ᵐ⁾(centre + shift); give m and the (shift, weight)s.
 
-        With no ``nodes`` of quadrature the order is −1: the antiderivative at the two ends.
+        A mean uses Gauss–Legendre quadrature with this many ``nodes``. With none it is exact: m is
+        −1, and the antiderivative is taken at the two ends.
         """
         if self.half is None:
             return self.order, [(0.0, 1.0)]
@@ -86,7 +90,11 @@ def gaussian(gammas: Array, left: Functionals, right: Functionals) -> Array:
 def polynomial(
     degree: int, gammas: Array, coef0: float, left: Functionals, right: Functionals
 ) -> Array:
-    """degree! times the coefficient of t^degree in exp(t·coef0)·Π exp(t·gamma_j·x_j·z_j)."""
+    """The functionals applied to both sides of the kernel (Σ gamma_j·x_j·z_j + coef0)^degree.
+
+    The kernel is degree! times the coefficient of t^degree in exp(t·coef0)·Π
+    exp(t·gamma_j·x_j·z_j), which separates the columns.
+    """
     powers = range(degree + 1)
     series = [zeros(left, right) + coef0**k for k in powers]
     for gamma, x, z in zip(gammas, left, right, strict=True):
@@ -99,7 +107,7 @@ def polynomial(
 
 
 def spline(left: Functionals, right: Functionals) -> Array:
-    """For r³/12 on one column, and r²·ln r/(8π) on two."""
+    """The functionals applied to both sides of the cubic or thin-plate spline's radial kernel."""
     result, profile = zeros(left, right), cubic if len(left) == 1 else _thin_plate
     distance = sum((x.centre[:, None] - z.centre) ** 2 for x, z in zip(left, right, strict=True))
     far = distance > (_FAR * (_half_diagonal(left)[:, None] + _half_diagonal(right))) ** 2
@@ -117,7 +125,10 @@ def _stationary(
     left_nodes: int,
     right_nodes: int,
 ) -> Array:
-    """Both sides applied to h(x − z); ``profile(order, *steps)`` is a derivative of h."""
+    """The functionals ``left`` in x and ``right`` in z, applied to a kernel h(x − z).
+
+    ``profile(order, *steps)`` is a derivative of h, or an antiderivative if the order is negative.
+    """
     columns = []
     for x, z in zip(left, right, strict=True):
         (i, own), (j, other) = x.stencil(left_nodes), z.stencil(right_nodes)
@@ -131,7 +142,7 @@ def _stationary(
 
 
 def _by_width(functional: ColumnFunctional) -> list[tuple[Array, int]]:
-    """The numbers of the narrow intervals and of the wide ones, with their counts of nodes."""
+    """Split the intervals into narrow and wide; give each group's indices and quadrature nodes."""
     narrow = (
         np.ones(len(functional.centre), bool)
         if functional.half is None

@@ -13,7 +13,7 @@ _CLEAR = 1e-9
 
 
 def lost_to_scale(kernel: BoundKernel, points: Matrix, rank: int, schema: Schema) -> str | None:
-    """Why the Gram matrix has only this rank, if standardized columns would give it more."""
+    """A message naming the badly scaled column, if standardizing would raise the numerical rank."""
     count, width = points.shape
     features = kernel.normal_form.feature_count(width)
     if features == np.inf or rank >= min(count, features):
@@ -34,7 +34,7 @@ def lost_to_scale(kernel: BoundKernel, points: Matrix, rank: int, schema: Schema
 
 
 def lost_to_squaring(kernel: BoundKernel, points: Matrix, rank: int) -> str | None:
-    """Why the Gram matrix has only this rank, if the features, with twice its digits, have more."""
+    """A message, if the features Φ have a higher numerical rank than the Gram matrix Φ·Φ' has."""
     count, size = points.shape[0], kernel.normal_form.feature_count(points.shape[1])
     if not (rank < min(count, size) and fits(24.0 * count * size)):
         return None

@@ -83,7 +83,7 @@ class ProductTerm(NamedTuple):
 
 
 class NormalForm(Formula):
-    """A sum of ``terms``. Those of weight 0 count towards its structure, but are never computed."""
+    """A kernel as a sum of ``ProductTerm``s. Those of weight 0 are kept, but never computed."""
 
     def __init__(self, terms: Iterable[ProductTerm]) -> None:
         self.terms = tuple(terms)
@@ -181,7 +181,7 @@ class NormalForm(Formula):
         return self._sum(mean, zeros(left, right).shape)
 
     def derivative_bound(self, along: Partial, width: int) -> float:
-        """By Cauchy–Schwarz, r^(2m) = Σ weight·(the term's own r)^(2m)."""
+        """Combine the terms' bounds r_k by Cauchy–Schwarz: r^(2m) = Σ weight_k·r_k^(2m)."""
         rates = [_derivative_bound(factors, along, width) for _, factors in self.active]
         largest, power = max(rates, default=0.0), 2 * along.order
         if largest in (0.0, math.inf):

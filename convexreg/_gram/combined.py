@@ -29,14 +29,14 @@ _ROWS_PER_SITE = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Combinations:
-    """A·K·A', for one function."""
+    """A·K·A', where the rows of the matrix A combine the sites of one function."""
 
     sites: JointGram
     matrix: sparse.csr_array
 
     @cached_property
     def norms(self) -> Array:
-        """A bound on each row's norm, term by term: rounding errors do not cancel as terms do."""
+        """Σ_j |A_ij|·‖site j‖, which bounds each combination's norm and scales its rounding."""
         return abs(self.matrix) @ self.sites.norms
 
     def add_block(self, rows: Array, columns: Array, factor: float, total: Array) -> None:
@@ -70,7 +70,7 @@ class Combinations:
         parallel_map(add, blocks(len(reading), _DENSE_ROWS if is_dense else _SPARSE_ROWS))
 
     def __matmul__(self, coef: Array) -> Array:
-        """For one vector, with an entry for each row."""
+        """A·K·A' @ coef, for a vector ``coef``."""
         return self.matrix @ (self.sites @ (self.matrix.T @ coef))
 
     def _times_sites(self, rows: sparse.csr_array, columns: Array) -> Array:
@@ -93,7 +93,7 @@ class CombinedKernel(BaseKernel):
     def __init__(
         self, parts: Sequence[Combinations], factors: Sequence[float], share: float
     ) -> None:
-        """``share`` is that of the memory budget in which it may hold matrices."""
+        """It may keep matrices in up to this ``share`` of the memory budget."""
         self.parts, self.factors = parts, factors
         self._size = int(parts[0].matrix.shape[0])
         self._share = share
@@ -153,7 +153,7 @@ class CombinedKernel(BaseKernel):
         return values[_numbers(X)]
 
     def known_semidefinite(self) -> bool:
-        """Each function's own kernel was tested when it was bound."""
+        """True, since each function's own kernel was tested when it was bound."""
         return True
 
     def uses_centres(self) -> bool:
@@ -171,7 +171,7 @@ def _numbers(X: Matrix) -> Array:
 
 
 def _mesh(rows: Array, columns: Array) -> tuple[Array | slice, ...]:
-    """The index of a block, for rising numbers. Slices are many times faster, where they do."""
+    """``np.ix_`` for sorted indices; or slices, which are far faster, if both are contiguous."""
     if all(len(each) and each[-1] - each[0] < len(each) for each in (rows, columns)):
         return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
     return np.ix_(rows, columns)

@@ -1,4 +1,4 @@
-"""Where a theorem makes a Gram matrix nonsingular, however small its eigenvalues are."""
+"""Kernels whose Gram matrix is provably positive definite, however small its eigenvalues are."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -21,7 +21,7 @@ def are_distinct(X: Matrix, columns: set[int]) -> bool:
 
 
 def _separating(kernel: Kernel, width: int) -> Iterator[set[int]]:
-    """Sets of columns. The kernel is definite on rows that are distinct in any one of them."""
+    """Sets of columns such that K is definite on any rows that are distinct in one of the sets."""
     for weight, factors in product_terms(kernel):
         if weight:  # By Schur's product theorem, a product separates on its factors' unions.
             choices = product(*(_of_factor(factor, width) for factor in factors))

@@ -94,7 +94,10 @@ class _NystromFactor(Factor):
 def factorize(
     kernel: Kernel, groups: Sequence[Sites], most_rank: float = math.inf
 ) -> tuple[Factor, Array] | None:
-    """The factor that covers these sites, and its features there; None past ``most_rank``."""
+    """A factor that reproduces K at these sites to rounding, and its features there.
+
+    None if its rank would exceed ``most_rank``.
+    """
     known = _NystromFactor.of(kernel, groups[0].points.shape[1])
     if known is not None:
         return (known, _features(known, groups)) if known.rank <= most_rank else None

@@ -93,7 +93,7 @@ class JointGram:
         return read_only(factor[:, :rank]), read_only(pivots[:rank])
 
     def terms(self, coef: Array) -> tuple[Term, ...]:
-        """The function with these coefficients, as a model keeps it. A vector is one output."""
+        """The function with these coefficients: a ``Term`` for each group, without zeros."""
         coef = coef[:, None] if coef.ndim == 1 else coef
         pairs = zip(self.sites, self.spans, strict=True)
         return tuple(Term.compact(self.kernel, sites, coef[span]) for sites, span in pairs)
@@ -131,7 +131,7 @@ class JointGram:
         return read_only(self._whole())
 
     def _groups(self, numbers: Array) -> list[Sites]:
-        """The sites with these rising numbers, in groups of one kind."""
+        """The sites with these sorted indices, split into the groups that they belong to."""
         groups = []
         for sites, span in zip(self.sites, self.spans, strict=True):
             own = numbers[(span.start <= numbers) & (numbers < span.stop)]

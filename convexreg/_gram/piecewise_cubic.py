@@ -57,7 +57,7 @@ class PiecewiseCubic:
         return _horner(*self._pieces(x, order))
 
     def rounding_scale(self, x: Array, order: int = 0) -> Array:
-        """The size of the terms whose rounding errors ``at`` collects."""
+        """An estimate of the rounding error of ``at`` at each x, in units of EPS."""
         derivatives, steps = self._pieces(x, order)
         reach = (np.ptp(self.knots) + np.abs(steps)) ** (2.0 - order)
         return 4 * _horner(np.abs(derivatives), np.abs(steps)) + EPS * reach * self.cancelled

@@ -24,7 +24,10 @@ def derivative_columns(column: Column | Sequence[Column], order: int) -> tuple[C
 
 @dataclass(frozen=True, eq=False)
 class OverBoxes:
-    """Integrals. The corners are numbers for every column, one row, or a row for each box."""
+    """A request for integrals over boxes, given by their corners ``low`` and ``high``.
+
+    A corner is one number for all the columns, one row, or a row for each box.
+    """
 
     low: Array
     high: Array

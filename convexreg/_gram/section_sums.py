@@ -36,7 +36,7 @@ class Cubic(NamedTuple):
         return order if sites.partial.along(self.column) == order else None
 
     def function(self, parts: Iterable[tuple[Sites, Array]]) -> PiecewiseCubic:
-        """The function with these coefficients on these sites, without the weight."""
+        """The spline that has these coefficients on these sites, not yet times ``weight``."""
         points, values, slopes = [], [], []
         for sites, coef in parts:
             order = self.order(sites)
@@ -76,7 +76,7 @@ class SectionSum:
 
     @classmethod
     def of(cls, terms: Sequence[Term]) -> "SectionSum | None":
-        """None if no summand has a faster way than its kernel's own."""
+        """The sum of these terms, or None if none of their kernels has a fast evaluation."""
         if any(term.sites.partial == INTEGRAL for term in terms):
             return None
         parts: dict[Cubic, list[tuple[Sites, Array]]] = {}
@@ -92,7 +92,7 @@ class SectionSum:
         return cls(pieces, others, terms[0].coef.shape[1])
 
     def at(self, sites: Sites) -> Array:
-        """Values or derivatives."""
+        """The function's values or derivatives at the sites."""
         total = self._of_splines(PiecewiseCubic.at, sites)
         for summand, term in self.others:
             sides = sites.partial, term.sites.partial
@@ -101,7 +101,7 @@ class SectionSum:
         return total
 
     def rounding_scale(self, sites: Sites) -> Array:
-        """The size of the terms whose rounding errors the splines collect."""
+        """An estimate of the splines' rounding error at each site, in units of EPS."""
         return self._of_splines(PiecewiseCubic.rounding_scale, sites)
 
     def square(self) -> float:

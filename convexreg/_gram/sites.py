@@ -32,11 +32,11 @@ class Sites:
 
     @property
     def coordinates(self) -> Matrix:
-        """A row for each site, which tells it from the others of its kind."""
+        """A row of numbers that identifies each site: its point, and for a box its size too."""
         return self.points
 
     def followed_by(self, others: Sequence["Sites"]) -> "Sites":
-        """With more sites of the same kind."""
+        """These sites and then the others, which must be of the same kind."""
         return Sites(stack([each.points for each in (self, *others)]), self.partial)
 
     def gram(self, kernel: Kernel, other: "Sites") -> Array:
@@ -55,13 +55,13 @@ class Sites:
         return at_points(self.points, self.partial)
 
     def functional(self, column: int) -> ColumnFunctional:
-        """What these sites do along one column."""
+        """The factor of ``functionals`` that acts on one column."""
         order = self.partial.along(column)
         return ColumnFunctional(dense(self.points[:, [column]])[:, 0], None, order)
 
     @property
     def volumes(self) -> Array:
-        """What turns each mean of ``functionals`` into the functional itself."""
+        """Each box's volume, which turns a mean into an integral; 1 for a point."""
         return np.ones(len(self))
 
     def diagonal(self, kernel: Kernel) -> Array:
@@ -71,7 +71,7 @@ class Sites:
         return _paired(kernel, self, self)
 
     def of_diagonal(self, kernel: Kernel) -> Array:
-        """These values or derivatives of the function x ↦ K(x, x)."""
+        """Evaluate at these sites the function x ↦ K(x, x)."""
         if not self.partial.order:
             return kernel.diagonal(self.points)
         total = np.zeros(len(self))
@@ -80,7 +80,7 @@ class Sites:
         return total
 
     def apply(self, kernel: Kernel, other: "Sites", coef: Array) -> Array:
-        """These functionals of the function with ``coef`` on the ``other`` sites."""
+        """Evaluate at these sites the function Σ coef_j·K(other_j, ·)."""
         if not (self.partial.order or other.partial.order):
             return kernel.normal_form.gram_product(self.points, other.points, coef)
         values = np.zeros((len(self), *coef.shape[1:]))
@@ -131,7 +131,7 @@ class Term:
 
     @classmethod
     def compact(cls, kernel: Kernel, sites: Sites, coef: Array) -> "Term":
-        """The term with only the sites that it needs."""
+        """The term without its zero coefficients. A Nyström term is moved onto its centres."""
         used = np.flatnonzero(coef.any(axis=1))
         if len(used) < len(coef):
             sites, coef = sites.take(used), coef[used]

@@ -11,7 +11,11 @@ from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 
 @inner
 def locate(arrays: tuple[Array, ...], problem: int, starts: Array) -> int:
-    """Find where each variable's row lies in the cache, in two parts; gives the first's length."""
+    """Write to ``starts`` the cache offsets of each variable's row of K.
+
+    A row is stored in two parts, one for each of the problem's two groups of variables. Returns the
+    size of the first group.
+    """
     _, locations, bounds, groups, _ = arrays
     k = 0
     for side in range(2):

@@ -15,7 +15,10 @@ from convexreg._runtime.arrays import EPS, Array
 
 @dataclass(frozen=True, eq=False)
 class TrainingGram(JointGram):
-    """A ``JointGram`` whose first group has an operator of its own, with tiles and a cache."""
+    """K over the training rows and then the constraints' sites.
+
+    The block of the training rows is a ``Gram``, so its products use the compiled loops.
+    """
 
     rows: Gram = field(kw_only=True)
 
@@ -30,7 +33,7 @@ class TrainingGram(JointGram):
         return np.concatenate([self.rows.norms, *map(np.sqrt, squares)])
 
     def rounding_scale(self, coef: Array) -> Array:
-        """For each entry of K @ coef, the size of the terms whose rounding errors it collects."""
+        """An estimate of the rounding error in each entry of K @ coef, in units of EPS."""
         splines = self._splines(coef)
         if splines is not None:
             return np.vstack([splines.rounding_scale(sites) for sites in self.sites])
@@ -71,12 +74,15 @@ class TrainingGram(JointGram):
         return values
 
     def _entry_errors(self, sizes: Array) -> Array:
-        """The root sum of squares of K's own errors, which dominate if a few ``sizes`` are huge."""
+        """The effect of rounding errors in K's entries on K @ coef, in units of EPS.
+
+        ``sizes`` is |coef|. The errors count as independent, so they add as a root sum of squares.
+        """
         of_rows = self.rows.magnification
         of_sites = np.append(of_rows, np.full(len(self) - len(of_rows), of_rows.mean()))
         return np.linalg.norm((self.norms * of_sites)[:, None] * sizes, axis=0)
 
     def _splines(self, coef: Array) -> SectionSum | None:
-        """The function, if its kernel has only cubic splines, whose sums lose no digits."""
+        """The function as piecewise cubics, which lose no digits; None if it has other terms."""
         others = split_cubics(self.kernel, self.rows.X.shape[1])[1]
         return None if others else self._sections(coef)

@@ -43,7 +43,10 @@ class Alignment:
         self._split = self.owners[:, :, None] * coef[:, None, :]
 
     def products(self, kernels: Sequence[Kernel], accuracy: float = 0.0) -> Array:
-        """K @ (each task's own coefficients), of shape (kernels, sites, tasks, outputs)."""
+        """For each kernel and task, K @ v with v set to 0 outside that task.
+
+        The shape is (kernels, sites, tasks, outputs).
+        """
         what = f"Comparing {len(kernels):,} kernels of a hull"
         require_memory(16.0 * len(kernels) * self._split.size, what, "Use a smaller hull")
         flat = self._multiply(
@@ -52,7 +55,7 @@ class Alignment:
         return flat.reshape(len(kernels), *self._split.shape)
 
     def matrices(self, products: Array) -> Array:
-        """H for each kernel, given its ``products``."""
+        """Each kernel's matrix H[s, t] = v_s'·K·v_t over the tasks, from its ``products``."""
         squares = self.owners.T @ np.einsum("kito,io->kit", products, self.coef)
         return (squares + squares.swapaxes(1, 2)) / 2
 
@@ -78,7 +81,7 @@ class Alignment:
         return float(np.max(bounds))
 
     def term_sizes(self, kernel: Kernel) -> Array:
-        """A bound on the norm of each term of the function with these coefficients."""
+        """|v_i|·‖site i‖ for each site and output, which scales the rounding error of v'Kv."""
         squares = [
             each.diagonal(kernel)
             if each.partial.order
@@ -102,7 +105,7 @@ class AlignmentCurve(ABC):
 
     @abstractmethod
     def matrices(self, parameters: Array) -> Array:
-        """H at each parameter."""
+        """The matrix H[s, t] = v_s'·K·v_t over the tasks, at each parameter."""
 
     @abstractmethod
     def peaks(self) -> Array:
@@ -118,7 +121,7 @@ class AlignmentCurve(ABC):
 
 
 def top_eigenvalues(matrices: Array) -> Array:
-    """Of each semidefinite matrix, rounded up; infinite if the matrices have overflowed."""
+    """The largest eigenvalue of each matrix, rounded up; infinite if any entry has overflowed."""
     if not np.isfinite(matrices).all():
         return np.full(len(matrices), np.inf)
     order = matrices.shape[1]

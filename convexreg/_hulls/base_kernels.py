@@ -58,11 +58,14 @@ class BaseKernels(ABC):
 
     @abstractmethod
     def locate(self, terms: TermTable, width: int) -> Array:
-        """Candidate parameters. They include every t for which K(t) consists of these terms."""
+        """The parameters t to try in matching a kernel's terms against the base kernels.
+
+        They include every t for which K(t) consists of such terms.
+        """
 
     @abstractmethod
     def plus(self, kernel: Kernel) -> "BaseKernels":
-        """With this kernel added to each base kernel."""
+        """The set of kernels K(t) + ``kernel``."""
 
     @abstractmethod
     def largest(self, alignment: Alignment, accuracy: float) -> float:
@@ -86,19 +89,25 @@ class BaseKernels(ABC):
         return None
 
     def bracketing(self, weighting: Weighting, radius: float) -> Array:
-        """A finite set of parameters on which to test whether this weighting is optimal."""
+        """The parameters on which to test that a weighting is optimal: its own, and neighbours."""
         return self.starts()
 
     def near(self, weighting: Weighting, peaks: Array, resolution: float, *, few: bool) -> Array:
-        """Parameters for the next step to try, besides the coarse grid. ``few`` keeps it short."""
+        """Parameters near the weighting's and near the peaks, for the next Newton step to try.
+
+        With ``few``, the list is kept short.
+        """
         return self.starts()
 
     def refined(self, parameters: Array, useful: Array, peaks: Array, resolution: float) -> Array:
-        """The parameters for an exchange method's next round. ``useful`` masks those to keep."""
+        """The parameters for the next round of column generation.
+
+        It keeps those marked ``useful``, and adds the peaks of the alignment and their neighbours.
+        """
         return parameters
 
     def towards(self, weighting: Weighting, peak: Weighting) -> Weighting:
-        """Give weight to the kernel at a peak of the alignment."""
+        """The weighting with more weight at ``peak``, a base kernel of locally largest v'Kv."""
         return weighting.joined(peak)
 
     def at(self, parameters: Array) -> list[Kernel]:
@@ -110,7 +119,7 @@ class BaseKernels(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Listed(BaseKernels):
-    """Finitely many kernels. A tidy weighting has an entry for each."""
+    """A finite list of base kernels. ``tidy`` gives an entry for each, even at weight 0."""
 
     kernels: tuple[Kernel, ...]
 
@@ -138,7 +147,7 @@ class Listed(BaseKernels):
 
 @dataclass(frozen=True, eq=False)
 class Continuum(BaseKernels):
-    """A kernel for each parameter from low to high. A tidy weighting has no weight of 0.
+    """A base kernel for each parameter from low to high. ``tidy`` drops the weights of 0.
 
     Searches run along an axis s: ``stretch`` times ln t if low > 0, and else times t itself.
     """
@@ -176,7 +185,7 @@ class Continuum(BaseKernels):
         return self.stretch * (np.log(parameters) if self.low > 0 else parameters)
 
     def from_axis(self, s: Array) -> Array:
-        """The parameters, clipped to the interval. Within rounding of an end they are that end."""
+        """The inverse of ``to_axis``, clipped to the interval and snapped to its ends."""
         first, last = self.ends
         parameters = s.clip(first, last) / self.stretch
         parameters = (np.exp(parameters) if self.low > 0 else parameters).clip(self.low, self.high)

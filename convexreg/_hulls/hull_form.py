@@ -28,7 +28,10 @@ from convexreg.kernels.task_hull import BoundTaskHull
 
 @dataclass(frozen=True, eq=False)
 class HullForm:
-    """What solvers and the judge ask of a hull. This class itself serves a single continuum."""
+    """A hull as a union of ``Subset``s, which is all that solvers and the judge read of it.
+
+    This class serves a single continuum. Its subclasses serve lists, fixed parts and tasks.
+    """
 
     #: The hull as it was declared, with its defaults filled in.
     declared: KernelSet
@@ -67,7 +70,7 @@ class HullForm:
         return self.normalized([subset.start() for subset in self.subsets])
 
     def first_member(self) -> Kernel:
-        """A member that reads every column, and has every part, that any member does."""
+        """The member with even weights. It stands in for all members when the problem is bound."""
         return self.assemble(self.first_weightings())
 
     def as_member(self, kernel: Kernel, sample: Sample) -> Kernel:
@@ -111,7 +114,7 @@ class HullForm:
 
 @dataclass(frozen=True, eq=False)
 class _ListForm(HullForm):
-    """A ``Hull``. The subsets of its inner hulls come first, and then one for all its kernels."""
+    """The normal form of a ``Hull``: its inner hulls' subsets, then one for all its kernels."""
 
     entries: tuple[Kernel | HullForm, ...]
 
@@ -141,7 +144,7 @@ class _ListForm(HullForm):
 
 @dataclass(frozen=True, eq=False)
 class _FixedForm(HullForm):
-    """hull + kernel. A member lists the fixed kernel as its last component, with the weight 1."""
+    """The normal form of hull + kernel. A member's last component is the fixed kernel."""
 
     inner: HullForm
     fixed: Kernel
@@ -155,7 +158,7 @@ class _FixedForm(HullForm):
 
 @dataclass(frozen=True, eq=False)
 class _TaskForm(HullForm):
-    """A ``TaskHull``."""
+    """The normal form of a ``TaskHull``."""
 
     declared: BoundTaskHull
     #: The member that keeps the tasks apart, with equal weights.

@@ -24,7 +24,7 @@ _MATRIX_ROUNDING = 256 * EPS
 
 
 def decompose(subsets: Sequence[Subset], kernel: Kernel, width: int) -> Weightings | None:
-    """Weightings that give this bound kernel, on rows of this width; None if it is no member."""
+    """Write a kernel as a convex combination of the base kernels; None if it is no member."""
     terms = term_table(kernel, width)
     terms = {key: factor for key, factor in terms.items() if not _vanishes(key.base)}
     options = [
@@ -52,7 +52,7 @@ def decompose(subsets: Sequence[Subset], kernel: Kernel, width: int) -> Weightin
 
 
 class _Option(NamedTuple):
-    """One kernel of a subset."""
+    """A base kernel with a task matrix, which may be a component of the member being decomposed."""
 
     subset: int
     parameter: float

@@ -112,7 +112,10 @@ def grams(kernels: Sequence[Kernel], X: Matrix) -> Array:
 def opened(
     kernel: Kernel, whole: Container[int] = (), weight: float = 1.0
 ) -> Iterator[tuple[float, Kernel]]:
-    """The components in use. Inner mixtures are opened too, unless their ids are in ``whole``."""
+    """The (weight, kernel) pairs of a mixture, flattened, and without those of weight 0.
+
+    An inner mixture whose id is in ``whole`` is not flattened.
+    """
     if not isinstance(kernel, Mixture) or id(kernel) in whole:
         yield weight, kernel
         return
@@ -134,7 +137,7 @@ def alike(first: Any, second: Any) -> bool:
 
 
 def shares_distances(kernel: Kernel) -> bool:
-    """Whether this is a multiple of one kernel whose distances serve other widths too."""
+    """Whether this is a multiple of a Gaussian or Laplacian with a single width."""
     return not _families([product_terms(kernel)])[1]
 
 

@@ -26,7 +26,7 @@ _CONTENDING, _MOST_PEAKS = 0.9, 8
 
 
 class _Made(WeakValueDictionary[float, Kernel]):
-    """The kernels in use, by parameter. Calling ``make`` again need not give an equal one."""
+    """A cache of make(t) by t, since calling ``make`` again need not give an equal kernel."""
 
     def __reduce__(self) -> Any:
         return _Made, (dict(self),)
@@ -67,7 +67,7 @@ class Searched(Continuum):
         return _SampledCurve(self, alignment, accuracy)
 
     def _solve(self, key: TermKey, width: int) -> Iterator[float]:
-        """The t at which K(t) has a term with the same numbers as ``key``, by bisection."""
+        """The t at which K(t) has a term with the same parameters as ``key``, by bisection."""
 
         def misses(parameter: float) -> Array:
             own = term_table(self.varying(parameter), width)
@@ -128,7 +128,7 @@ class _SampledCurve(AlignmentCurve):
         return self._coarse_grid
 
     def _where_it_bends(self, parameters: Array) -> Array:
-        """The middles of the cells beside each sample that is far from its neighbours' chord."""
+        """The midpoints on both sides of each sample at which the curve is far from linear."""
         s, heights = self.bases.to_axis(parameters), self.heights(parameters)
         if len(s) < 3 or not np.isfinite(heights).all():
             return np.zeros(0)

@@ -32,7 +32,7 @@ class Subset:
         return 1 if self.tasks is None else len(self.tasks.tasks)
 
     def start(self) -> Weighting:
-        """An even weighting. Each listed kernel has the weight 1, and so has a whole interval."""
+        """A first weighting: 1 for each listed kernel, or 1 spread over an interval."""
         parameters = self.bases.starts()
         weight = 1 / len(parameters) if self.bases.continuous else 1.0
         matrix = weight / self.order * np.eye(self.order)
@@ -49,7 +49,7 @@ class Subset:
 
 
 def is_searched(subsets: Sequence[Subset]) -> bool:
-    """Whether the largest alignment rests on a search, and so is no proof."""
+    """Whether max v'Kv is found by sampling some family, and so is not a proved bound."""
     return any(subset.bases.searched for subset in subsets)
 
 

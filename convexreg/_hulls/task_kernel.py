@@ -1,4 +1,4 @@
-"""Kernels that say how alike several tasks are: what ``TaskHull`` learns."""
+"""Multi-task kernels A[s, t]·K(x, x′), which are what ``TaskHull`` learns."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

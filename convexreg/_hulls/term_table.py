@@ -36,7 +36,7 @@ TermTable = dict[TermKey, float]
 
 
 def term_table(kernel: Kernel | None, width: int) -> TermTable:
-    """The factor of each term, on rows of this width."""
+    """The kernel as a mapping from each distinct term to its weight, on rows of this width."""
     table: TermTable = {}
     if kernel is None:
         return table

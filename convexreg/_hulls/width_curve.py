@@ -39,7 +39,7 @@ _COARSE_SPACING = 0.4
 
 @dataclass(frozen=True, eq=False)
 class Widths(Continuum):
-    """A metric's kernel for each gamma of an interval."""
+    """The Gaussians or Laplacians exp(−gamma·d), for every gamma of an interval."""
 
     metric: Metric
 
@@ -62,7 +62,7 @@ class Widths(Continuum):
 
 
 class WidthCurve(AlignmentCurve):
-    """The interpolant of H(s), to within ``accuracy`` or rounding."""
+    """The Chebyshev interpolant of v'Kv in s = ln gamma, to within ``accuracy`` or rounding."""
 
     def __init__(self, bases: Widths, alignment: Alignment, accuracy: float) -> None:
         self.bases = bases
@@ -118,7 +118,7 @@ class WidthCurve(AlignmentCurve):
         return self.bases.from_axis(found[np.argsort(-self._along(found), kind="stable")])
 
     def upper_bound(self, accuracy: float) -> float:
-        """A number that h exceeds nowhere, by halving each cell that might hold the maximum."""
+        """An upper bound on max h, by branch and bound on intervals of s."""
         edges, width = np.linspace(self.low, self.high, 257, retstep=True)
         values = self._along(edges) + self.error
         starts, left, right = edges[:-1], values[:-1], values[1:]

@@ -42,7 +42,7 @@ class Metric(NamedTuple):
         return X if self.columns is None else X[:, list(self.columns)]
 
     def between(self, X: Matrix, Z: Matrix) -> Array:
-        """d, between rows that are selected already."""
+        """The distances d between two sets of rows, to which ``select`` has been applied."""
         return squared_distances(X, Z) if self.kind is Gaussian else distances(X, Z, "cityblock")
 
     def relative_curvature(self, width: int) -> float:
@@ -52,7 +52,7 @@ class Metric(NamedTuple):
 
 
 class Multiples(NamedTuple):
-    """Multiples of one metric's kernels, and their positions in some list."""
+    """The kernels factors[k]·exp(−gammas[k]·d), and their positions ``numbers`` in a list."""
 
     numbers: Array
     gammas: Array
@@ -66,7 +66,7 @@ def as_width(kernel: Kernel) -> tuple[Metric, float] | None:
 
 
 def term_width(term: ProductTerm) -> tuple[Metric, float] | None:
-    """``as_width`` for a term of a normal form, apart from its weight."""
+    """The metric and gamma of a term that is one Gaussian or Laplacian of one width, or None."""
     base: Any = term.factors[0].base
     if len(term.factors) > 1 or type(base) not in (Gaussian, Laplacian):
         return None

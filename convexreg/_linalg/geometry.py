@@ -28,7 +28,7 @@ def scale_columns(X: Matrix, factors: Array) -> Matrix:
 
 
 def column_means(X: Array) -> Array:
-    """Several times faster than ``X.mean(axis=0)`` where the rows are short."""
+    """``X.mean(axis=0)`` by a matrix product, which is several times faster on short rows."""
     return np.ones(len(X)) @ X / len(X)
 
 

@@ -204,7 +204,10 @@ def _largest_nu(form: Form) -> float:
 
 
 def _widened(form: Form, basis: Array, weights: Array, column: Array, reward: float) -> OffsetFrame:
-    """With one more free coefficient, which lowers P by ``reward`` for each unit of weight."""
+    """The offset with one more free coefficient, the margin or the tube's radius.
+
+    Its function has the values ``column``. It lowers P by ``reward`` times the total weight.
+    """
     bound = form.offset.bound
     linear = np.append(bound.linear, -reward * weights.sum() / form.lam)
     root = np.pad(bound.root, ((0, 0), (0, 1)))

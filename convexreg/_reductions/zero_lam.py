@@ -28,7 +28,7 @@ class ZeroLam(Reduction):
         return form.hard is not None
 
     def apply(self, form: Form) -> Form:
-        """Any loss and weights with the same zero set will do, so these are the easiest."""
+        """A penalized problem whose loss vanishes where the declared one does, on even weights."""
         assert form.hard is not None
         loss = Square() if form.hard.interpolates(form.y) else form.hard.kinked
         evenly_weighted = form.observing(weights=np.full(form.weights.shape, 1 / form.rows))

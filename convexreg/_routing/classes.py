@@ -109,7 +109,10 @@ def _solve_in_batches(fits: BinaryFits, name: str, settings: Settings) -> tuple[
 
 
 def _worse(kept: Outcome | None, new: Outcome) -> Outcome | None:
-    """An outcome holds a Gram matrix, so only one is kept, and only if it may need a report."""
+    """The worse of two outcomes, ignoring one that can need no warning.
+
+    Only one is kept, since each holds a Gram matrix.
+    """
     form, certificate = new.graded.form, new.graded.certificate
     if certificate.optimal and not (form.constraints or form.regularizer.learns_kernel):
         return kept

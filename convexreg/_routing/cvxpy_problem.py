@@ -28,7 +28,10 @@ Answer = TypeVar("Answer")
 
 
 def at_enough_places(form: Form, settings: Settings) -> tuple[Form, Form]:
-    """The form with its shapes at the places that a solve needs, and its finite counterpart."""
+    """Find by a first solve the points at which each shape must be imposed.
+
+    Gives the form with those points, and the same with finite, slightly tightened constraints.
+    """
     if all(rule.finite for rule in form.constraints):
         return form, form
     graded = solving.solve(form, "auto", settings).graded

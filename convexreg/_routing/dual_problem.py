@@ -94,7 +94,7 @@ def _conjugate(form: Form, a: cp.Variable) -> cp.Expression:
 
 
 def _between(variable: cp.Variable, lower: Array, upper: Array | float) -> list[cp.Constraint]:
-    """The bounds that are finite."""
+    """The constraints lower ≤ variable ≤ upper, for the bounds that are finite."""
     conditions = []
     for name, limit in ("lower", lower), ("upper", np.broadcast_to(upper, variable.shape)):
         finite = np.isfinite(limit)
@@ -140,7 +140,7 @@ def _offset_terms(form: Form, g: cp.Expression) -> tuple[list[cp.Expression], li
 
 
 def _named(trees: Sequence[cp.Constraint], y: Array) -> list[cp.Constraint]:
-    """The trees with the name y on each copy of the targets."""
+    """The constraints with each constant that equals the targets renamed "y", for printing."""
 
     def named(node: cp.Expression) -> cp.Expression | None:
         is_y = type(node) is cp.Constant and "[" in node.name() and np.array_equal(node.value, y)

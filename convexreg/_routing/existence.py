@@ -11,7 +11,7 @@ _CONTRADICTION = Existence(False, "The constraints contradict each other.")
 
 
 def decide_existence(form: Form) -> Existence:
-    """A direction is in the offset space's own basis."""
+    """Whether a minimizer exists. Any direction of descent is in the offset's scaled basis."""
     if contradictory(form):
         return _CONTRADICTION
     reason = why_no_exact_fit(form, thorough=True)

@@ -105,7 +105,7 @@ def solve_after_batch(form: Form, solver: str, settings: Settings, start: Candid
 
 
 def _finished(form: Form, graded: Graded, solver: str, settings: Settings) -> Graded:
-    """The solvers' best point as it is returned, or the error that says why none is feasible."""
+    """Post-process the solvers' best point, or raise if the problem is proved infeasible."""
     if not graded.feasible:
         require_exact_fit(form, thorough=not settings.expired)
         # Not the graded form: a hull's member that a solver chose may lack what others have.
@@ -137,9 +137,9 @@ def _without_cancelling_terms(graded: Graded) -> Graded:
 
 
 def _with_room(form: Form, graded: Graded, solver: str, settings: Settings) -> Graded:
-    """Where only rounding leaves a constraint in doubt, solve again with room for that error.
+    """If only rounding keeps a constraint from being proved, tighten it and solve again.
 
-    The constraint comes first, and the gap says what the room cost.
+    The new answer is graded against the declared problem, so its gap includes that cost.
     """
     if graded.broken:
         return graded
@@ -203,7 +203,7 @@ def warn_if_doubtful(outcome: Outcome, settings: Settings, stacklevel: int) -> N
 
 
 def _centres_magnify_errors(form: Form) -> bool:
-    """Whether a constraint's kernel sections are sums of far larger terms on the centres."""
+    """Whether a Nyström kernel loses digits at the constraints' sites, by cancellation."""
     kernel, largest = form.kernel.normal_form, form.gram.norms.max()
     return any(
         kernel.cancelled_norm(sites.points, np.ones((len(sites), 1)), sites.partial) > 100 * largest

@@ -80,12 +80,12 @@ CVXPY_HULL = _SHAPES, ZeroLam()
 
 
 def _is_sparse(form: Form) -> bool:
-    """A linear kernel on wide, sparse rows, where only the non-zeros can be afforded."""
+    """Whether the kernel is linear on wide, sparse rows, so that K must not be formed."""
     return not form.constraints and form.gram.wide_and_sparse and form.loss.has_native_solver
 
 
 def _is_tall(form: Form) -> bool:
-    """So many more rows than features that the primal is cheaper than the dual."""
+    """Whether there are so many more rows than features that the primal is the cheaper."""
     if form.kernel.has_centres:
         return True
     rank = form.gram.rank
@@ -101,10 +101,10 @@ def _is_huge(form: Form) -> bool:
 
 
 def _suits_smo_first(form: Form) -> bool:
-    """On tall data SMO beats Newton's method, up to some number of rows and some C.
+    """Whether to try SMO before Newton's method, on data with many rows and few features.
 
-    Both limits grow with the rank, as Newton's cost does. SMO's steps grow with C·K(x, x), which is
-    how far one row can move its own fitted value, measured against the spread of the targets.
+    SMO wins up to some number of rows and some C. Both limits grow with the rank, as Newton's cost
+    does. SMO's steps grow with C·K(x, x) over the spread of the targets.
     """
     if form.kernel.has_centres or form.constraints or not _is_tall(form) or _is_huge(form):
         return False
@@ -118,12 +118,12 @@ def _suits_smo_first(form: Form) -> bool:
 
 
 def _first_steps(form: Form) -> float:
-    """As many pair steps as take about the time of Newton's method."""
+    """SMO's budget of steps before Newton's method takes over: about the latter's time."""
     return 100_000 + 30 * form.rows
 
 
 def _primal_only(form: Form) -> bool:
-    """Whether a specialist above applies, and the Gram matrix is too costly for a second try."""
+    """Whether a sparse or low-rank solver applies, and K is too large for any other."""
     if _is_sparse(form):
         return True
     return _is_huge(form) and _is_tall(form) and not _LOW_RANK_NEWTON.why_not(form)
@@ -148,7 +148,7 @@ def _basis_for_others(form: Form) -> bool:
 
 
 def _has_equalities(form: Form) -> bool:
-    """Whether it has more than the squares that ``ClosedForm`` takes."""
+    """Whether the problem needs more than ``ClosedForm``'s ridge regression."""
     return not _is_linear_system(form)
 
 

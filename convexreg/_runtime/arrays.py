@@ -43,7 +43,7 @@ def read_only(array: Array) -> Array:
 
 
 def freeze(*arrays: Matrix) -> None:
-    """Make these dense or sparse arrays refuse writes. Rows that stay on disk do already."""
+    """Make these dense or sparse arrays read-only. Any other kind of matrix is skipped."""
     for array in arrays:
         entries = array.data if hasattr(array, "nnz") else array
         if isinstance(entries, np.ndarray):

@@ -18,7 +18,7 @@ _FAN_IN = 8
 
 
 class DaskBlocks(Blocks):
-    """Nothing is scattered: each value is a task's result, which Dask can compute again."""
+    """Blocks that are the results of Dask tasks, so that Dask can recompute a lost one."""
 
     def map(self, work: Work, *shared: Any, each: Sequence[Any] | None = None) -> Blocks:
         return DaskBlocks(dask.persist(*self._tasks(work, shared, each), optimize_graph=False))

@@ -39,7 +39,7 @@ def _routine(library: str, name: str, roles: str) -> Callable[..., int]:
         binding.add_symbol(f"convexreg_{name}_{real}", addresses[real])
 
     def call(*given: Any) -> int:
-        """What runs where numba is switched off."""
+        """Call the routine through ctypes, for when numba's compilation is switched off."""
         real = given[roles.index("a")].dtype.name
         dtypes = {"c": "int8", "i": _INTEGER, "r": real, "a": None}
         arrays = [np.asarray(value, dtypes[role]) for role, value in zip(roles, given, strict=True)]

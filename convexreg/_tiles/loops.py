@@ -27,7 +27,10 @@ Side = tuple[Array, Array, Array]
 def _tile(
     plan: PlanArrays, rows: Array, left: Side, top: int, right: Side, panel: int, stack: Array
 ) -> None:
-    """Compute ``rows`` against a panel, into ``stack[0]``. They are ``left``'s from ``top`` on."""
+    """Compute one tile of K into ``stack[0]``: the lifted ``rows`` against one panel.
+
+    ``rows`` is a copy of the rows of ``left`` from number ``top`` on.
+    """
     steps, columns = plan[0], right[0][panel]
     count, length = rows.shape
     width = columns.shape[1]
@@ -68,7 +71,10 @@ def _gather(left: Side, top: int, rows: Array) -> None:
 
 @compiled
 def transpose(rows: Array, numbers: Array, order: Array, factors: Array, panels: Array) -> None:
-    """Lay some lifted rows out, mirrored, as the columns of ``panels``."""
+    """Copy some lifted rows into the columns of ``panels``, reordered and scaled.
+
+    ``order`` and ``factors`` are those of a measure's ``mirror``.
+    """
     width = panels.shape[2]
     for panel in range(len(panels)):
         for j in range(width):
@@ -86,7 +92,7 @@ def fill(
     matrix: Array,
     sums_of: tuple[Array, ...],
 ) -> None:
-    """Write some panels to ``matrix``, if that has room, and multiply them by vectors.
+    """Compute a range of K's panels, multiply them by vectors, and store them in any ``matrix``.
 
     ``sums_of`` is (coef, product, back, mirrored). K·coef' is added to ``product``. Unless ``back``
     is empty, K'·back is added to ``mirrored``, in all the panels but the first.

@@ -53,7 +53,7 @@ class TilePlan:
         self.cost = len(self.measures) + self.length // 36
 
     def arrays(self, real: str) -> PlanArrays:
-        """The loop's ``plan`` for a precision. Its stack has a spare tile for steps to work in."""
+        """The compiled loop's ``plan`` argument for this precision: steps, constants, depth."""
         pairs = zip(self.recipe.steps, self._ranges, strict=True)
         table = [(step.kind, _address(step.kind, step.loop, real), *at) for step, at in pairs]
         return read_only(np.array(table)), self._constants, self._deepest + 1
@@ -70,7 +70,7 @@ class TilePlan:
 
 @dataclass(frozen=True, eq=False)
 class Lifted:
-    """Points, with the columns that each measure of a plan makes of them."""
+    """Points, and their lifted rows: the columns from which a plan's measures are computed."""
 
     plan: TilePlan
     rows: Array
@@ -97,7 +97,7 @@ class Lifted:
 
 @dataclass(frozen=True, eq=False)
 class Panels:
-    """The right-hand side of some tiles, as the loop reads it, and its number of true columns."""
+    """The columns of a block of K, laid out for the compiled loop, and their unpadded count."""
 
     arrays: Side
     size: int

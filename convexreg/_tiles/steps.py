@@ -81,7 +81,7 @@ def root_decay(values: Array, other: Array, constants: Array) -> None:
 
 @compiled
 def power(values: Array, other: Array, constants: Array) -> None:
-    """The square or the cube, and then one more factor at a time."""
+    """Raise each value to the whole power ``constants[0]``, in place."""
     prefer_wide_vectors()
     degree, one = int(constants[0]), values.dtype.type(1)
     for i in range(len(values) if degree > 3 else 0):
@@ -95,7 +95,10 @@ def power(values: Array, other: Array, constants: Array) -> None:
 
 @compiled
 def interpolate(values: Array, other: Array, constants: Array) -> None:
-    """The leading bits of a number choose its piece of the table, and the rest a point in it."""
+    """Evaluate a tabulated piecewise polynomial at each value, in place.
+
+    A value's leading bits choose its piece, and its other bits the point within that piece.
+    """
     low, high = constants[0], constants[1]
     first = np.float64(low).view(np.int64) >> _PIECE_SHIFT
     terms = PIECE_TERMS if isinstance(values[0], np.float64) else _SINGLE_TERMS

@@ -198,7 +198,7 @@ def filter_error(
 
 @dataclass(frozen=True)
 class _Noise:
-    """M and V of Bernstein's condition on y − f°."""
+    """Bounds on the size and the deviation of the noise y − f°, for Bernstein's inequality."""
 
     largest: float
     std: float

@@ -90,7 +90,7 @@ def guarantee_of(
 
 
 def decoded(guarantee: Guarantee, schema: Schema) -> Guarantee:
-    """With its rows as the user would give them."""
+    """The guarantee, with its points turned back into the user's columns and labels."""
     both = guarantee.points, guarantee.multiplier_points
     points, places = (None if rows is None else schema.decode(rows) for rows in both)
     return replace(guarantee, points=points, multiplier_points=places)

@@ -96,7 +96,7 @@ class At(Constraint):
 
 @dataclass(frozen=True, eq=False)
 class _Affine(Rule):
-    """Affine CVXPY constraints on a variable that is 0, read off at their Parameters' values."""
+    """A linear rule read from affine CVXPY constraints, at their Parameters' current values."""
 
     stated: list[Any]
 

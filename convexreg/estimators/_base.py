@@ -132,9 +132,10 @@ class Estimator(ModelEstimator):
         return isinstance(getattr(self, role), str) or getattr(self, name) is not None
 
     def _declared(self, role: str, **overrides: Any) -> Any:
-        """A declaration, with ``gamma`` and the other shorthands applied to it.
+        """The kernel or loss of this ``role``, with shorthands such as ``gamma`` applied to it.
 
-        One that was given by name ignores those that it lacks, as in SVC. An object refuses them.
+        One that was given by name ignores the shorthands that it lacks, as in SVC. An object
+        refuses them.
         """
         given = getattr(self, role)
         declared = declaration(role, given)

@@ -132,7 +132,7 @@ class Kernel(ABC):
     __rmul__ = __mul__
 
     def bound_to(self, sample: Sample) -> "Kernel":
-        """This kernel with all that depends on the data filled in."""
+        """This kernel with its data-dependent defaults filled in, and column names as positions."""
         sample.schema.numeric_positions([position for position, _ in sample.schema.levels])
         return self
 
@@ -149,7 +149,7 @@ class Kernel(ABC):
         return _Entrywise(self)
 
     def uses_centres(self) -> bool:
-        """Whether it is Nyström's, or is built from one that is."""
+        """Whether this kernel, or any part of it, is a Nyström approximation."""
         return any(part.has_centres for part in self.subkernels())
 
     def columns_read(self, width: int) -> set[int]:

@@ -118,7 +118,10 @@ class GaussianHull(KernelSet):
 
 @dataclass(frozen=True, repr=False)
 class Width(Kernel):
-    """The Gaussian that lies a share of the way through an interval that the data will set."""
+    """One Gaussian of a hull's grid, before the data has set the ends of the interval.
+
+    ``share`` is its position in ln gamma, from 0 at the low end to 1 at the high end.
+    """
 
     hull: GaussianHull
     share: float

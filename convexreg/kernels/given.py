@@ -26,7 +26,7 @@ class Precomputed(BaseKernel):
     """
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
-        """Here X holds kernel values, and Z the numbers of training rows."""
+        """Pick columns of X, which holds kernel values. Z holds the training rows' numbers."""
         return dense(X[:, Z[:, 0].astype(np.intp)])
 
     def diagonal(self, X: Matrix) -> Array:

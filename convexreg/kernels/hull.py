@@ -38,7 +38,7 @@ class KernelSet(ABC):
 
     @abstractmethod
     def bound_to(self, sample: Sample) -> "KernelSet":
-        """This hull with all that depends on the data filled in."""
+        """This hull with its data-dependent defaults filled in, and column names as positions."""
 
     @abstractmethod
     def subkernels(self) -> list[Kernel]:

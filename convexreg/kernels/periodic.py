@@ -63,7 +63,7 @@ class Periodic(LengthKernel):
 
 @lru_cache(maxsize=64)
 def _rate_per_radian(length_scale: float, order: int) -> float:
-    """The order-th root of ‖∂ᵐK(x, ·)‖, which is the same at every x, for the period 2π."""
+    """‖∂ᵐK(x, ·)‖^(1/m) for m = ``order`` and the period 2π. It is the same at every x."""
     # A period of 2π/length_scale keeps a narrow kernel's derivatives from overflowing.
     unit = min(length_scale, 1.0)
     kernel, x, partial = (

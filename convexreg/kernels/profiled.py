@@ -26,11 +26,11 @@ class ProfileKernel(BaseKernel):
     @property
     @abstractmethod
     def profile(self) -> Profile:
-        """The scalar function."""
+        """The scalar function that turns the measure into the kernel's value."""
 
     @abstractmethod
     def measure(self, width: int) -> Measure:
-        """Its argument, on rows of this width."""
+        """The inner product or distance that the profile is applied to, for this many columns."""
 
     def gram(self, X: Matrix, Z: Matrix) -> Array:
         tiles = self.tiles(X, Z, _COMPILED_MATRIX)
@@ -62,7 +62,7 @@ class RadialKernel(ProfileKernel):
 
 
 class WidthKernel(RadialKernel):
-    """A radial kernel whose width a search can move, by way of a number gamma."""
+    """A radial kernel whose width a grid search can set, through a common parameter gamma."""
 
     @abstractmethod
     def width_is_open(self) -> bool:
@@ -74,10 +74,10 @@ class WidthKernel(RadialKernel):
 
     @abstractmethod
     def with_gamma(self, gamma: Array) -> "WidthKernel":
-        """The inverse of ``as_gamma``."""
+        """The same kernel with the width that this gamma stands for."""
 
     def gamma_like(self, gaussian: Array) -> Array:
-        """The gamma that suits the data on which a Gaussian's default is ``gaussian``."""
+        """This kernel's default gamma, on data where a Gaussian's default is ``gaussian``."""
         return gaussian
 
 

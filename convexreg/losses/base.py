@@ -25,7 +25,9 @@ a : ndarray
 
 
 class Pieces(NamedTuple):
-    """The conjugate a·target + width·|a| + softness·a²/2, on lower ≤ a ≤ upper.
+    """A piecewise-quadratic loss, given by the five coefficients of its conjugate.
+
+    ℓ*(a) = a·target + width·|a| + softness·a²/2, on lower ≤ a ≤ upper.
 
     ``width`` and ``softness`` are arrays only where the rows of a compiled program differ in them.
     """
@@ -287,7 +289,7 @@ class Loss(ABC):
         return
 
     def output_order(self, outputs: int) -> Array:
-        """The outputs from the lowest curve to the highest."""
+        """The outputs' indices in order of rising level, as for several quantiles."""
         return np.arange(outputs)
 
     def row_formula(self) -> str:

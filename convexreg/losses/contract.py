@@ -47,7 +47,7 @@ def check_loss(loss: Loss, *, y: Any = None, seed: int = 0) -> None:
     y, u, other = y[inside], u[inside], other[inside]
 
     def total(terms: Array) -> Array:
-        """The terms of coupled outputs mean something only together."""
+        """The terms as they are or, if the loss couples its outputs, each row's sum."""
         return terms if loss.separable else terms.sum(axis=1, keepdims=True) + 0 * terms
 
     value, elsewhere = total(loss.value(y, u)), total(loss.value(y, other))

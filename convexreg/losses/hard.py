@@ -82,7 +82,7 @@ class Hard(Loss):
         return np.where(lowest < 0, -np.inf, 0.0), np.where(highest > 0, np.inf, 0.0)
 
     def fenchel_young_gap(self, y: Array, u: Array, a: Array) -> Array:
-        """Its absolute value, so that a violation cannot make the duality gap look smaller."""
+        """The Fenchel-Young gap in absolute value, so that a violation cannot lower the total."""
         pieces = self.soft.dual_pieces(y)
         return np.abs(pieces.width * np.abs(a) - a * (u - pieces.target))
 
@@ -92,7 +92,7 @@ class Hard(Loss):
         return np.where(pinned, 0.0, low - u), np.where(pinned, 0.0, high - u)
 
     def expression(self, y: Array, u: Any) -> Any:
-        """Its value where the ``conditions`` hold."""
+        """Zero, which is the loss wherever its ``conditions`` hold."""
         import cvxpy as cp
 
         return cp.Constant(np.zeros(u.shape))

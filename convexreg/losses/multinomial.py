@@ -14,7 +14,7 @@ from convexreg.losses.likelihood import divergence
 
 
 def log_probabilities(u: Array) -> Array:
-    """The log softmax of each row, with every digit of the small loss of a confident row."""
+    """The log softmax of each row, accurate even where a probability is nearly 1."""
     top = u.argmax(axis=-1)[..., None]
     below = u - np.take_along_axis(u, top, axis=-1)
     others = np.exp(below)
@@ -92,7 +92,10 @@ class Multinomial(Loss):
         return divergence(y + a, log_probabilities(u))
 
     def gap_within(self, y: Array, u: Array, a: Array, error: Array) -> tuple[Array, Array]:
-        """No log-probability moves by more than twice the largest error of its row."""
+        """The Fenchel-Young gap at u, and a bound on it within ``error`` of u.
+
+        No log-probability moves by more than twice the largest error of its row.
+        """
         logs, reach = log_probabilities(u), 2 * error.max(axis=-1, keepdims=True)
         gap, above, below = (divergence(y + a, at) for at in (logs, logs + reach, logs - reach))
         return gap, np.maximum(above, below)

@@ -42,7 +42,7 @@ class DistinctFits:
         return int(self.indices[i])
 
     def constant(self, pilot: float, deviation: float, adjacent: bool) -> float:
-        """The constant that makes Δ at the ``pilot`` lam about the norm of a fit to pure noise."""
+        """Lepskii's constant, such that Δ at the ``pilot`` lam is about a pure-noise fit's norm."""
         at = min(int(np.searchsorted(self.lams, pilot)), len(self.lams) - 1)
         gains = self.gains[at]
         if adjacent and len(self.lams) > 1:

@@ -101,7 +101,7 @@ class Measurement:
         return self._bound(ratios, f"|1 − z·g(z)|·(z/lam)^{p:g}")
 
     def _bound(self, values: Array, what: str) -> float:
-        """The largest value, unless it grows without limit as lam or z falls."""
+        """The largest value; ``InputError`` if it grows without limit as lam or z falls."""
         largest = values.max(axis=1)
         half = len(largest) // 2
         growing = largest[-1] > 1.5 * largest[: half + 1].max()

@@ -38,7 +38,10 @@ class ResidualBound:
 
 
 def approximation_error(filter: Filter, source: Source, lam: float) -> float:
-    """b(√z·φ) from the constants of Definition 5, as in Proposition 3: γ_r·lam^r for a power."""
+    """A bound on the filter's bias in L², sup |1 − z·g(z)|·√z·φ(z), by Proposition 3.
+
+    For a source that is a power r, it is γ_r·lam^r.
+    """
     qualification = filter.qualification
     if source.smoothness is not None:
         r = min(source.smoothness, qualification, _SMOOTHEST)
@@ -62,7 +65,10 @@ class APrioriLam(NamedTuple):
 def a_priori_choice(
     filter: Filter, source: Source, n: float, *, eta: float = 0.05, in_rkhs: bool = False
 ) -> APrioriLam:
-    """The choice with the best rate. The filter saturates half a power later in the RKHS."""
+    """The a priori lam with the best rate for this filter and source, on n rows.
+
+    The filter saturates half a power later if the error is measured in the RKHS.
+    """
     saturation = filter.qualification + (0.5 if in_rkhs else 0.0)
     if source.smoothness is None and saturation > 0.5 and source.is_covered_by(saturation - 0.5):
         return _theorem_5(filter, source, n)
@@ -93,7 +99,7 @@ def _theorem_5(filter: Filter, source: Source, n: float) -> APrioriLam:
         return residual.largest(source(residual.z))
 
     def solve(level: float) -> tuple[float, float]:
-        """The lam with lam·φ(lam) = level, just below κ² at most, and φ's mean order above it."""
+        """Solve lam·φ(lam) = level for lam < κ²; also give φ's log-log slope from lam to κ²."""
         from scipy.optimize import brentq
 
         def excess(s: float) -> float:

@@ -121,7 +121,10 @@ class IndexFunction(Source):
         return math.log(high / low, _NEAR_ZERO[1] / _NEAR_ZERO[0]) if low else math.inf
 
     def modulus(self, deviation: float) -> float:
-        """The least L·deviation + sup(|φ(s) − φ(t)| − L·|s − t|), by bisection on ln L."""
+        """A bound on ‖φ(A) − φ(B)‖ for ‖A − B‖ ≤ ``deviation``, from φ's values on a grid.
+
+        It is the least L·deviation + sup(|φ(s) − φ(t)| − L·|s − t|), found by bisection on ln L.
+        """
         deviation = min(deviation, self.kappa2)
         t = grid(deviation, self.kappa2)
         values = self(t)

@@ -62,7 +62,7 @@ class Spectrum(ABC):
 
     @cached_property
     def null_part(self) -> Array:
-        """The part of b in those directions, which no lam fits."""
+        """The part of the target b that lies outside U's span, which no lam fits."""
         target = self.system.target
         return target - self.combine(self.coordinates) if self.nullity else np.zeros(target.shape)
 
@@ -97,7 +97,7 @@ class Spectrum(ABC):
 
 
 class GramSpectrum(Spectrum):
-    """From the n × n matrix itself."""
+    """The eigendecomposition of the whole n × n matrix A."""
 
     def __init__(self, system: FilterSystem) -> None:
         super().__init__(system)
@@ -125,7 +125,10 @@ class GramSpectrum(Spectrum):
 
 
 class FeatureSpectrum(Spectrum):
-    """From the rank × rank matrix B'·B, where B = Π V Φ is made a block of rows at a time."""
+    """The eigendecomposition of A = B·B' from the small matrix B'·B, for explicit features.
+
+    B = Π V Φ is made a block of rows at a time.
+    """
 
     def __init__(self, system: FilterSystem) -> None:
         super().__init__(system)

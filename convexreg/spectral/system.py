@@ -65,7 +65,7 @@ class FilterSystem:
 
     @classmethod
     def of_form(cls, form: Form, layout: Layout, mass: float = 1.0) -> "FilterSystem":
-        """``mass`` is the sum of the form's weights, which class weights move away from 1."""
+        """The system of a bound problem. ``mass`` is the sum of its weights, which scales κ²."""
         return cls(form, layout, float(form.gram.diagonal.max()) * mass or 1.0)
 
     @cached_property
@@ -80,7 +80,7 @@ class FilterSystem:
 
     @cached_property
     def target(self) -> Array:
-        """b. It is projected twice, since a large mean of y leaves errors of its own size."""
+        """The right-hand side b = Π V y, projected twice to remove a large mean's rounding."""
         return self.project(self.project(self.sqrt_weights * self.form.y))
 
     @property
@@ -112,7 +112,7 @@ class FilterSystem:
         return self.project(self.sqrt_weights * (self.form.gram @ coef))
 
     def coefficients(self, x: Array) -> tuple[Array, Array]:
-        """c and d from x = g(A)·b, or from several such blocks of columns side by side."""
+        """The kernel and offset coefficients from x = g(A)·b, or from several such side by side."""
         coef = self.sqrt_weights * self.project(x)
         blocks = x.shape[1] // self.form.outputs
         y_coordinates = np.tile(self.Q.T @ (self.sqrt_weights * self.form.y), blocks)

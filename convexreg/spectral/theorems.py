@@ -18,7 +18,7 @@ Terms = dict[str, float]
 
 @dataclass(frozen=True)
 class FilterTheorems:
-    """The setting of one bound. Each theorem returns its terms, or else the condition it lacks."""
+    """The inputs of an error bound. Each theorem gives its terms, or names the unmet condition."""
 
     filter: Filter
     n: int
@@ -38,7 +38,7 @@ class FilterTheorems:
         return self.phi.smoothness is None or self.filter._is_measured
 
     def theorem_4(self, delta: float, Delta: float, in_rkhs: bool) -> Terms | str:
-        """Given the deviations of the noise's mean and of the covariance operator."""
+        """Theorem 4, given the sampling errors of the noise's mean and of the covariance."""
         if self.phi.order < 0:
             return "a smoothness of at least ½"
         residual = ResidualBound.of(self.filter, self.lam, self.phi.kappa2)

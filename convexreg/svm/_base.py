@@ -72,7 +72,7 @@ _PLAIN_TYPES = str, int, float, bool, type(None), np.float64, np.int64
 
 
 class SupportVectorMachine(ModelEstimator):
-    """A subclass reads y and solves its problem."""
+    """The base of the drop-in SVMs. A subclass reads y and solves its own problem."""
 
     _parameter_constraints: ClassVar[dict[str, Any]]
     kernel: Any
@@ -182,7 +182,10 @@ class SupportVectorMachine(ModelEstimator):
 
     @property
     def _gap(self) -> float:
-        """LIBSVM's tol bounds violations of the margin, which an exact finish takes to rounding."""
+        """The relative gap to solve to: ``tol``, clipped to at most 1e-8.
+
+        LIBSVM's tol bounds KKT violations, which our exact finish takes to rounding in any case.
+        """
         return float(min(max(self.tol, 1e-12), 1e-8))
 
     @property

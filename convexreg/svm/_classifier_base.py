@@ -178,7 +178,10 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     def _calibrate(
         self, machine: Machine, X: Matrix, labels: Array, weights: Array, kernel: Kernel
     ) -> Array:
-        """Sigmoids fitted to held-out values. Rows that cannot be held out keep the full fit's."""
+        """Platt's A and B for each pair of classes, fitted to cross-validated decision values.
+
+        A row that cannot be held out uses its value under the full fit.
+        """
         # With no seed, a fixed one leaves numpy's global state alone.
         draws = check_random_state(0 if self.random_state is None else self.random_state)
         rows = draws.permutation(np.flatnonzero(weights))

@@ -170,7 +170,7 @@ class NuSVC(Classifier):
         return super()._solve_classes(X, labels, weights, kernel)
 
     def _problem(self, X: Matrix, signs: Array, weights: Array, kernel: Kernel) -> Problem:
-        """The margin is added to each pair, since nu is a share of that pair's weight."""
+        """The problem without its margin, which each pair of classes adds for its own weight."""
         return networks.svm(X, signs, kernel=kernel, lam=0.5, sample_weight=weights)
 
     @property

@@ -36,7 +36,7 @@ def kernel_of(
 
 
 def _variance(X: Matrix) -> float:
-    """Of all the entries. Unlike the estimators, scikit-learn leaves sample weights out of it."""
+    """The variance of all the entries of X, without sample weights, as in scikit-learn."""
     if not sparse.issparse(X):
         return float(X.var())
     size = X.shape[0] * X.shape[1]

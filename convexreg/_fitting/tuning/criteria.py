@@ -1,4 +1,4 @@
-"""The criteria, in nats, with their gradients: Laplace's, of which REML is a case, and LOO."""
+"""The tuning criteria, with gradients: the marginal likelihood (REML), and leave-one-out error."""
 
 import math
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ class RowSet:
         return Mode(np.zeros(len(self.y)), self.basis @ (level * self.basis.sum(axis=0)))
 
     def objective(self, fit: Mode) -> float:
-        """Σ w·ℓ + c'Kc. As Ψ'c = 0, the second term is c'u."""
+        """The penalized loss Σ w·ℓ + c'Kc. As Ψ'c = 0, the second term equals c'u."""
         losses = self.likelihood.loss.value(self.y, fit.fitted)
         with np.errstate(over="ignore"):
             return float(self.weights @ losses + abs(fit.coef @ fit.fitted))
@@ -61,7 +61,7 @@ class RowSet:
 
 
 def mode(rows: RowSet, covariance: Covariance, tol: float) -> tuple[Mode, Smoother, Array]:
-    """The minimizer by Newton's method, to a decrement of ``tol``; its smoother and weights."""
+    """The posterior mode, with its smoother and weights, by Newton's method to ``tol``."""
     fit, likelihood = rows.null_fit, rows.likelihood
     objective = rows.objective(fit)
     u = fit.fitted if rows.last is None else rows.last
@@ -136,6 +136,6 @@ def _reciprocal_diagonal(smoother: Smoother, weights: Array) -> Array:
 
 
 def _plus_outer(GR: Array, covariance: Covariance, a: Array, b: Array) -> Array:
-    """Adds (a·b' + b·a')/2 to G, in place."""
+    """Add (a·b' + b·a')/2 to the matrix G, which is given as its product G·R, in place."""
     GR += np.hstack([a, b]) / 2 @ covariance.reduced(np.hstack([b, a]))
     return GR

@@ -31,7 +31,10 @@ class Detail(NamedTuple):
 
 
 def missed_detail(X: Array, residuals: Array, groups: list[list[int]]) -> Detail | None:
-    """Where the residuals are most clearly correlated, if they are. ``groups`` act together."""
+    """The column or pair along which neighbours' residuals are most correlated, if any clearly is.
+
+    Pairs are tried only within each of ``groups``, the columns of one kernel.
+    """
     residuals = residuals - residuals.mean()
     residuals = (residuals / (residuals.std() or 1.0)).clip(-3, 3)
     varied = {j for j in set().union(*groups) if len(np.unique(X[:, j])) > 2}

@@ -1,4 +1,4 @@
-"""Laplace's criterion for counts and amounts that vary more wildly than their laws allow.
+"""Tuning for Poisson and Gamma targets that are overdispersed.
 
 The criterion takes the excess for a signal of its own at each row, and interpolates. The errors at
 rows that a fit did not see cannot be lowered that way, so they give the dispersion.
@@ -18,7 +18,10 @@ _MOST_TUNINGS = 5
 
 
 def point_for_counts(search: TuningSearch) -> TunedPoint:
-    """The dispersion starts as a constant fit's, and falls with the left-out errors."""
+    """Tune for counts, alternating with estimates of the dispersion from the left-out errors.
+
+    The first estimate is that of a constant fit.
+    """
     stage = search.stages[1]
     parts = stage.parts
     dispersion = _excess(parts, [part.null_fit.fitted for part in parts])
@@ -32,7 +35,7 @@ def point_for_counts(search: TuningSearch) -> TunedPoint:
 
 
 def point_for_amounts(search: TuningSearch) -> TunedPoint:
-    """The criterion's own point, unless it is a close fit and a looser one predicts better."""
+    """Tune for the Gamma loss. If that overfits, try a fixed dispersion; keep the better."""
     point = search.run()
     stage = search.stages[1]
     parts = stage.parts
@@ -62,9 +65,10 @@ def _pearson(parts: list[RowSet], values: list[Array]) -> float:
 
 
 def _excess(parts: list[RowSet], values: list[Array]) -> float:
-    """The counts' squared errors over their means, but at least 1, or one event in the units of y.
+    """The counts' dispersion: Σ squared errors / Σ means, with a floor.
 
-    Pearson's mean of ratios would be ruled by an event at a row of little exposure.
+    The floor is 1, or the least positive count if that is smaller. Pearson's mean of ratios would
+    be dominated by one event at a row of little exposure.
     """
     squares, means, event = 0.0, 0.0, 1.0
     for part, u in zip(parts, values, strict=True):

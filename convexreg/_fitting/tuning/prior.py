@@ -64,21 +64,24 @@ class Prior:
 
     @cached_property
     def shared(self) -> Array:
-        """A column for each amplitude, and one for each kernel's widths together."""
+        """Directions in θ, as columns: each amplitude, and each kernel's widths together."""
         unit = np.eye(self.terms.size)
         widths = [unit[factor.indices].max(axis=0) for factor in self.terms.factors]
         return np.array([*unit[: self.amplitudes], *widths]).T
 
     @cached_property
     def _scarcity(self) -> float:
-        """From 0 where there are many rows for each width, to 1 where there are few."""
+        """How scarce the rows are: from 0 with many rows for each width, to 1 with few."""
         widths = max(self.terms.size - self.amplitudes, 1)
         rows_per_width = math.log(self.data.longest / widths)
         return float(np.interp(rows_per_width, np.log(_ROWS_PER_WIDTH), [1.0, 0.0]))
 
     @cached_property
     def _width_precision(self) -> Array:
-        """A normal prior draws each kernel's widths together, more tightly when rows are few."""
+        """The precision matrix of the normal prior that draws each kernel's log widths together.
+
+        It is tighter when rows are few.
+        """
         scarcity = self._scarcity
         tight, loose = _DEVIATIONS
         deviation = scarcity * tight + (1 - scarcity) * loose

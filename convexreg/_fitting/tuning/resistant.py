@@ -70,6 +70,6 @@ def _clipped(part: RowSet, covariance: Covariance) -> tuple[Array, Array]:
 
 
 def _deviation(errors: Array) -> float:
-    """Where most errors are all but 0, the others must set the scale."""
+    """A robust standard deviation: from the median error or, if that is near 0, the tail."""
     median, upper = np.quantile(np.abs(errors), [0.5, 0.9])
     return float(max(_DEVIATIONS_PER_MEDIAN * median, upper / 1000)) or 1.0

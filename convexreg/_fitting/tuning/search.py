@@ -92,7 +92,7 @@ class TuningSearch:
     thorough: bool = True
 
     def run(self) -> TunedPoint:
-        """The best point found."""
+        """Search on the pilot sample and then on the main one, and give the best point."""
         pilot, main = self.stages
         points = [self._with_detail(pilot, self._first_point(pilot))]
         if self.choose_smoothness and any(_is_matern(f.profile) for f in self.terms.factors):
@@ -179,7 +179,10 @@ class TuningSearch:
         return _PILOT_ROWS / tasks**0.25, min(_MOST_ROWS / work**0.4, affordable)
 
     def _first_point(self, stage: Stage) -> TunedPoint:
-        """The best of a few descents, since a smooth fit and a detailed one are separate optima."""
+        """The best of a few descents from different starts.
+
+        A smooth fit and a detailed one are separate local optima.
+        """
         shared = self._descend(stage, self.terms, self._prior.origin, self._prior.shared)
         if not self.terms.factors:
             return shared
@@ -220,7 +223,10 @@ class TuningSearch:
         return max(filter(None, found), default=None)
 
     def _starts_for(self, detail: Detail, theta: Array) -> list[Array]:
-        """Its columns get short length scales. The others keep theirs, or get long ones."""
+        """Starting points in which the detail's columns have short length scales.
+
+        The kernel's other columns keep their length scales in some, and get long ones in the rest.
+        """
         readers = [
             (term, factor)
             for term in self.terms.terms
@@ -244,9 +250,9 @@ class TuningSearch:
         return starts
 
     def _continued(self, stage: Stage, point: TunedPoint) -> TunedPoint:
-        """Descends on more rows, which may show a term that the pilot found absent or straight.
+        """Continue the descent on more rows, restarting the terms that the pilot switched off.
 
-        Such a term has too little gradient left to come back, so it starts again.
+        A term that has become negligible or straight has too little gradient left to come back.
         """
         value, gradient = self._evaluated(stage, point.terms, point.theta)
         revived, origin = point.theta.copy(), self._prior.origin
@@ -266,9 +272,9 @@ class TuningSearch:
         return self._descend(stage, point.terms, point.theta, hessian=point.hessian)
 
     def _curved_if_better(self, stage: Stage, point: TunedPoint) -> TunedPoint:
-        """Few rows favour a linear fit, which stays a local optimum where more rows show curves.
+        """If the fit has become linear, descend again from a curved one, and keep the better.
 
-        So if no kernel with widths is left, a descent starts with the roles exchanged.
+        The pilot's few rows favour a linear fit, which stays a local optimum on more rows.
         """
         origin = self._prior.origin
         curved = [term.index for term in self.terms.terms if term.factors]
@@ -301,7 +307,7 @@ class TuningSearch:
         hessian: Array | None = None,
         most: int = 60,
     ) -> TunedPoint:
-        """Along the columns of ``ties``, each of which moves some entries of θ as one."""
+        """Minimize by BFGS. Each column of ``ties`` marks entries of θ that move as one."""
         low, high = self._prior.bounds
         start = start.clip(low, high)
         identity = np.eye(len(start))
@@ -339,7 +345,7 @@ def _is_matern(profile: WidthProfile) -> bool:
 
 
 def _term_centres(term: TunedTerm, X: Array, most: int) -> Array | None:
-    """Rows that span the term, or nearly so if it reads one column; None if it needs too many."""
+    """Rows on which to build a low-rank factor of the term; None if it would need too many."""
     columns = term.columns(X.shape[1])
     few_features = term.has_few_features(X.shape[1])
     if len(columns) == 1 and not few_features:

@@ -32,32 +32,32 @@ class Smoother(ABC):
 
     @abstractmethod
     def times(self, M: Array) -> Array:
-        """Q·M for a 2-D M."""
+        """Q·M, where Q maps targets to the coefficients that fit them, and M is a matrix."""
 
     @property
     @abstractmethod
     def diagonal(self) -> Array:
-        """Q_ii."""
+        """The diagonal of Q, which is w·(1 − leverage)."""
 
     @property
     @abstractmethod
     def image(self) -> Array:
-        """Q·R."""
+        """Q·R, where R is the identity for a whole Gram matrix, and else the factor F."""
 
 
 class Covariance(ABC):
-    """K at one θ."""
+    """The Gram matrix K at one value of the tuned parameters θ."""
 
     @abstractmethod
     def smoother(self, weights: Array, basis: Array) -> Smoother: ...
 
     @abstractmethod
     def reduced(self, M: Array) -> Array:
-        """M'·R."""
+        """M'·R, where R is the identity for a whole Gram matrix, and else the factor F."""
 
     @abstractmethod
     def gradient(self, GR: Array) -> Array:
-        """The gradient in θ of Σ G∘K. It may overwrite G·R."""
+        """The gradient in θ of Σ_ij G_ij·K_ij, given the product G·R, which it may overwrite."""
 
 
 class GramCovariance(Covariance):
@@ -170,7 +170,7 @@ class _Projection:
 
 
 class _LowRankSmoother(Smoother):
-    """From H = D'·W·D + diag(I, 0), for the design D = [F, Ψ]."""
+    """The smoother of K = F·F', by a Cholesky factor of D'·W·D + diag(I, 0), where D = [F, Ψ]."""
 
     def __init__(self, factor: Array, weights: Array, basis: Array) -> None:
         self.root = np.sqrt(weights)[:, None]

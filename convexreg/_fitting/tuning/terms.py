@@ -24,7 +24,7 @@ FEW_FEATURES = 256
 
 @dataclass(frozen=True, eq=False)
 class OpenFactor:
-    """A kernel with σ = units·exp(θ[indices]) on some columns."""
+    """A factor of a term whose widths are tuned: σ = units·exp(θ[indices]), on some columns."""
 
     profile: WidthProfile
     columns: list[int]
@@ -85,7 +85,7 @@ class TunedTerm:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """One term between two sets of rows, before its amplitude."""
+    """A block of one term's Gram matrix, without its amplitude, and its derivatives."""
 
     term: TunedTerm
     amplitude: float
@@ -110,9 +110,10 @@ class Terms:
 
     @classmethod
     def read(cls, kernel: Kernel, sample: Sample, per_column: bool, groups: Array) -> "Terms":
-        """At θ = 0 the terms have a mean diagonal of 1 together, and typical rows have s = 1.
+        """Expand a declared kernel into its terms, and assign entries of θ to them.
 
-        Columns with equal ``groups`` share a width and a scale, as a category's indicators do.
+        At θ = 0 the terms together have a mean diagonal of 1, and typical rows are at a distance of
+        1. Columns with equal ``groups`` share a width and a scale, as a category's indicators do.
         """
         products = list(_products(kernel, ()))
         terms, size = [], len(products)

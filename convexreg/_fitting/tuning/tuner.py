@@ -67,12 +67,12 @@ class Tuner:
 
     @property
     def criterion_lam(self) -> float:
-        """The lam that the criterion chose, for the likelihood that it read."""
+        """The lam that the criterion chose. It belongs to the likelihood that was tuned."""
         lam = self._best.terms.declaration(self._best.theta)[1] / self._total
         return lam * len(self._pool) / self.form.rows
 
     def lam(self, loss: Loss) -> float:
-        """By the criterion for the form's own likelihood, and else by cross-validation."""
+        """A loss's lam: the criterion's if that loss was tuned, and else by cross-validation."""
         lam = self.criterion_lam
         if self._is_multinomial:  # The difference of two scores has twice the prior's variance.
             return 2 * lam
@@ -88,7 +88,7 @@ class Tuner:
 
     @property
     def noise(self) -> float:
-        """For a loss that borrows from the square: a robust standard deviation of the noise."""
+        """A robust standard deviation of the noise, for a loss tuned through the square loss."""
         return self._resistant.noise * self._standardized[1]
 
     @cached_property
@@ -132,7 +132,7 @@ class Tuner:
 
     @cached_property
     def _likelihood(self) -> Likelihood:
-        """The loss's own, or else the one that it borrows widths from."""
+        """The likelihood to tune: the loss's own, or else the logistic or the normal."""
         labels = self._is_multinomial or self.form.loss.targets == "labels"
         lender = Bernoulli(losses.Logistic()) if labels else Normal(losses.Square())
         return likelihood_of(self.form.loss) or lender
@@ -163,7 +163,7 @@ class Tuner:
 
     @cached_property
     def _standardized(self) -> tuple[Array, float]:
-        """The distinct targets less their fit by the offset, over their size; and that size."""
+        """The targets less the offset's fit, scaled to a mean size of 1; and that scale."""
         rows = self._pool[self._merged.rows]
         y, basis = self.form.y[rows], self.form.offset.normals[rows]
         y = y[:, :1] if self.form.loss.outputs_per_target() else y

@@ -43,7 +43,10 @@ def target_tasks(y: Array) -> list[tuple[Array, Array]]:
 
 
 def label_task(rows: Array, signs: Array) -> tuple[Array, Array]:
-    """Alternates the two classes. Sampling by label changes only the intercept of the log-odds."""
+    """Order a binary task's rows so that its classes alternate, and each prefix is balanced.
+
+    Sampling by label changes only the intercept of the log-odds.
+    """
     shuffled = np.random.default_rng(0).permutation(len(rows))
     positive = signs[shuffled] > 0
     turn = np.where(positive, np.cumsum(positive), np.cumsum(~positive))
@@ -52,7 +55,10 @@ def label_task(rows: Array, signs: Array) -> tuple[Array, Array]:
 
 
 def pair_tasks(X: Array, classes: Array) -> list[tuple[Array, Array]]:
-    """Between two classes, the multinomial loss is the logistic loss of the scores' difference."""
+    """A binary task for each class and each of its nearest classes.
+
+    Between two classes, the multinomial loss is the logistic loss of the scores' difference.
+    """
     present, deviations = np.unique(classes), X.std(axis=0)
     means = np.array([X[classes == each].mean(axis=0) for each in present])
     means /= np.where(deviations > 0, deviations, 1.0)

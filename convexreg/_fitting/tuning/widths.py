@@ -48,7 +48,7 @@ class WidthProfile(ABC):
         return np.full(width, length**-self.power / 2)
 
     def separations(self, X: Array, Z: Array) -> Array:
-        """s, for columns that are centred and already scaled by their widths."""
+        """The distances s between two sets of rows, which ``scaled`` has prepared."""
         if X.shape[1] <= _FEW_COLUMNS:
             return distances(X, Z, "sqeuclidean")
         left = np.column_stack([-2 * X, (X * X).sum(axis=1), np.ones(len(X))])

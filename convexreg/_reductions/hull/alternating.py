@@ -57,7 +57,7 @@ class Alternating(Solver):
 
 
 def _reweighted(search: KernelSearch, point: SearchPoint, power: float) -> tuple[Graded, float]:
-    """The fit after the longest update, up to this power, that lowers the objective; its power."""
+    """Update the weights, lowering ``power`` until the objective falls; give the fit and power."""
     while power > 1:
         fit = search.improved(point.gradient.reweighted(point.member, power), point.fit)
         if fit is not None:

@@ -74,7 +74,7 @@ class HullConic(Conic):
         return self._lacks(form, has_tasks(form))
 
     def require_affordable(self, form: Form, retry: bool) -> None:
-        """As a second try, refuse more than about 1e9 operations for each step."""
+        """Once another solver has answered, refuse steps of more than 1e9 operations."""
         if not retry:
             return
         ranks, cones = 0.0, 0.0
@@ -105,8 +105,10 @@ class HullConic(Conic):
             yield from raw
 
     def _tolerances(self, stated: Formulation, settings: Settings) -> list[float]:
-        """SCS pays for each digit of an SDP with hundreds of eigendecompositions, so it is first
-        asked for few: very few if Newton's method will finish.
+        """The tolerances to solve at, in turn.
+
+        SCS needs hundreds of eigendecompositions for each digit of an SDP, so it is first asked for
+        few digits, and for very few if Newton's method will finish.
         """
         if self.name != "scs" or not stated.block_orders:
             return [settings.tol]
@@ -123,7 +125,7 @@ class HullConic(Conic):
         return self.lacks_cones(form, {name: [cone]})
 
     def _solve(self, stated: Formulation, settings: Settings) -> list[Candidate]:
-        """The model of the solved values, and then that of the dual point."""
+        """Run the solver; give the model of its primal values, then that of its dual point."""
         if self.name != "scs":
             entries = [order * (order + 1) / 2 for order in stated.block_orders]
             size = _INTERIOR_POINT_BYTES * sum(count**2 for count in entries)

@@ -37,7 +37,10 @@ class _FreeVariables(NamedTuple):
 
 
 def hessian_root(fit: Graded, columns: Array) -> Array:
-    """R with R'R = V'MV. ``columns`` holds each V, with the shape of the fit's coefficients."""
+    """A triangular R such that R'R is the matrix of V_j'·M·V_k: the Hessian, over 2·lam.
+
+    ``columns`` holds each V = K̃ @ v, for the kernels K̃ towards which a step may move.
+    """
     form, candidate, count = fit.form, fit.candidate, len(columns)
     parts = form.parts()
     curvature = None
@@ -69,7 +72,7 @@ def hessian_root(fit: Graded, columns: Array) -> Array:
 
 
 def _by_dual_variable(form: Form, columns: Array) -> Array:
-    """Values at the sites, as the rows and the constraints read them: a column for each V."""
+    """Turn values at the sites into a value for each dual variable, with a column for each V."""
     at_rows, *at_sites = (columns[:, span].T.reshape(-1, len(columns)) for span in form.spans)
     read = [rule.matrix @ values for rule, values in zip(form.constraints, at_sites, strict=True)]
     return np.vstack([at_rows, *read])

@@ -61,7 +61,7 @@ class Formulation(ABC):
         """The model of the dual point, for the form with the learned kernel."""
 
     def candidates(self) -> list[Candidate]:
-        """The model of the dual point, then that dual point with the model of the solved values."""
+        """The representer theorem's model, and then one fitted to the solved values of f."""
         weights = self.weights()
         usable = np.isfinite(weights).all() and weights.any()
         form = self.form.with_kernel(self.mix(weights)) if usable else self.form
@@ -74,7 +74,7 @@ class Formulation(ABC):
 
 
 class _Penalized(Formulation):
-    """A primal: the loss, the offset and the constraints, plus the regularizer of f's norm."""
+    """A primal formulation. A subclass states f's values and norm, and this adds all the rest."""
 
     def _state(
         self, part: "cp.Expression", conditions: Sequence["cp.Constraint"], term: CvxpyTerm

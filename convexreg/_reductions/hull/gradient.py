@@ -45,7 +45,7 @@ class SubsetGradient:
         self.peak_values = self.alignments(self.peaks)
 
     def matrices(self, parameters: Array) -> Array:
-        """H at each parameter."""
+        """The tasks' matrix of alignments at each parameter, plus the fixed kernel's."""
         if not len(parameters):
             return np.zeros((0, *self._fixed_matrix.shape))
         return self.curve.matrices(parameters) + self._fixed_matrix
@@ -60,7 +60,7 @@ class SubsetGradient:
         return near if few else np.union1d(near, self.curve.coarse_grid())
 
     def best_kernel(self, weight: float) -> Weighting:
-        """This weight on the highest peak, with H's top eigenvector as the task matrix."""
+        """This weight on the base kernel of largest alignment, with its best task matrix."""
         peak = self.peaks[:1]
         direction = np.linalg.eigh(self.matrices(peak))[1][:, :, -1:]
         return Weighting(peak, weight * direction @ direction.swapaxes(1, 2))
@@ -152,7 +152,10 @@ class HullGradient:
         return member, float(x @ alignments)
 
     def reweighted(self, member: Kernel, power: float) -> Kernel:
-        """The best member for a fixed function, if ``power`` is 1; a larger one goes further."""
+        """The multiplicative update of the weights, raised to ``power``.
+
+        At power 1 it gives the best kernel for the current function. A larger power overshoots.
+        """
         old = self.members.weightings(member)
         pairs = zip(self.parts, old, strict=True)
         spectra = [self._log_update(part, weighting, power) for part, weighting in pairs]
@@ -168,7 +171,10 @@ class HullGradient:
         return self.members.member(new)
 
     def with_best_kernels(self, member: Kernel, share: float) -> Kernel | None:
-        """The member with up to this share moved to each continuum's peak; None if none helps."""
+        """The member with up to this share of weight moved to each continuum's best kernel.
+
+        None if no such kernel has a higher alignment than the member.
+        """
         weightings = list(self.members.weightings(member))
         alignment = sum(
             float((part.matrices(weighting.parameters) * weighting.matrices).sum())

@@ -14,7 +14,7 @@ from convexreg.kernels.base import Kernel
 
 
 class HeldGrams:
-    """Holds as many as a quarter of the budget allows. The others are computed afresh."""
+    """A cache of the base kernels' Gram matrices, in up to a quarter of the memory budget."""
 
     def __init__(self, form: Form, subsets: Sequence[Subset]) -> None:
         self.X, rows = form.gram.X, form.rows

@@ -51,7 +51,7 @@ class HullMembers:
         self.uniform = self.member(self.hull.first_weightings())
 
     def member(self, weightings: Sequence[Weighting]) -> Kernel:
-        """The member with weightings in these proportions."""
+        """The member with these weightings, once they are scaled to add up to 1."""
         normalized = self.hull.normalized(weightings)
         member = self.hull.assemble(normalized)
         self._weightings[member] = normalized
@@ -64,7 +64,7 @@ class HullMembers:
         return self._weightings[member]
 
     def fixed(self, member: Kernel) -> Form:
-        """The problem with this kernel alone."""
+        """The problem with the kernel fixed at this member, on its cached Gram matrix if any."""
         form = replace(self.form.with_kernel(member), regularizer=learned(self.form).inner)
         matrix = self.grams.gram(member)
         return form if matrix is None else form.observing(gram=form.gram.holding(matrix))

@@ -79,7 +79,10 @@ def _progressed(before: SearchPoint, after: SearchPoint) -> bool:
 
 
 def _step(search: KernelSearch, point: SearchPoint, share: float) -> tuple[Graded | None, float]:
-    """The next fit, which keeps this share of the uniform mixture, and the step's length."""
+    """One Newton step with backtracking: the new fit, or None if none is better, and its length.
+
+    The new kernel keeps this ``share`` of the uniform mixture.
+    """
     members = search.members
     uniform_values = np.zeros(point.values.shape)
     if share:

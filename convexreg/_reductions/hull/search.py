@@ -66,7 +66,7 @@ class KernelSearch:
         return best_proposal(self._inner, form, self._inner_settings, start)
 
     def improved(self, member: Kernel, old: Graded, decrease: float = 0.0) -> Graded | None:
-        """The fit at a member, or None if it is proved not to lower the objective by so much."""
+        """The fit at another kernel, or None if it fails to beat ``old`` by ``decrease``."""
         new = self.fit(member, old.candidate)
         before = old.certificate.primal
         doubt = min(new.certificate.gap, self.settings.tol * abs(before) / 16)
@@ -74,7 +74,7 @@ class KernelSearch:
         return new if new.feasible >= old.feasible and new.certificate.primal <= allowed else None
 
     def visit(self, fit: Graded) -> SearchPoint:
-        """Compare a fit with the whole hull, and record it in the history."""
+        """Estimate a fit's gap over the whole hull, record it, and keep the best so far."""
         candidate, certificate = fit.candidate, fit.certificate
         lam, tol, size = self.form.lam, self.settings.tol, abs(certificate.primal)
         coef = self.form.expand(candidate.dual, candidate.multipliers)
@@ -99,7 +99,7 @@ class KernelSearch:
         return point
 
     def candidates(self, point: SearchPoint, least: float = 0.0) -> Iterator[Candidate]:
-        """The point without its weights below ``least``, and then as it is."""
+        """The answers to offer: first with the weights below ``least`` pruned, then unpruned."""
         own, history = point.fit.candidate, tuple(self._history)
         member = self.members.pruned(point.member, least)
         if member is not point.member and not self.settings.expired:

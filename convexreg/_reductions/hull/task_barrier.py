@@ -71,7 +71,10 @@ class TaskBarrier(Solver):
 
 
 class _BarrierPoint(NamedTuple):
-    """An iterate, or a step. A subgradient is a sum with one bounded term for each kink."""
+    """The variables of the interior-point method, or a step in them.
+
+    Each row's subgradient is a sum of box-bounded variables, one for each kink of its loss.
+    """
 
     #: Shape (2, kinks, rows): the distances to the lower and upper bounds, and their multipliers.
     slacks: Array
@@ -93,7 +96,7 @@ class _BarrierPoint(NamedTuple):
 
 
 class _TaskProblem:
-    """The problem with a row for each row and output, sorted by task."""
+    """The problem's data, flattened to one row for each training row and output, sorted by task."""
 
     def __init__(self, form: Form) -> None:
         shared, frame, outputs = SharedFeatures.of(form), form.offset, form.outputs
@@ -156,7 +159,7 @@ class _TaskProblem:
         return objective, float(gap / max(abs(objective), 1e-300))
 
     def candidate(self, point: _BarrierPoint) -> Candidate:
-        """With G = U·Σ·V', the task matrix U·V'DV·U' gives the same functions at the optimum."""
+        """The point as a candidate. For G = U·Σ·V', its task matrix is U·V'DV·U'."""
         form = self.form
         dual, G, _ = self.model(point)
         left, _, right = np.linalg.svd(G, full_matrices=False)
@@ -185,7 +188,7 @@ class _TaskProblem:
         return np.einsum("ip,ip->i", self.features, theta[self.tasks])
 
     def model(self, point: _BarrierPoint) -> tuple[Array, Array, Array]:
-        """v, G, and the fitted values."""
+        """The dual coefficients v, each task's Φ_t'·v as the rows of G, and the fitted values."""
         dual = -self.scale * (self.lower + point.slacks[0]).sum(axis=0)
         G = self.by_task(dual)
         return dual, G, self.values(G @ point.D) + self.basis @ point.beta
@@ -202,7 +205,10 @@ class _TaskProblem:
 
 
 class _BarrierSystem:
-    """The factored equations at a point. S_t = −Φ_t'·diag(dv/du)·Φ_t, and P_t = (I + S_t·D)⁻¹."""
+    """The Newton equations at a point, factored once for the predictor and the corrector.
+
+    For task t, S_t = −Φ_t'·diag(dv/du)·Φ_t and P_t = (I + S_t·D)⁻¹.
+    """
 
     def __init__(self, problem: _TaskProblem, point: _BarrierPoint) -> None:
         self.problem, self.point = problem, point

@@ -135,7 +135,7 @@ def _smooth_part(form: Form, shared: SharedFeatures) -> _SmoothPart:
 
 
 def _iterates(form: Form, shared: SharedFeatures) -> Iterator[tuple[Array, float]]:
-    """Θ, with a row for each task, and the relative error of its optimality condition."""
+    """FISTA's iterates Θ, with a row for each task, each with its relative optimality residual."""
     design, linear, ridge, step_size = _smooth_part(form, shared)
     tasks = shared.subset.order
     size = tasks * shared.rank

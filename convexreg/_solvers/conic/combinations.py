@@ -29,7 +29,10 @@ _FEWEST_SITES = 200
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CombinedGram(JointGram):
-    """Its ``factor`` is that of C·K·C', on the rows of the ``basic`` sites."""
+    """A Gram matrix that factors only C·K·C', for the combinations C that a program reads.
+
+    The factor's rows are placed at the ``basic`` sites, on which C is the identity.
+    """
 
     C: sparse.csr_array
     basic: Array

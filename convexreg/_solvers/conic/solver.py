@@ -35,7 +35,10 @@ class Conic(Solver):
         return self.lacks_cones(form)
 
     def lacks_cones(self, form: Form, extra: Mapping[str, list[Any]] | None = None) -> str | None:
-        """Asks CVXPY about a small problem with the same cones, and the ``extra`` ones by name."""
+        """Why this solver cannot take the form's cones, or None if it can.
+
+        It asks CVXPY about a small problem with the same cones, and with the named ``extra`` ones.
+        """
         import cvxpy as cp
 
         if self.name.upper() not in cp.installed_solvers():

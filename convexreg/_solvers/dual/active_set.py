@@ -109,7 +109,7 @@ class ActiveSet:
         return False, steps
 
     def _settle_equalities(self) -> bool:
-        """Whether they hold, once free variables that are only rounding errors are set to 0.
+        """Whether the equalities hold, once free variables at the level of rounding are zeroed.
 
         An equality that pins a variable at 0 is met by no other value, however small.
         """
@@ -123,7 +123,7 @@ class ActiveSet:
         return not feasible.residual(self.w).any()
 
     def _worst_violators(self, slopes: Array, barred: Array, count: int) -> tuple[Array, Array]:
-        """Fixed variables whose slope points inward, and the sign of the move that each wants."""
+        """The fixed variables with the largest KKT violations, and the way each should move."""
         above, below = self.program.slopes(self.w, slopes)
         violation = np.maximum(-above, below) - self.noise
         violation[self.free] = 0.0
@@ -135,7 +135,7 @@ class ActiveSet:
         return worst, np.where(above[worst] < 0, 1.0, -1.0)
 
     def _any_free(self, variables: Array) -> bool:
-        """For variables that were freed last, and so would stand at the end of ``free``."""
+        """Whether any of these variables, which were the last to be freed, is still free."""
         return bool(self.free.size and self.free[-1] in variables)
 
     def _slopes(self) -> Array:
@@ -203,7 +203,7 @@ class ActiveSet:
         return at_minimum, steps
 
     def _require_bounded(self, unboxed: Array) -> None:
-        """Fail once rounding the variables that nothing holds back would swamp the targets."""
+        """Fail if unbounded variables have grown until their rounding swamps the targets."""
         unboxed = unboxed[self.program.ridge[unboxed] == 0]
         if unboxed.size:
             size = self._diagonal(unboxed) ** 0.5 @ np.abs(self.w[unboxed])
@@ -237,7 +237,7 @@ class ActiveSet:
 
 
 def _least_curvature(program: DualProgram) -> float:
-    """A low diagonal entry of the Hessian, or what would matter beside the linear terms."""
+    """A small but typical curvature: the 10th percentile of the Hessian's diagonal."""
     diagonal = program.norms**2 + program.ridge
     tenth = len(diagonal) // 10
     return float(max(np.partition(diagonal, tenth)[tenth], program.negligible_curvature)) or 1.0

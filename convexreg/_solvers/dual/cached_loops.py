@@ -297,7 +297,7 @@ def _pins_intercepts(v: _Variables, cached: Array, cut: int, one: _Survey, two: 
 
 @inner
 def _shows_range(v: _Variables, cached: Array) -> bool:
-    """False if all the free variables are barely so, which would hide the intercept's range."""
+    """Whether the intercept is reliable: False if all free variables nearly touch a bound."""
     inside, largest = 0.0, 0.0
     for k in cached:
         to_kink = abs(v.w[k]) if v.width[k] else np.inf

@@ -63,7 +63,7 @@ class AugmentedLagrangian:
         return size
 
     def scale(self) -> float:
-        """How much the targets or K·w vary, beyond what β can take up."""
+        """The scale of the gradient: that of the targets or of K·w, less what the offset fits."""
         target = self.program.target
         vectors = np.column_stack([target, self.gradient + target])
         left = vectors - self._basis @ (self._basis.T @ vectors)
@@ -87,7 +87,7 @@ class AugmentedLagrangian:
 
 
 def _least_squares_multipliers(program: DualProgram, w: Array, gradient: Array) -> Array:
-    """The β that makes the free variables' slopes least, and then everyone's."""
+    """The least-squares estimate of β: fitted to all slopes, then to the free variables'."""
     normals, slopes = program.feasible.normals, gradient + program.width * np.sign(w)
     beta = np.linalg.lstsq(normals, -slopes)[0]
     free = program.is_free(w) & (w != 0)

@@ -159,7 +159,7 @@ def _with_row_cache(program: DualProgram) -> DualProgram:
 
 
 def _cold_start(program: DualProgram) -> Array:
-    """0, but for variables that have neither a bound nor a kink there, and will end at a bound.
+    """The starting w: 0, except that variables which will end at a bound start there.
 
     Those start at the bound to which the equalities point. In a nu-SVR, whose rows have two copies,
     that makes the copies cancel.
@@ -175,7 +175,10 @@ def _cold_start(program: DualProgram) -> Array:
 
 
 def warm_start(form: Form, program: DualProgram, start: Candidate) -> Array:
-    """Keep the subgradients if most of the support is at a bound, and else the coefficients."""
+    """A starting w from a solution at another lam.
+
+    It keeps the subgradients if most of the support is at a bound, and else the coefficients.
+    """
     feasible, w = program.feasible, from_candidate(start)
     rescaled = w * (start.lam / form.lam)
     for edge in (feasible.lower, feasible.upper):

@@ -66,7 +66,10 @@ class ScaledGram:
 
 
 class PackedGram:
-    """K with a border for the constraints' rows, which is held whole. Outputs meet only there."""
+    """K for a packed dual vector: a block for each output, bordered by the constraints' rows.
+
+    The border is held whole, and is the only part that couples the outputs.
+    """
 
     def __init__(self, form: Form) -> None:
         self.gram, self.outputs, self.first_rule = form.gram, form.outputs, form.y.size
@@ -126,7 +129,7 @@ class PackedGram:
 
 
 def _values(form: Form, rule: Rule, sites: Sites) -> Array:
-    """A column for each of the rule's rows, holding the outputs one after another."""
+    """K between the sites and the rule's rows: a column for each row, with outputs stacked."""
     count = len(rule.sites)
     mixes = [rule.matrix[:, t * count : (t + 1) * count] for t in range(form.outputs)]
     values = np.empty((form.outputs, len(sites), len(rule.bound)))

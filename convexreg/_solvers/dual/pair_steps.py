@@ -138,7 +138,7 @@ def _ranked_if_positive(score: np.float32, index: int) -> np.int32:
 
 @inner
 def _relaxation(curvature: float, uncoupled: float) -> float:
-    """The factor on a step. Overshooting only slows variables that hardly affect each other."""
+    """The over-relaxation factor of a step: 1 if the two variables are nearly uncoupled."""
     return _OVERSHOOT if curvature < 0.9 * uncoupled else 1.0
 
 

@@ -138,7 +138,7 @@ def finish(
 
 
 def exact_gradient(form: Form, program: DualProgram, w: Array) -> Array:
-    """Without constraints, this shares its product with the certificate of the same point."""
+    """The gradient in float64. Without constraints, the judge reuses its product with K."""
     if form.constraints:
         return program.gradient(w)
     return (form.gram @ w[:, None])[:, 0] + program.gradient_without_kernel(w)
@@ -153,7 +153,7 @@ def _is_flat(form: Form, program: DualProgram, w: Array, beta: Array) -> bool:
 
 
 def _threads_for(program: DualProgram, w: Array) -> AbstractContextManager[object]:
-    """Waking BLAS's threads pays only for a large factorization."""
+    """A context that holds BLAS to one thread, unless the factorization is large."""
     return nullcontext() if program.count_free(w) > 2000 else serial_blas()
 
 

@@ -89,7 +89,7 @@ class DualProgram:
 
     @cached_property
     def negligible_curvature(self) -> float:
-        """Below this, crossing the whole box changes the slopes by less than their scale."""
+        """The curvature below which crossing the whole box hardly changes the slopes."""
         widths = self.feasible.upper - self.feasible.lower
         total = float(widths[np.isfinite(widths)].sum())
         return self.scale / total if total > 0 else 0.0
@@ -219,7 +219,7 @@ class DualProgram:
 
 
 def fill_in_turn(rooms: Array, amount: float) -> Array:
-    """What each takes of an amount, if one after another takes as much as it has room for."""
+    """Share out an amount in order, filling each of ``rooms`` before the next."""
     rooms = np.minimum(rooms, amount)
     return np.clip(amount - (np.cumsum(rooms) - rooms), 0.0, rooms)
 

@@ -79,7 +79,7 @@ class LossBlock:
         return replace(self, smoothing=smoothing)
 
     def report(self) -> Array:
-        """The change of the gradient since ``slopes``, then the five sums of a ``NewtonPoint``."""
+        """This block's change of the gradient, followed by its part of a ``NewtonPoint``'s sums."""
         slopes, q = self._current, self.weights
         slack: Array | float = 0.0
         if self.shape is None:

@@ -28,7 +28,7 @@ _MOST_ROUNDS = 12
 
 @dataclass(frozen=True, eq=False)
 class ResidualBlock:
-    """A block at some point: ``weighted_slopes`` is q·a, for each row and output."""
+    """A block of rows, with its weighted slopes q·a at the current point."""
 
     block: DesignBlock
     weights: Array
@@ -66,7 +66,10 @@ class ResidualBlock:
 def least_squares(
     design: FeatureDesign, form: Form, settings: Settings, start: Array, accuracy: float
 ) -> Iterator[tuple[Array, Array]]:
-    """z and q·a, whenever the relative gap seems to be within ``accuracy``, which then tightens."""
+    """Yield z and the weighted slopes q·a each time the estimated gap is within ``accuracy``.
+
+    The accuracy is then tightened, in case the judge refuses that point.
+    """
     weights, target = 2 * form.weights[:, 0], form.y
     own = zip(*map(design.X.split, (weights, uniform_draws(form.rows), target)), strict=True)
     rows = design.blocks.map(ResidualBlock.of, each=list(own))

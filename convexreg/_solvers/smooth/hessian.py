@@ -24,7 +24,7 @@ class Hessian:
         return values
 
     def pairs(self) -> Iterator[tuple[Array, Array]]:
-        """(w, e) such that row i's block is the sum of w_i·e·e'."""
+        """Pairs (w, e) such that row i's block is the sum of the rank-one terms w_i·e·e'."""
         yield self.diagonal[:, 0], np.ones(1)
 
     @cached_property
@@ -68,13 +68,13 @@ class Hessian:
 
 
 class CoupledHessian(Hessian):
-    """Each row's block is diag(d) − d·d'/Σd, which ignores a constant added to its outputs."""
+    """The multinomial loss's Hessian, in which each row's block is diag(d) − d·d'/Σd."""
 
     def centred(self, values: Array) -> Array:
         return values - np.einsum("it,it->i", self._shares, values)[:, None]
 
     def pairs(self) -> Iterator[tuple[Array, Array]]:
-        """The block as a sum over pairs of outputs, which avoids cancellation."""
+        """The blocks as sums over pairs of outputs, which avoids cancellation."""
         unit = np.eye(self.diagonal.shape[1])
         diagonal, shares = self.diagonal.T.copy(), self._shares.T.copy()
         for j, k in combinations(range(len(unit)), 2):
@@ -104,7 +104,7 @@ class CoupledHessian(Hessian):
         return self.diagonal / self.diagonal.sum(axis=1, keepdims=True)
 
     def _offset_block(self) -> Array:
-        """The block is singular along equal offsets. A cost there makes the offsets sum to 0."""
+        """The offset's Hessian, made definite by a cost on a shift common to all outputs."""
         outputs = self.diagonal.shape[1]
         common = self.normals.T @ (self.row_traces[:, None] / outputs**2 * self.normals)
         return self.with_offset(self.normals) + np.kron(np.ones((outputs, outputs)), common)

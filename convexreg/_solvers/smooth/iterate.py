@@ -18,7 +18,7 @@ _SLOPE_LEFT = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
-    """c meets the dual's equalities, and ``fitted`` is K·c plus an offset."""
+    """Coefficients c that meet the dual's equalities, and their values K·c + offset."""
 
     form: Form
     coef: Array
@@ -30,13 +30,13 @@ class Iterate:
 
     @cached_property
     def dual(self) -> Array:
-        """v, which is c at the optimum."""
+        """The dual point v = −q·ℓ′(u) / (2·lam), which equals c at the optimum."""
         form = self.form
         return -form.dual_scale * form.loss.subdifferential(form.y, self.fitted)[0]
 
     @cached_property
     def residual(self) -> Array:
-        """v − c."""
+        """v − c, the residual of the optimality condition."""
         return self.dual - self.coef
 
     @cached_property
@@ -53,7 +53,7 @@ class Iterate:
 
     @cached_property
     def objective(self) -> float:
-        """P, less half of any linear penalty on the offset."""
+        """The objective, less half of any linear penalty on the offset."""
         form = self.form
         risk = (form.weights * form.loss.value(form.y, self.fitted)).sum()
         return float(risk + form.lam * (self.coef * self.fitted).sum())
@@ -65,7 +65,7 @@ class Iterate:
 
     @cached_property
     def rounding(self) -> float:
-        """The gap that the last digits of the fitted values and the coefficients account for."""
+        """The gap that rounding the fitted values and the coefficients would cause alone."""
         diagonal = self.hessian.diagonal
         errors = 2 * EPS * (np.abs(self.fitted) + np.abs(self.coef) / diagonal)
         return self.form.lam * float((diagonal * errors**2).sum())

@@ -75,7 +75,7 @@ def _initial_point(system: NewtonSystem, start: Candidate | None) -> Iterate:
 
 
 def _descend(system: NewtonSystem, point: Iterate, accuracy: float) -> Iterate:
-    """Steps until the relative gap seems within ``accuracy``, or they gain nothing."""
+    """Take Newton steps until the estimated relative gap is within ``accuracy``, or they stall."""
     lam, settings = system.form.lam, system.settings
     stalls = 0
     for step in range(_MOST_STEPS):
@@ -101,7 +101,7 @@ def _descend(system: NewtonSystem, point: Iterate, accuracy: float) -> Iterate:
 
 
 def _made_exact(system: NewtonSystem, point: Iterate) -> tuple[Iterate, Array]:
-    """The point with c clipped to its bounds and its fitted values recomputed, and its β.
+    """Prepare a point for the judge: clip c to the dual's bounds, and recompute u and β.
 
     Far from the optimum, as at a time limit, clipping c ruins the function, so c is then kept.
     """

@@ -81,7 +81,7 @@ class Sketch:
         self.features, self.rank = grown, old + added
 
     def preconditioner(self, exact: Hessian) -> Callable[[Array], Array]:
-        """ρ ↦ c with (F·F' + diag(rest) + H⁻¹)·c + normals·β = ρ and normals'·c = 0."""
+        """The map ρ ↦ c that solves (F·F' + diag(rest) + H⁻¹)·c + normals·β = ρ, normals'c = 0."""
         hessian = exact.softened(self.rest)
         features = self.features
         if not features.size:

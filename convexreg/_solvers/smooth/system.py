@@ -63,7 +63,7 @@ class NewtonSystem:
     def solve(
         self, hessian: Hessian, dual_residual: Array, forcing: float, goal: float
     ) -> tuple[Array, Array]:
-        """Δc, and the change of the fitted values.
+        """Solve for the Newton step: the change Δc, and the change of the fitted values.
 
         It ends once the duality gap of Newton's quadratic model, over lam, is below ``goal`` or
         below ``forcing`` times the model's decrease. Any forcing below 1 gives descent.
@@ -147,7 +147,7 @@ class NewtonSystem:
         return absorbed @ (absorbed.T @ coef) if absorbed.size else 0.0
 
     def _preconditioner(self, hessian: Hessian, product_cost: float, digits: float) -> Operator:
-        """The last one, if no row's curvature has changed by much."""
+        """A preconditioner for this Hessian: the last one, if no curvature has moved much."""
         if self._last and np.abs(np.log(hessian.diagonal / self._last[0].diagonal)).max() < _DRIFT:
             return self._last[1]
         if self.sketch.dtype is np.float32 and hessian.row_traces @ self.squares > _SINGLE_TRACE:
@@ -163,7 +163,7 @@ class NewtonSystem:
         return math.sqrt(1 + remainder / max(self.sketch.rank, 1))
 
     def _grow(self, hessian: Hessian, step_cost: float, digits: float) -> None:
-        """Double the rank while it pays: each setup then costs four times as much."""
+        """Double the sketch's rank while the steps saved outweigh the costlier setups."""
         rows, outputs = self.form.rows, self.form.outputs
         sketch, most = self.sketch, self.most_rank()
         while sketch.rank < most:
@@ -192,5 +192,5 @@ def _digits(gap: float, goal: float) -> float:
 
 
 def _on_one_column(operator: Operator, shape: tuple[int, ...]) -> Operator:
-    """Coupled outputs are one system, where ``conjugate_gradients`` has one for each column."""
+    """The operator on a matrix, as one on a single column, so that CG treats it as one system."""
     return lambda column: operator(column.reshape(shape)).reshape(-1, 1)

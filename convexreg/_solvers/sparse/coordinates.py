@@ -91,7 +91,7 @@ class _CoordinateDescent:
         self.terms = np.column_stack([curvature, *columns])
 
     def adapt(self, free: float) -> None:
-        """Suit the penalty to this many free variables. With few, also move β by a line search."""
+        """Set the equalities' penalty for this many free variables; if few, also search for β."""
         from scipy.optimize import brentq
 
         form, feasible = self.form, self.program.feasible

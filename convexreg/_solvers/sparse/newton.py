@@ -19,7 +19,7 @@ _NON_ZERO = 300.0
 
 
 class ColumnSketch(Sketch):
-    """F is the columns of X with the largest norms, such as a text's common words."""
+    """A low-rank sketch of X·X' from the columns of largest norm, such as common words."""
 
     order: Array
 
