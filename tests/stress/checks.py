@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from convexreg._routing.existence import decide_existence
 from convexreg.errors import ConvexRegError
 from tests.stress import oracle, spaces, statement
 from tests.stress.cases import SHAPES
@@ -40,11 +41,13 @@ def check_direction(case, problem, direction):
         return statement.objective(spaces.with_width(case, t * direction), np, t * u, 0, t * d)
 
     def moves(sites, leads=False):
-        basis = spaces.basis(case, sites)
-        values = basis @ d
+        basis, coef = spaces.basis(case, sites), d
+        if case.offset == "line" and not case.nu:
+            basis, coef = _centred_line(problem, basis, d)
+        values = basis @ coef
         if leads:  # Only each class's lead over the row's own counts.
             values -= values[statement.worst_way(case) < 0][:, None]
-        clear = np.abs(values) > 1e-9 * (np.abs(basis) @ np.abs(d)).max()
+        clear = np.abs(values) > 1e-9 * (np.abs(basis) @ np.abs(coef)).max()
         # Rows that differ in their last digits only can still be separated.
         return values if sites is rows and not clear.any() else np.where(clear, values, 0)
 
@@ -61,6 +64,24 @@ def check_direction(case, problem, direction):
     rounding = 1e-9 * steps[-1] * np.abs(p / statement.unit(case)).max()
     for before, after in zip(start, end, strict=True):
         assert np.all(after <= before + rounding), "the direction leaves the constraints"
+
+
+def _centred_line(problem, basis, shown):
+    """The basis [1, x − centre], and in it the direction that ``shown`` is a rounding of.
+
+    Far from 0, no two floats a and b may give a + b·x = 0 on tied rows. About the centre they do.
+    """
+    space = problem._form.offset.bound.space
+    centre, scale = spaces.WIDE(space.centre[0]), spaces.WIDE(space.scale[0])
+    level, rise = decide_existence(problem._form).direction.astype(spaces.WIDE)
+    slope = rise / scale
+    raw = np.array([level - slope * centre, slope])
+    terms = np.array([np.abs(level) + np.abs(slope * centre), np.abs(slope)])
+    size = np.abs(raw).max()
+    rounding = 4 * np.finfo(float).eps * (terms + np.abs(raw) * terms.max() / size)
+    assert (np.abs(shown * size - raw) <= rounding).all(), "another direction is shown"
+    centred = np.column_stack([basis[:, 0], basis[:, 1] - centre * basis[:, 0]])
+    return centred, np.array([level, slope]) / size
 
 
 def check_predictions(case, solution, model):

@@ -84,6 +84,17 @@ def test_a_hessian_lost_in_rounding_is_not_blamed_on_the_kernel():
     assert judge(FAMILIES["small"](91000625), time_limit=1) in ("certified", "warned")
 
 
+def test_a_line_escapes_about_tied_rows_that_differ_from_the_rest_in_their_last_digits():
+    case = FAMILIES["small"](100001736)
+    # Floats compare exactly: x − x[2] is 0 on the tied rows, and has the others' labels' signs.
+    sides = np.sign(case.X[:, 0] - case.X[2, 0])
+    assert (sides * case.y[:, 0]).tolist() == [1, 1, 0, 0, 0]
+    assert judge(case) == "NoMinimizerError"
+    problem = case.problem()
+    with pytest.raises(AssertionError, match="another direction"):
+        checks.check_direction(case, problem, problem.existence().direction * [1, 1 + 1e-14])
+
+
 def test_a_basis_of_two_correct_digits_does_not_certify():
     assert judge(FAMILIES["small"](38000542), time_limit=1) == "warned"
 
