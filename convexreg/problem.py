@@ -113,9 +113,9 @@ class Problem:
             class_weight=class_weight,
             constraints=self._constraints,
         )
-        self._declared = self._regularized(form, max_norm).observing(
-            diagonal_shift=self._diagonal_shift
-        )
+        if self._diagonal_shift:
+            form = form.observing(diagonal_shift=self._diagonal_shift)
+        self._declared = self._regularized(form, max_norm)
 
     @property
     def _form(self) -> Form:
@@ -413,8 +413,7 @@ class Problem:
         return self._form.with_lam(lam)
 
     def _regularized(self, form: Form, max_norm: float | None) -> Form:
-        bound = form.offset.bound
-        penalized = bool(bound.root.size or bound.linear.any())
+        penalized = form.offset.has_penalty
         if max_norm is None:
             if self._lam is None and (self._kernel is not None or penalized):
                 raise InputError("Give lam, the weight of ‖f‖², or max_norm, a bound on ‖f‖.")

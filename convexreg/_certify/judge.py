@@ -185,11 +185,12 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
     optimal = stack.is_feasible(dual) & (relative <= tol) & is_known(primals, errors)
 
     def worst(among: Array) -> Certificate | None:
-        if not among.any():
+        k = int(np.where(among, relative, -np.inf).argmax())
+        if not among[k]:
             return None
-        k = int(np.where(among, relative, -1.0).argmax())
+        assumed = list(assumptions(stack.form))
         imbalance = stack.offset.imbalance(dual).reshape(stack.totals.shape)[k]
-        rows = slice(*stack.gram.bounds[k : k + 2])
+        rows = slice(stack.gram.bounds[k], stack.gram.bounds[k + 1])
         gap, primal = float(gaps[k]), float(primals[k])
         return Certificate(
             optimal=bool(optimal[k]),
@@ -200,11 +201,11 @@ def grade_stack(stack: Stack, dual: Array, intercepts: Array, tol: float) -> Sta
             error_bound=math.sqrt(gap / growth),
             subgradient_residual=max(float(terms.slack[rows].max()), 0.0),
             representer_residual=0.0,
-            offset_residual=float(np.abs(imbalance).max()),
+            offset_residual=max(map(abs, imbalance.tolist())),
             constraint_residual=0.0,
-            rigorous=stack.noise <= EPS and stack.loss.exact_conjugate,
+            rigorous=not assumed,
             tol=tol,
-            note=stack.regularizer.note,
+            note="; ".join(assumed),
         )
 
     return StackGrades(optimal, at, terms.subgradients, worst)
@@ -227,7 +228,8 @@ def _row_terms(
     dual_coef: Array,
     sums: Sums = ONE_PROBLEM,
 ) -> _RowTerms:
-    subgradients = (-dual / form.dual_scale).clip(*form.loss.slopes(form.y)) + 0.0
+    lowest, highest = form.loss.slopes(form.y)
+    subgradients = np.minimum(np.maximum(-dual / form.dual_scale, lowest), highest) + 0.0
     slack, padded = _loss_slack(form, at, subgradients)
     gap = sums.over_rows(form.weights * padded) + _offset_gap(form, at, offset, dual_coef, sums)
     return _RowTerms(subgradients, slack, padded, gap)

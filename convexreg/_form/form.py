@@ -138,7 +138,9 @@ class Form:
     def with_lam(self, lam: float) -> "Form":
         """At lam = 0 the loss must vanish, and the norm that is left to minimize has weight 1."""
         loss = self.declared_loss if lam else Hard(self.declared_loss)
-        return replace(self, loss=loss, regularizer=self.regularizer.with_lam(lam or 1.0))
+        return Form(
+            self.observations, loss, self.regularizer.with_lam(lam or 1.0), self.constraints
+        )
 
     def with_kernel(self, kernel: Kernel) -> "Form":
         return self.observing(gram=Gram.of(kernel, self.gram.X))

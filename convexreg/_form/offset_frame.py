@@ -34,11 +34,12 @@ class OffsetFrame:
     def of(cls, bound: BoundOffset, basis: Array, weights: Array) -> "OffsetFrame":
         """``weights`` are those of the first rows of ``basis``; the rest are sites."""
         root, size = bound.root, basis.shape[1]
-        unpenalized, penalized = np.eye(size), np.zeros((size, 0))
-        if size == 1 and not len(root) and len(basis) == len(weights) and (basis == 1).all():
-            free = unpenalized / math.sqrt(weights.sum())  # An intercept needs no factorization.
-            normals, rhs = basis * free, free[0] * bound.linear / 2
+        penalized = np.zeros((size, 0))
+        if basis.shape == (len(weights), 1) and not len(root) and not np.count_nonzero(basis != 1):
+            unit = 1 / math.sqrt(weights.sum())  # An intercept needs no factorization.
+            free, normals, rhs = np.array([[unit]]), unit * basis, unit / 2 * bound.linear
             return cls(bound, basis, free, penalized, penalized, normals, basis[:, :0], rhs)
+        unpenalized = np.eye(size)
         if len(root):
             orthogonal, triangle = np.linalg.qr(root.T, mode="complete")
             unpenalized = orthogonal[:, len(root) :]

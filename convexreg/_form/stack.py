@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from convexreg._form.form import Form
-from convexreg._gram.operator import Gram
 from convexreg._runtime.arrays import EPS, Array, freeze
 from convexreg.kernels.base import Zero
 from convexreg.losses.base import Loss
@@ -37,17 +36,16 @@ class Stack:
 
     def __init__(self, form: Form, gram: "StackedGram", y: Array) -> None:
         """``y`` has a target for each variable. Each problem gets the form's one intercept."""
-        self.gram, self.y, self.rows = gram, y, len(y)
+        self.form, self.gram, self.y, self.rows = form, gram, y, len(y)
         self.regularizer, self.lam = form.regularizer, form.lam
         self.norms = form.gram.norms[gram.rows]
-        self.joint = _StackedProducts(gram, form.gram, self.norms)
+        self.joint = _StackedProducts(gram, self.norms, form.gram.most_magnification())
         self.shift = 0.0
-        self.noise = form.observations.noise
         self._set_loss(form.loss, form.weights.take(gram.rows, axis=0))
         self.splits = gram.lengths
         total = form.offset.rhs[0] / form.offset.normals[0, 0] if form.offset.is_intercept else 0.0
         self.totals = np.full((len(gram.lengths), 1), total)
-        self.offset = _Intercepts(_Indicators(gram.bounds[:-1], gram.lengths), self.totals)
+        self.offset = _Intercepts(_Indicators(gram.starts, gram.lengths), self.totals)
         freeze(y, self.norms, self.totals)
 
     def with_loss(self, loss: Loss, weights: Array) -> "Stack":
@@ -59,7 +57,7 @@ class Stack:
         """``totals`` has a row for each problem."""
         other = copy(self)
         other.splits, other.totals = splits, totals
-        starts, lengths = self.gram.bounds[:-1].repeat(2), self.gram.lengths.repeat(2)
+        starts, lengths = self.gram.starts.repeat(2), self.gram.lengths.repeat(2)
         starts[1::2] += splits
         lengths[::2] = splits
         lengths[1::2] -= splits
@@ -69,7 +67,7 @@ class Stack:
 
     def over_rows(self, values: Array) -> Array:
         """The sum in each problem."""
-        return np.add.reduceat(values[:, 0], self.gram.bounds[:-1])
+        return np.add.reduceat(values[:, 0], self.gram.starts)
 
     def over_offset(self, values: Array) -> Array:
         return np.add.reduce(values.reshape(self.totals.shape), axis=1)
@@ -122,15 +120,14 @@ class _StackedProducts(NamedTuple):
     """What the judge reads of a form's ``joint``, for a block-diagonal K."""
 
     gram: "StackedGram"
-    whole: Gram
     norms: Array
+    magnification: float
 
     def __matmul__(self, coef: Array) -> Array:
         return self.gram @ coef
 
     def rounding_scale(self, coef: Array) -> Array:
-        sizes, starts = self.norms * np.abs(coef[:, 0]), self.gram.bounds[:-1]
-        magnified = self.whole.magnification[self.gram.rows] * sizes
-        of_entries = np.sqrt(np.add.reduceat(magnified * magnified, starts))
+        sizes, starts = self.norms * np.abs(coef[:, 0]), self.gram.starts
+        of_entries = self.magnification * np.sqrt(np.add.reduceat(sizes * sizes, starts))
         total = np.maximum(np.add.reduceat(sizes, starts), of_entries)
         return (self.norms * total.repeat(self.gram.lengths))[:, None]

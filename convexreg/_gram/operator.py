@@ -1,5 +1,6 @@
 """The Gram matrix of the training rows as an operator, held whole only on request."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # Up to this many rows, the compiled loops do not repay the import of numba.
 _FEW_ROWS = 300
+# Up to this many, numpy has a dot-product kernel's entries before the tiles are set up.
+_TINY = 160
 # From this many columns, a product computes only half of their own block.
 _MIRRORED = 1000
 # Up to this cost of an entry, in exponentials, tiles on all cores beat a cache of rows.
@@ -96,15 +99,21 @@ class Gram:
     @cached_property
     def magnification(self) -> Array:
         """For each row, about how many units of rounding error its entries have, beyond one."""
-        # A power multiplies the relative error of its base by the degree.
-        parts = self.kernel.subkernels()
-        degrees = [part.degree + 1.0 for part in parts if isinstance(part, Polynomial)]
-        largest = np.full(self.size, max(degrees, default=0.0))
-        steps = self._recipe.steps if self._recipe else ()
+        largest = np.full(self.size, self._power_magnification())
         with np.errstate(over="ignore", invalid="ignore"):
-            for step in steps:
+            for step in self._recipe.steps if self._recipe else ():
                 np.fmax(largest, step.magnification(self.X), out=largest)
         return read_only(largest)
+
+    def most_magnification(self) -> float:
+        """A bound on ``magnification`` that reads no rows."""
+        steps = self._recipe.steps if self._recipe else ()
+        return max([self._power_magnification(), *(step.most_magnification() for step in steps)])
+
+    def _power_magnification(self) -> float:
+        """A power multiplies the relative error of its base by the degree."""
+        parts = self.kernel.subkernels()
+        return max([0.0, *(part.degree + 1.0 for part in parts if isinstance(part, Polynomial))])
 
     @property
     def cheap(self) -> bool:
@@ -259,6 +268,8 @@ class TiledGram(Gram):
     def columns(self, members: Array) -> Callable[[Array, Array], object]:
         if self.held is not None:
             return super().columns(members)
+        if self.size <= _TINY and self.rank < math.inf:
+            return lambda rows, out: np.copyto(out, self.kernel.gram(self.X[rows], self.X[members]))
         from convexreg._tiles.matrix import Tiles
 
         lifted = self._lift(np.float64)

@@ -26,7 +26,7 @@ class StackedGram:
         """``pairs`` numbers each problem's groups, with −1 for none. ``room`` is the cache."""
         sizes = [*map(len, groups), 0]
         self._groups, self._rows = groups, np.concatenate(groups)
-        self._starts = np.array([0, *accumulate(sizes)])
+        self._group_bounds = np.array([0, *accumulate(sizes)])
         self._gram, self._room, self._used = gram, room, 0
         self._columns: dict[int, Callable[[Array, Array], object]] = {}
         #: By group and row: where that row's entries begin in the cache, or −1.
@@ -37,11 +37,12 @@ class StackedGram:
         self.lengths = np.array([sizes[first] + sizes[second] for first, second in listed])
         #: Where each problem's variables begin, and where the last one's end.
         self.bounds = np.array([0, *accumulate(self.lengths.tolist())])
+        self.starts = self.bounds[:-1]
         #: The row of the data that each variable stands for.
         self.rows = np.concatenate([groups[g] for pair in listed for g in pair if g >= 0])
         #: A solver marks here, by group and row, the entries for ``fetch`` to compute.
         self.wanted = np.zeros(self._locations.shape, bool)
-        parts = room, self._locations, self._starts, pairs % len(sizes), self.bounds
+        parts = room, self._locations, self._group_bounds, pairs % len(sizes), self.bounds
         self.arrays = tuple(map(read_only, parts))
         tasks = min(len(listed), 16, 1 + len(self.rows) ** 2 // len(listed) // _TASK)
         #: Ranges of the problems, each a task for one thread.
@@ -53,13 +54,13 @@ class StackedGram:
         all_meet = 2 * len(pairs) >= groups * (groups - 1)
         if all_meet and size**2 <= len(self._room) and self.lengths.max() <= small:
             self._gram.columns(self._rows)(self._rows, self._room[: size**2].reshape(size, size))
-            self._locations[:-1] = np.arange(0, size**2, size) + self._starts[:groups, None]
+            self._locations[:-1] = np.arange(0, size**2, size) + self._group_bounds[:groups, None]
         elif len(pairs) > 1:
             first, second = pairs[self.lengths <= small].T
             meets = np.zeros((groups + 1,) * 2, bool)
             meets[first, second] = meets[second, first] = True
             meets[first, first] = meets[second, second] = True
-            self.wanted[:-1] = meets[:-1].repeat(np.diff(self._starts), axis=1)
+            self.wanted[:-1] = meets[:-1].repeat(np.diff(self._group_bounds), axis=1)
 
     def share_product(self, coef: Array) -> None:
         """For one problem on all the rows: store K @ coef as the ``Gram``'s last product."""

@@ -138,6 +138,9 @@ class SquaredDistance(Measure):
         limited = np.minimum(norms, MOST_MAGNIFICATION)
         return np.where(self.careful_below(norms), MOST_MAGNIFICATION, limited)
 
+    def most_magnification(self) -> float:
+        return MOST_MAGNIFICATION
+
     def mirror(self) -> tuple[Array, Array]:
         """(u, ‖u‖², 1, limit) meets (−2u, 1, ‖u‖², nothing)."""
         width = len(self.weights)
@@ -221,7 +224,7 @@ class ChordDistance(Measure):
         sign = 1 if i % 4 in (1, 2) else -1
         return 2 * sign * self.weights[column] * (2 * np.pi / period) ** i * wave
 
-    def magnification(self, X: Matrix) -> float:
+    def most_magnification(self) -> float:
         """Each angle errs by about 2π roundings, and exp(−s) has a slope below √weight in it."""
         return float(2 * np.pi * np.sqrt(self.weights.sum()))
 

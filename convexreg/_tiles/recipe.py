@@ -27,6 +27,10 @@ class TileStep:
 
     def magnification(self, X: Matrix) -> Array | float:
         """About how many roundings it adds to the entries between each row and those near it."""
+        return self.most_magnification()
+
+    def most_magnification(self) -> float:
+        """A bound on ``magnification`` for any rows."""
         return 0.0
 
     def on(self, columns: Array) -> Self:

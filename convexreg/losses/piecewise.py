@@ -301,7 +301,7 @@ class OneClass(PiecewiseQuadratic):
     targets = "none"
 
     def dual_pieces(self, y: Array) -> Pieces:
-        return Pieces(np.zeros(np.shape(y)), -1.0, 0.0)
+        return Pieces(np.zeros(y.shape), -1.0, 0.0)
 
     def expression(self, y: Array, u: Any) -> Any:
         return _cvxpy().pos(-u)
@@ -317,7 +317,8 @@ class Perceptron(PiecewiseQuadratic):
     targets = "labels"
 
     def dual_pieces(self, y: Array) -> Pieces:
-        return Hinge().dual_pieces(y)._replace(target=np.zeros(np.shape(y)))
+        hinge = Hinge().dual_pieces(y)
+        return Pieces(np.zeros(y.shape), hinge.lower, hinge.upper)
 
     def expression(self, y: Array, u: Any) -> Any:
         cp = _cvxpy()

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from itertools import combinations_with_replacement
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from convexreg._runtime.arrays import (
     Array,
     as_settings,
     dense,
+    read_only,
     require_count,
     require_instance,
 )
@@ -75,9 +77,16 @@ class Constant(Offset):
             raise InputError(f'penalty must be None, "square" or "linear", got {self.penalty!r}.')
 
     def bound_to(self, sample: Sample) -> BoundOffset:
-        space = Monomials((), np.zeros((1, 0), dtype=int), np.zeros(0), np.ones(0))
-        root = np.ones((int(self.penalty == "square"), 1))
-        return BoundOffset(space, root, np.array([float(self.penalty == "linear")]))
+        return intercept(self.penalty)
+
+
+@cache
+def intercept(penalty: str | None = None) -> BoundOffset:
+    """A ``Constant``, which needs no data to be bound."""
+    space = Monomials((), np.zeros((1, 0), dtype=int), np.zeros(0), np.ones(0))
+    root = np.ones((int(penalty == "square"), 1))
+    linear = np.array([float(penalty == "linear")])
+    return BoundOffset(space, read_only(root), read_only(linear))
 
 
 @dataclass(frozen=True)

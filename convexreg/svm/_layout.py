@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from convexreg._data.schema import Sample, Schema
+from convexreg._data.schema import Schema
 from convexreg._fitting.multiclass import class_code
 from convexreg._gram.sites import Sites, Term
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg.certificate import Certificate
 from convexreg.kernels import Kernel, Precomputed
 from convexreg.model import Model
-from convexreg.offsets import Constant
+from convexreg.offsets.declarations import intercept
 from convexreg.offsets.expansion import SharedExpansion
 
 
@@ -37,8 +37,8 @@ class Machine:
         cls, coef: Array, labels: Array, intercept: Array, steps: Array, certificate: Certificate
     ) -> Self:
         """``coef`` has a row for each training row, and ``labels`` the number of its class."""
-        used = np.flatnonzero(coef.any(axis=1))
-        support = used[np.argsort(labels[used], kind="stable")].astype(np.int32)
+        used = coef.any(axis=1).nonzero()[0]
+        support = used[labels[used].argsort(kind="stable")].astype(np.int32)
         counts = np.bincount(labels[used], minlength=labels.max() + 1).astype(np.int32)
         dual_coef = np.ascontiguousarray(coef[support].T)
         return cls(support, counts, dual_coef, intercept, steps.astype(np.int32), certificate)
@@ -49,11 +49,9 @@ class Machine:
         groups = _groups(self.counts)
         coef = self.dual_coef.T.copy()  # Laid out as in a model file, to round alike.
         terms = tuple(Term(kernel, Sites(points[g]), coef[g]) for g, _ in groups)
-        schema = Schema(X.shape[1])
-        space = Constant().bound_to(Sample(schema, X[:1], np.ones(1))).space
         outputs = tuple(fed for _, fed in groups)
-        function = SharedExpansion(terms, space, self.intercept[None], outputs)
-        return Model(schema, function, len(self.intercept) > 1, self.certificate)
+        function = SharedExpansion(terms, intercept().space, self.intercept[None], outputs)
+        return Model(Schema(X.shape[1]), function, len(self.intercept) > 1, self.certificate)
 
 
 def coef_by_problem(dual_coef: Array, counts: Array) -> Matrix:

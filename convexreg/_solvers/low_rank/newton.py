@@ -171,8 +171,9 @@ class PrimalNewton:
             # A power of two keeps the sample, and so most of the Hessian, from step to step.
             rate = 2.0 ** np.ceil(np.log2(sample_size(design) / point.curvature))
         anew, changed = rows.sum(LossBlock.hessian_costs, rate)
-        update = bool(changed < anew)
-        hessian = rows.sum(LossBlock.hessian, rate, update) + (point.hessian if update else 0.0)
+        hessian = _updated_hessian(point, rate) if changed < anew else None
+        if hessian is None:
+            hessian = rows.sum(LossBlock.hessian, rate, False)
         point = replace(point, rows=rows.map(LossBlock.with_hessian_weights, rate), hessian=hessian)
         softness = float(self.softness + self.smoothing)
         damping = min(1e-6 / (self.form.rows * softness), design.lam)
@@ -229,3 +230,11 @@ class PrimalNewton:
             elif trial % 2:  # The slope may be flat and then steep, which stalls the secant.
                 length = np.sqrt(low * high) if low else min(length, high / 16)
         return low
+
+
+def _updated_hessian(point: NewtonPoint, rate: float) -> Array | None:
+    """The last Hessian plus the rows' changes; None if a far row's leaving cancels its digits."""
+    hessian = point.hessian + point.rows.sum(LossBlock.hessian, rate, True)
+    if np.ndim(point.hessian) and (hessian.diagonal() < 1e-8 * np.diagonal(point.hessian)).any():
+        return None
+    return hessian
