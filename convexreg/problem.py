@@ -462,7 +462,7 @@ class Problem:
         return replace(Candidate.zero(form), coef=padded, offset=offset, dual=own)
 
     def _adopt(self, solution: Solution) -> Candidate:
-        """A solution as a candidate here: whole if it is this problem's, else its coefficients."""
+        """A solution's candidate; from another problem, only its coefficients are taken."""
         theirs = judgement(solution).candidate
         if solution._layout is self._layout:
             return theirs

@@ -48,7 +48,10 @@ class Enclosure:
                 self.extents.append([moves.extent(axis) for axis in np.eye(len(frame.rhs))])
 
     def errors(self, norms: Array, basis: Array) -> tuple[Array, Array]:
-        """For functionals with these norms, at which the offset's functions have these values."""
+        """Lower and upper bounds on the optimum's values less ours, at some functionals.
+
+        ``norms`` are the functionals' norms, and ``basis`` the offset's functions at them.
+        """
         form, frame, candidate = self.graded.form, self.graded.form.offset, self.graded.candidate
         if self.radius == np.inf:
             unknown = np.full((len(norms), form.outputs), np.inf)
@@ -80,7 +83,10 @@ class Enclosure:
 
 
 def _bounds_from_rules(graded: Graded, errors: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """The optimum meets each linear constraint, with no more room than gap / multiplier."""
+    """Bounds (A, low, high) that the linear constraints put on a move of the free offset.
+
+    The optimum meets each constraint, with a slack of at most gap / multiplier.
+    """
     form, gap = graded.form, graded.certificate.gap
     for rule, span, multipliers in zip(
         form.constraints, form.spans[1:], graded.candidate.multipliers, strict=True
@@ -96,7 +102,7 @@ def _bounds_from_rules(graded: Graded, errors: Array) -> Iterator[tuple[Array, A
 
 
 def _joint_norms(norms: Array, absorbed: Array) -> Array:
-    """The gap bounds f and the penalized offset together, as one function of a larger kernel."""
+    """The functionals' norms under K + absorbed·absorbed', which the gap's bound is about."""
     return np.sqrt(norms**2 + (absorbed**2).sum(axis=1))[:, None]
 
 

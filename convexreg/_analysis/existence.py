@@ -171,14 +171,14 @@ def _frees_only_a_constant(form: Form) -> bool:
 
 
 def _is_attained(form: Form) -> bool:
-    """A curved boundary can be approached forever, where a polyhedron's is reached."""
+    """Whether a finite infimum must be attained, since loss and constraints are polyhedral."""
     constant = _frees_only_a_constant(form)
     flat = all(rule.linear and (rule.finite or constant) for rule in form.constraints)
     return form.declared_loss.piecewise_quadratic and flat
 
 
 def _coercive(form: Form, source: str, reason: str) -> Existence:
-    """The propositions are stated without constraints, but what they prove is coercivity."""
+    """The verdict "exists", citing a proposition that proves the objective coercive."""
     if not form.constraints:
         return Existence(True, f"{source}: {reason}.")
     closed = "The constraints leave a closed set of models, on which the objective is coercive"
@@ -186,7 +186,7 @@ def _coercive(form: Form, source: str, reason: str) -> Existence:
 
 
 def _recession_test(form: Form) -> Direction | bool:
-    """A direction of escape; or whether it is proved that there is none."""
+    """An offset direction in which P keeps falling; else whether none is proved to exist."""
     rate = _recession(form)
     if len(rate.linear) == 1:
         return _recession_test_on_a_line(form, rate)
@@ -247,7 +247,7 @@ def _independent_columns(form: Form, rate: Recession) -> Array:
 
 
 def _recession_test_on_a_line(form: Form, rate: Recession) -> Direction | bool:
-    """With one coefficient, the rates along 1 and −1 decide."""
+    """``_recession_test`` for an offset of one coefficient: the rates along ±1 decide."""
     attained, proved = _is_attained(form), True
     for sign in (1.0, -1.0):
         moves = sign * rate.matrix[:, 0]
@@ -267,7 +267,10 @@ def _recession_test_on_a_line(form: Form, rate: Recession) -> Direction | bool:
 
 
 def _recession(form: Form) -> Recession:
-    """The rows of the loss, one output after another, then of the penalty and the linear rules."""
+    """The objective's recession function in the offset's coefficients.
+
+    Its rows are the loss's, one output after another, then the penalty's and the linear rules'.
+    """
     frame, outputs = form.offset, form.outputs
     what = f"An offset for each of {outputs:,} outputs that are solved together"
     require_memory(16.0 * frame.basis.size * outputs**2, what, "Use a smaller offset")

@@ -33,7 +33,7 @@ _MOST_CUTS = 100
 
 
 def why_no_exact_fit(form: Form, *, thorough: bool) -> str | None:
-    """The reason that equal rows or a low rank rule one out. None may mean undecided."""
+    """Why no model has zero loss, as lam = 0 requires; None if that is not proved."""
     if not form.hard:
         return None
     goal = "separate the classes" if form.loss.targets == "labels" else "meet the targets"
@@ -87,7 +87,7 @@ def contradictory(form: Form, *, thorough: bool = True) -> bool:
 
 
 def _exact_fit(form: Form, rows: Array, outputs: Array) -> Rule:
-    """No loss on these rows and outputs, with the slack that the judge allows."""
+    """The rule that these rows and outputs have zero loss, to the judge's tolerance."""
     assert form.hard
     spreads = np.array([usual_spread(form.y[:, output]) for output in outputs])
     slack = allowed_breach(spreads, np.abs(form.y[np.ix_(rows, outputs)])).ravel("F")
@@ -217,7 +217,7 @@ def _indicators(labels: Array) -> sparse.csr_array:
 
 
 def _joined(kernel: Matrix, offset: Array) -> Matrix:
-    """Both spans, without plainly redundant columns, which would slow a ray's check."""
+    """The kernel's and the offset's columns side by side, less the plainly redundant ones."""
     if sparse.issparse(kernel):
         # An offset function that is constant on each of the kernel's groups is in their span.
         groups = kernel.argmax(axis=1)

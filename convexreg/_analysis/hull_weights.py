@@ -115,7 +115,7 @@ def _dual_error(graded: Graded) -> float:
 
 
 def _singular(matrix: Array) -> tuple[Array, Array]:
-    """A singular value for each row, with zeros if they outnumber the columns, and the vectors."""
+    """The singular values, padded with zeros to one for each row, and the left vectors."""
     rows, columns = matrix.shape
     vectors, sizes, _ = np.linalg.svd(matrix, full_matrices=rows > columns)
     return np.pad(sizes, (0, rows - len(sizes))), vectors

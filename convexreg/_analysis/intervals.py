@@ -50,7 +50,7 @@ class Intervals(ABC):
     def ends(self, new: Predicted, level: float) -> tuple[Array, Array]: ...
 
     def _score_range(self, level: float) -> tuple[float, float]:
-        """Infinite if there were too few rows to tell."""
+        """The range of scaled errors that covers ``level``; infinite if the rows were too few."""
         if (self.rows + 1) * (1 - level) < 1 - 1e-9:
             return -math.inf, math.inf
         normal = special.ndtri((1 + level) / 2)
@@ -84,8 +84,11 @@ class ResidualIntervals(Intervals):
 
     @classmethod
     def calibrated(cls, y: Array, held_out: Predicted, fitted: Array, noise: float) -> Self:
-        """``fitted`` holds the values of the fit that saw the rows, and ``noise`` is its variance
-        at a weight of 1."""
+        """Calibrate the intervals on the targets y and their held-out predictions.
+
+        ``fitted`` holds the values of the fit that saw the rows, and ``noise`` is the noise's
+        variance at a weight of 1.
+        """
         usual_weight = float(np.median(held_out.weights))
         noise = max(noise / usual_weight, 1e-300)
         errors = cls._scaled(y) - cls._centres(held_out.values)
@@ -236,7 +239,7 @@ def _negative_binomial(
 
 
 def _quantiles(scores: Array) -> Array:
-    """At ranks p·(N + 1), so that a new score falls below the quantile with probability p."""
+    """The scores' quantiles at the ranks p·(N + 1), which a new score is below with chance p."""
     return np.quantile(scores, special.ndtr(NORMAL_SCORES), method="weibull")
 
 
@@ -275,6 +278,6 @@ def _shrunk(deviations: Array, expected: float) -> Array:
 
 
 def _extended(knots: Array, sizes: Array, end: float) -> float:
-    """The line through two knots, at an end beyond the second, and within limits of its size."""
+    """Extrapolate the error size linearly from two knots to ``end``, within limits."""
     slope = (sizes[1] - sizes[0]) / (knots[1] - knots[0])
     return float(np.clip(sizes[1] + slope * (end - knots[1]), sizes[1] / 1.5, 4 * sizes[1]))

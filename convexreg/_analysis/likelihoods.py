@@ -69,14 +69,14 @@ class Likelihood(ABC):
 
     @abstractmethod
     def curvature_growth(self, u: Array) -> Array | float:
-        """ℓ‴/ℓ″."""
+        """ℓ‴/ℓ″: the derivative of the logarithm of the loss's curvature."""
 
     @abstractmethod
     def link(self, mean: float) -> float:
         """The u at which y has this mean."""
 
     def total_weight(self, weights: Array, observations: float) -> float:
-        """S, to which tuning scales the weights. Where φ is estimated, any would do."""
+        """The sum S to which tuning scales the weights. It matters only if φ is fixed."""
         return len(weights)
 
     def profile(self, objective: float, y: Array, weights: Array, free: int) -> tuple[float, float]:
@@ -89,7 +89,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def dispersion(self, fit: FitStatistics) -> float:
-        """φ/S, as standard errors take it."""
+        """The dispersion φ over the total weight S, which scales the posterior's variances."""
 
     def spread(self, u: Array) -> Array:
         """The standard deviation of y when φ and the weight are 1."""
@@ -140,7 +140,7 @@ class Counts(Likelihood):
         return math.log(max(mean, _TINY))
 
     def total_weight(self, weights: Array, observations: float) -> float:
-        """Weights are exposures, whose size matters."""
+        """The weights' own sum, since they are exposures."""
         return float(weights.sum())
 
     def dispersion(self, fit: FitStatistics) -> float:
@@ -183,7 +183,7 @@ class Amounts(Likelihood):
 
 
 def likelihood_of(loss: Any) -> Likelihood | None:
-    """None for a loss that is no likelihood, or one that couples a row's outputs."""
+    """The loss as a likelihood; None if it is none, or if it couples a row's outputs."""
     kinds: dict[type, type[Likelihood]] = {
         losses.Square: Normal,
         losses.Logistic: Bernoulli,

@@ -70,7 +70,7 @@ class FunctionVerdict(NamedTuple):
 
 
 def function_verdict(graded: Graded, *, exists: bool = False) -> FunctionVerdict:
-    """``exists`` says that the caller knows of a minimizer."""
+    """Whether f is unique. ``exists`` says that the caller knows of a minimizer."""
     form = graded.form
     pinned = form.regularizer.strongly_convex or graded.certificate.error_bound < np.inf
     if not (pinned or hull_weights.is_decidable(form)):
@@ -133,7 +133,7 @@ def optimal_moves(graded: Graded, declared: Array) -> Array:
 
 
 def _extents(graded: Graded, declared: Array) -> Array:
-    """How far each coefficient can fall and rise in the polyhedra; NaN where a far row hides it."""
+    """How far each coefficient can move among the optimal offsets; NaN if rounding hides it."""
     form, at, sets = graded.form, graded.evaluation, optimal_offsets(graded)
     rows = np.kron(np.eye(form.outputs // len(sets)), declared)
     # A range that moves no fitted value beyond its rounding error is a point. One that passes the

@@ -122,7 +122,7 @@ def target_spreads(form: Form) -> Array:
 
 
 def _own_units(values: Array, typical: Array, spreads: Array) -> Array:
-    """Each output's spread, or more for a value that is far both from 0 and from the typical."""
+    """The unit for each value's tolerance: its output's spread, or more for an outlier."""
     far = np.minimum(np.abs(values), np.abs(values - np.median(typical, axis=0)))
     return np.maximum(spreads, far)
 
@@ -147,7 +147,7 @@ def _site_units(form: Form, at: Evaluation, index: int) -> Array:
 
 
 def _range_of_levels(rule: Rule) -> float:
-    """How far apart the values that the rule names are. A constant that they share is no unit."""
+    """The range of the levels at which the rule bounds the model; infinite if there is none."""
     sums = rule.matrix.sum(axis=1)
     levels = rule.bound[sums != 0] / sums[sums != 0]
     if not (rule.finite and levels.size) or np.ptp(levels) <= 8 * RESOLUTION * np.abs(levels).max():

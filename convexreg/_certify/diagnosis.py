@@ -17,7 +17,7 @@ OUT_OF_TIME = "The time limit ended the solve: raise time_limit."
 def warn_not_proved(
     certificate: Certificate, fault: str | None, cause: str, stacklevel: int
 ) -> None:
-    """The ``fault`` is None if it is the gap."""
+    """Warn that a solution is not proved optimal. With no ``fault``, the gap is blamed."""
     gap = f"its relative gap is {certificate.relative_gap:.1e}, and tol is {certificate.tol:g}"
     message = f"The solution is not proved optimal: {fault or gap}. {cause}"
     warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
@@ -42,7 +42,7 @@ def noisy_offset(frame: OffsetFrame) -> str:
 
 
 def solver_limit(solver: str, smoother: str) -> str:
-    """``smoother`` says how this model is regularized more."""
+    """The advice for a solver that gave up. ``smoother`` says how to regularize more."""
     return (
         f"{solver} reached the limit of its work or accuracy. Standardize the data, {smoother}, "
         "raise tol, or try another solver."

@@ -81,7 +81,10 @@ class FunctionValues:
 
 
 def _units(unknown: Unknown, values: Array, own: Array, norms: Array) -> Array:
-    """No unit comes from a far site, from another kind of site, or from terms that cancel."""
+    """The unit for each value's tolerance: how much the function ordinarily varies there.
+
+    Neither a far site, another kind of site, nor terms that cancel can enlarge it.
+    """
     units = np.zeros(len(values))
     seen = np.abs(unknown.frame.basis).sum(axis=1)
     offset_size = 0.0
@@ -100,7 +103,7 @@ def _units(unknown: Unknown, values: Array, own: Array, norms: Array) -> Array:
 
 
 def _ceiling(units: Array, constants: Array) -> Array:
-    """No function or variable is so large as to excuse missing a constraint's own constants."""
+    """A cap on a constraint's tolerance, set by its own constants whatever else is large."""
     constants = constants[np.isfinite(constants)]
     largest = constants.max(initial=0.0)
     spread = largest - constants.min(initial=largest)
@@ -158,7 +161,7 @@ class ProgramValues:
 
     @cached_property
     def residuals(self) -> tuple[float, float]:
-        """The distance of an f from the line of its subgradients; their sum on free offsets."""
+        """The representer theorem's residuals: in f, and in the equalities of the free offset."""
         distance = imbalance = 0.0
         candidate = self.candidate
         for unknown, guess, written in zip(

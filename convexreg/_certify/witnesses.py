@@ -100,7 +100,7 @@ class Recession:
         return bool(np.abs(z).max() + 2 * error / singular[-1] < 1)
 
     def is_interior_on_face(self, slopes: Array, held: Array, noise: float = 0.0) -> bool:
-        """The same with the ``held`` rows fixed at their slopes, and with dependent columns.
+        """As ``is_interior``, with the ``held`` rows' slopes fixed. Columns may be dependent.
 
         Along directions that move no other row, the caller answers for the balance of the slopes.
         """
@@ -169,7 +169,7 @@ class Recession:
         return found and found._replace(moves=found.moves[:-1])
 
     def _checked_near(self, guesses: list[Array]) -> list[Direction]:
-        """Each guess without the entries that seem to be a solver's noise, or else as it is."""
+        """The checked directions near these guesses, tried first without their tiny entries."""
         found = []
         for guess in filter(np.any, guesses):
             sizes = np.abs(guess) * _column_sizes(self.matrix)

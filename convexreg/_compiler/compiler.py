@@ -162,7 +162,7 @@ class Compiled:
         return ProgramCandidate(tuple(guesses), subgradients, variables, reader.multipliers(slopes))
 
     def offset_moves(self, moves: Array) -> list[Array]:
-        """Rows that follow the form's offset, split into each function's own."""
+        """Split a matrix with a row for each offset coefficient into each function's rows."""
         return _split_offset(self.compiler.program.unknowns, moves)
 
     def variable_moves(self, graded: Graded, moves: Array) -> Array:

@@ -103,7 +103,7 @@ class Grams:
         rows: int,
         unconstrained: bool,
     ) -> RowKernel:
-        """For the first ``rows`` of the combinations, of which the rest are constraints."""
+        """The kernel on these combinations of sites: ``rows`` loss rows, and then constraints."""
         key = [np.array([rows, unconstrained]), shares]
         for matrix in combinations:
             key += [matrix.indptr, matrix.indices, matrix.data]
@@ -120,7 +120,7 @@ class Grams:
         return kernel
 
     def prepare(self) -> None:
-        """Before a solver works on the last form."""
+        """Store the last form's Gram matrices, for a solver that will read many entries."""
         for member in self._members:
             member.prepare()
 

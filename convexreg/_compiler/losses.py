@@ -29,7 +29,7 @@ class WeightedLoss:
 
 
 def weighted_loss(rows: Rows, scales: Array) -> WeightedLoss:
-    """The rows must be sorted by their curve."""
+    """The rows as one loss with targets and weights. They must be sorted by their curve."""
     blocks = []
     for curve in np.unique(rows.curve):
         own = np.flatnonzero(rows.curve == curve)

@@ -53,7 +53,7 @@ class Penalty:
         return Penalty(NormTerms(self.terms.lam * least, 0.0), self.shares[numbers] / least)
 
     def regularizer(self, unit: float, typical_loss: float) -> FixedRegularizer:
-        """For the cost divided by ``unit``. Where lam must be searched for, it is a first guess."""
+        """The regularizer of the cost over ``unit``. A lam to be searched for is a first guess."""
         terms = self.terms
         if self.is_squared:
             return Tikhonov(terms.lam / unit)
@@ -68,7 +68,10 @@ def has_kernel(unknown: Unknown) -> bool:
 
 
 def _require_one_term(unknown: Unknown, terms: NormTerms, alone: bool) -> None:
-    """A norm that is bounded, or not squared, is reached by a search for the one lam."""
+    """Refuse a bounded or unsquared norm beside any other term in a norm.
+
+    Such a norm is handled by a search for lam, and there is only one lam.
+    """
     name, offset = unknown.name, unknown.space.offset
     if not (alone and has_kernel(unknown)):
         raise NotSeparable(f"{name}.norm is used beside another function's norm")

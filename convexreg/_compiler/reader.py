@@ -86,7 +86,7 @@ class Reader:
         return self._spans[id(leaf)]
 
     def read(self) -> tuple[Separable, list[NormTerms]]:
-        """The constraints' rows come first, in order."""
+        """The program at its Parameters' values, constraints' rows first; and its norms' terms."""
         maps = iter(self._expressions.maps())
         cost = next(maps)
         coefficients = cost.matrix.toarray()[0]
@@ -153,7 +153,7 @@ class Reader:
         return NormTerms(lam, weight, radius, row, (1.0 if squared else 2 * radius) / factor)
 
     def _separable(self, rows: Rows, coefficients: Array, constant: float) -> Separable:
-        """Without the norms' columns and bounds, and with the linear rows in the linear term."""
+        """The rows as a ``Separable``, less those on norms, and with linear ones in the cost."""
         own = Affine(rows.argument.matrix[:, : self.size], rows.argument.shift)
         on_norm = own.entry_counts < rows.argument.entry_counts
         linear = rows.is_linear

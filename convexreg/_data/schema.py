@@ -255,7 +255,7 @@ def as_pandas(X: Any) -> Any:
 
 
 def _pandas_column(column: Any) -> Any:
-    """numpy knows no categories, and would turn the nulls of Arrow's into the last level."""
+    """A polars or Arrow column for pandas, with the categories and nulls that numpy would lose."""
     import pandas as pd
 
     if hasattr(column, "type"):  # Arrow

@@ -52,7 +52,7 @@ class Form:
 
     @property
     def hard(self) -> Hard | None:
-        """The loss, if lam = 0 has made it a constraint."""
+        """The loss if it is a hard constraint, as at lam = 0, and else None."""
         return self.loss if type(self.loss) is Hard else None
 
     @property
@@ -84,7 +84,7 @@ class Form:
 
     @property
     def dual_scale(self) -> Array:
-        """v = −dual_scale·a."""
+        """q / (2·lam): a row's subgradient a has the dual coefficient v = −dual_scale·a."""
         return self.weights / (2 * self.lam)
 
     @cached_property
@@ -98,7 +98,7 @@ class Form:
 
     @property
     def spans(self) -> list[slice]:
-        """The rows of c that belong to each of ``sites``."""
+        """For each group of ``sites``, its slice of the kernel coefficients."""
         return self.joint.spans
 
     @property
@@ -109,7 +109,7 @@ class Form:
         return Expansion(self.joint.terms(coef), self.offset.bound.space, offset)
 
     def expand(self, dual: Array, multipliers: tuple[Array, ...]) -> Array:
-        """The kernel coefficients, over all the sites, that a dual point stands for."""
+        """A dual point's kernel coefficients at all the sites, by the representer theorem."""
         pairs = zip(self.constraints, multipliers, strict=True)
         return np.vstack([dual, *(rule.adjoint(each) / (-2 * self.lam) for rule, each in pairs)])
 
@@ -128,15 +128,15 @@ class Form:
         return self if rules == self.constraints else replace(self, constraints=rules)
 
     def observing(self, **changes: Any) -> "Form":
-        """With some fields of ``observations`` replaced."""
+        """The form with some fields of its ``observations`` replaced."""
         return replace(self, observations=replace(self.observations, **changes))
 
     def on_rows(self, rows: Array, y: Array, gram: Gram | None = None) -> "Form":
-        """Without the other rows' terms. The weights and lam stay as they are, and so does C."""
+        """The form on some rows, with the targets y. The weights and lam are kept, and so is C."""
         return replace(self, observations=self.observations.on_rows(rows, y, gram))
 
     def with_lam(self, lam: float) -> "Form":
-        """At lam = 0 the loss must vanish, and the norm that is left to minimize has weight 1."""
+        """The form at another lam. At 0 it minimizes ‖f‖² subject to a loss of 0."""
         loss = self.declared_loss if lam else Hard(self.declared_loss)
         return Form(
             self.observations, loss, self.regularizer.with_lam(lam or 1.0), self.constraints
@@ -157,7 +157,7 @@ class Form:
         return tuple(rule.selection for rule in self.constraints)
 
     def selecting(self, selections: tuple[Any, ...]) -> "Form":
-        """The form with each shape imposed at some points, by rules built from its declaration."""
+        """The form with each shape imposed at the points that ``selections`` gives for it."""
         pairs = zip(self.constraints, selections, strict=True)
         rules = tuple(rule.selecting(selection) for rule, selection in pairs)
         return self if rules == self.constraints else self.with_constraints(rules)

@@ -1,4 +1,4 @@
-"""The offset's coefficients, split by what determines them."""
+"""A basis for the offset's coefficients that separates the free, penalized and redundant ones."""
 
 import math
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class OffsetFrame:
 
     @classmethod
     def of(cls, bound: BoundOffset, basis: Array, weights: Array) -> "OffsetFrame":
-        """``weights`` are those of the first rows of ``basis``; the rest are sites."""
+        """``basis`` holds Ψ at the training rows, which have ``weights``, and then at sites."""
         root, size = bound.root, basis.shape[1]
         penalized = np.zeros((size, 0))
         if basis.shape == (len(weights), 1) and not len(root) and not np.count_nonzero(basis != 1):
@@ -68,11 +68,11 @@ class OffsetFrame:
 
     @cached_property
     def residue(self) -> Residue | None:
-        """What the ``idle`` functions leave, unless that is exactly nothing."""
+        """The values of the ``idle`` combinations, or None if they are exactly zero."""
         return Residue.of(self.basis, self.idle, self.normals)
 
     def nearly_dependent(self) -> Array:
-        """The functions of a combination that float64 can hardly tell from 0, if there is one."""
+        """The indices of offset functions that are nearly linearly dependent; empty if none are."""
         if self.residue:
             return self.residue.functions
         # Coefficients this large make values of order 1 out of terms that cancel to 8 digits.
@@ -87,11 +87,11 @@ class OffsetFrame:
         return replace(fewer, free=unit * self.free, normals=normals, rhs=unit * self.rhs)
 
     def coefficients(self, beta: Array, coef: Array) -> Array:
-        """d for the free part β and the γ that is optimal with the kernel coefficients."""
+        """The offset's coefficients d, from β and the kernel coefficients, which determine γ."""
         return self.free @ beta + self.penalized @ (self.absorbed.T @ coef)
 
     def free_part(self, offset: Array) -> Array:
-        """β of some coefficients d."""
+        """The free part β of the offset's coefficients d."""
         return np.linalg.lstsq(self.free, offset - self.penalized @ (self.bound.root @ offset))[0]
 
     def imbalance(self, dual: Array) -> Array:

@@ -28,10 +28,9 @@ def can_stack(form: Form) -> bool:
 
 
 class Stack:
-    """What the judge reads of a ``Form``, for problems that each have intercepts of their own.
+    """Many binary problems, each with its own intercept, presented to the judge as one ``Form``.
 
-    A problem has one intercept, or one for its rows before ``splits`` and one for the rest. In the
-    dual, each intercept fixes the sum of its rows' variables, at its entry of ``totals``.
+    Its sums give one number for each problem.
     """
 
     def __init__(self, form: Form, gram: "StackedGram", y: Array) -> None:

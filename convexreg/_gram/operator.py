@@ -75,7 +75,7 @@ class Gram:
 
     @property
     def sites(self) -> Sites:
-        """The functionals whose inner products these are."""
+        """The rows as sites: K[i, j] is the inner product of sites i and j."""
         return Sites(self.X)
 
     @cached_property
@@ -84,7 +84,10 @@ class Gram:
 
     @cached_property
     def first_equal(self) -> Array:
-        """For each row, the first that is known to equal it in the kernel's columns."""
+        """For each row, the index of the first row that equals it in the kernel's columns.
+
+        Sparse rows are not compared, and all count as distinct.
+        """
         if not isinstance(self.X, np.ndarray):
             return np.arange(self.size)
         read = self.X[:, sorted(self.kernel.columns_read(self.X.shape[1]))]
@@ -98,7 +101,7 @@ class Gram:
 
     @cached_property
     def magnification(self) -> Array:
-        """For each row, about how many units of rounding error its entries have, beyond one."""
+        """For each row, about how many EPS of relative error its entries have beyond the first."""
         largest = np.full(self.size, self._power_magnification())
         with np.errstate(over="ignore", invalid="ignore"):
             for step in self._recipe.steps if self._recipe else ():
@@ -228,7 +231,7 @@ class Gram:
 
 
 class TiledGram(Gram):
-    """The compiled tiles, with the points lifted once for each precision."""
+    """A Gram matrix whose entries come from the compiled loops of ``_tiles``."""
 
     def __init__(self, kernel: Kernel, X: Matrix) -> None:
         super().__init__(kernel, X)
@@ -237,7 +240,7 @@ class TiledGram(Gram):
         self._recent: tuple[Lifted, Array, Panels] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """The lifted points hold addresses, which are good in this process only."""
+        """Pickle without the caches, which hold addresses that are valid in this process only."""
         return vars(self) | {"_lifted": {}, "_recent": None}
 
     @property

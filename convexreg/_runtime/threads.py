@@ -124,7 +124,7 @@ def _submit(function: Callable[[], None], count: int) -> list[Future[None]]:
 
 @cache
 def _pool(process_id: int) -> Executor:
-    """Starting threads costs more than a small task. A forked process needs a pool of its own."""
+    """The thread pool, kept between calls. It is keyed by process, as a fork needs its own."""
     from concurrent.futures import ThreadPoolExecutor  # This too fails after the main thread.
 
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="convexreg")

@@ -45,7 +45,10 @@ class Measure(TileStep, ABC):
 
     @abstractmethod
     def mirror(self) -> tuple[Array, Array]:
-        """For each lifted column of x, the column of z that it meets, and that one's factor."""
+        """How to lay out z so that the measure is a dot product of two lifted rows.
+
+        For each lifted column of x, it gives the column of z to pair it with, and a factor.
+        """
 
     @abstractmethod
     def lift(self, X: Array, centre: Array, out: Array) -> bool:
@@ -92,7 +95,7 @@ class InnerProduct(Measure):
 
 @dataclass(frozen=True, eq=False)
 class SquaredDistance(Measure):
-    """Σ weight·(x − z)², by a product, but by differences for rows that are too near for that."""
+    """Σ weight·(x − z)², expanded as a matrix product; near rows are recomputed directly."""
 
     #: A profile's ``careful_below``.
     careful_below: Callable[[Array], Array]
@@ -129,7 +132,7 @@ class SquaredDistance(Measure):
         return twice * (x - z) if i == 1 else twice
 
     def magnification(self, X: Matrix) -> Array:
-        """About ‖x‖² roundings, from the product; ``careful_below`` caps what a profile sees."""
+        """The error in EPS: about ‖x‖² from the expansion, but capped by ``careful_below``."""
         rows = X if self.columns is None else X[:, self.columns]
         if sparse.issparse(rows):
             norms = rows.power(2) @ self.weights
@@ -142,7 +145,7 @@ class SquaredDistance(Measure):
         return MOST_MAGNIFICATION
 
     def mirror(self) -> tuple[Array, Array]:
-        """(u, ‖u‖², 1, limit) meets (−2u, 1, ‖u‖², nothing)."""
+        """Pairs x's lifted columns (u, ‖u‖², 1, limit) with (−2u, 1, ‖u‖², 0) of z."""
         width = len(self.weights)
         order = np.array([*range(width), width + 1, width, width])
         return order, np.array([-2.0] * width + [1.0, 1.0, 0.0])
@@ -160,7 +163,7 @@ class SquaredDistance(Measure):
         return np.concatenate([self.weights, columns])
 
     def _limits(self, norms: Array, dtype: np.dtype) -> Array:
-        """The squares below which each row's are recomputed, allowing for their own errors."""
+        """For each row, the squared distance below which entries are recomputed directly."""
         limits = self.careful_below(norms)
         if not np.count_nonzero(limits):
             return limits
@@ -225,7 +228,7 @@ class ChordDistance(Measure):
         return 2 * sign * self.weights[column] * (2 * np.pi / period) ** i * wave
 
     def most_magnification(self) -> float:
-        """Each angle errs by about 2π roundings, and exp(−s) has a slope below √weight in it."""
+        """The error in EPS: about 2π in each angle, times a slope of at most √Σ weight."""
         return float(2 * np.pi * np.sqrt(self.weights.sum()))
 
     def mirror(self) -> tuple[Array, Array]:

@@ -26,7 +26,7 @@ class TileStep:
         return np.zeros(0)
 
     def magnification(self, X: Matrix) -> Array | float:
-        """About how many roundings it adds to the entries between each row and those near it."""
+        """For each row, about how many EPS of relative error this step adds to its entries."""
         return self.most_magnification()
 
     def most_magnification(self) -> float:
@@ -34,7 +34,7 @@ class TileStep:
         return 0.0
 
     def on(self, columns: Array) -> Self:
-        """The step for a matrix of which it reads these columns."""
+        """This step, restricted to these columns of the input."""
         return self
 
 

@@ -59,7 +59,10 @@ class _Trial:
 
 
 class BudgetRoute:
-    """Its constructor and ``solve`` raise ``NotSeparable`` for a program that it cannot take."""
+    """Solves a program by moving one constraint into the cost, and searching its multiplier.
+
+    It raises ``NotSeparable`` for a program that it cannot take.
+    """
 
     def __init__(self, program: ProgramForm, budget: cp.Constraint) -> None:
         self.program, self.budget = program, budget

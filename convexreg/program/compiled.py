@@ -34,7 +34,7 @@ class CompiledAnswer(Answer):
 
 
 class CompiledRoute:
-    """Its constructor and its methods raise ``NotSeparable`` for a program that it cannot take."""
+    """Solves a program by the native solvers; raises ``NotSeparable`` if it does not compile."""
 
     def __init__(self, program: ProgramForm) -> None:
         self.compiler = Compiler(program)
@@ -73,7 +73,7 @@ class CompiledRoute:
 
 
 def _fitting(last: Candidate | None, form: Form) -> Candidate | None:
-    """The last solution, if the Parameters have changed no shape."""
+    """The last solution as a warm start, if its arrays still have the right shapes."""
     if last is None or not last.is_finite():
         return None
     zero = Candidate.zero(form)
@@ -93,9 +93,9 @@ def _without_noise(solution: Graded) -> Graded:
 
 
 def _with_true_multipliers(solution: Graded) -> Graded:
-    """Under a bound that is slack, the judge may have used the dual point 0 and not the solver's.
+    """The solution with the dual point 0, if its norm bound is slack and that is certified.
 
-    The solver's multipliers then price a norm that costs nothing.
+    The solver's own multipliers would price a norm that costs nothing.
     """
     form, candidate = solution.form, solution.candidate
     if not form.regularizer.is_slack(solution.evaluation.norm):

@@ -90,7 +90,7 @@ class _AllKernels:
 
 
 class _LearnedFromAll(Learned):
-    """The model's kernel is one of the list's, and the bound covers the whole continuum."""
+    """A regularizer that learns from a finite list, but is judged against the whole continuum."""
 
     def __init__(self, listed: Learned, everything: _AllKernels) -> None:
         super().__init__(listed.inner, listed.hull, listed.sample)

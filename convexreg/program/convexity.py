@@ -46,7 +46,7 @@ def _require_no_nan(data: Any, tree: Any) -> None:
 
 
 def _require_no_outer_broadcast(node: Any, tree: Any) -> None:
-    """A vector beside a column of the same length is almost always a column left unflattened."""
+    """Refuse operands of shapes (n,) and (n, 1), which is almost always a slip."""
     operands = [arg.args[0] if isinstance(arg, cp.broadcast_to) else arg for arg in node.args]
     shapes = {operand.shape for operand in operands}
     for n in (shape[0] for shape in shapes if len(shape) == 1):
@@ -59,7 +59,7 @@ def _require_no_outer_broadcast(node: Any, tree: Any) -> None:
 
 
 def _require_no_hidden_function(node: Any) -> None:
-    """Some atoms, such as ``perspective``, compile an expression that is not their argument."""
+    """Refuse a function inside an atom that hides it from us, such as ``perspective``."""
     held = [node.objective, *node.constraints] if isinstance(node, cp.Problem) else node.get_data()
     inner = [each for each in held or () if isinstance(each, cp.utilities.Canonical)]
     for atom in placeholders(inner)[:1]:

@@ -39,7 +39,10 @@ def as_program(
     losses: Callable[[Any, Any], Any],
     constraints: Sequence[Constraint],
 ) -> Program:
-    """P itself. ``declared`` holds the kernel and offset, and ``losses(y, u)`` each row's loss."""
+    """The problem as a ``Program`` with the same objective.
+
+    ``declared`` holds the kernel and offset, and ``losses(y, u)`` gives each row's loss.
+    """
     functions = _functions(form, layout, *declared)
 
     def values(sites: Sites) -> Any:

@@ -74,7 +74,7 @@ class BallValues:
 
 
 def _rearranged(node: cp.Expression, arguments: list[Array]) -> Array:
-    """CVXPY shows where each entry goes, when it is given the entries' numbers."""
+    """Evaluate an atom that only moves entries, by running it on the entries' indices."""
     entries = np.concatenate([each.ravel() for each in arguments])
     sizes = [each.size for each in arguments]
     parts = zip(split_into(np.arange(len(entries), dtype=float), sizes), arguments, strict=True)
@@ -112,7 +112,7 @@ def _length(node: Any, u: Array) -> Array:
 
 
 def _sum_largest(node: Any, u: Array) -> Array:
-    """A bound above, which holds for any level, and is exact at the k-th largest entry."""
+    """An upper bound on the sum of the k largest entries: k·t + Σ pos(u − t), at the k-th t."""
     level = sorted(each.mid() for each in u.ravel())[-int(np.ceil(node.k))]
     return positive(u - level).sum() + level * float(node.k)
 

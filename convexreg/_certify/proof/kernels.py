@@ -29,7 +29,7 @@ _TILE = 128
 
 
 def require_formula(kernel: Kernel) -> None:
-    """The classes must match exactly, since a subclass may change a formula."""
+    """Refuse a kernel that the proof has no formula for. A subclass may differ, so it is too."""
     for part in kernel.subkernels():
         if type(part) not in _FORMULAS:
             raise uncovered(

@@ -37,7 +37,7 @@ class ExactLoss(NamedTuple):
 
 
 def exact_loss(loss: losses.Loss, y: Array) -> ExactLoss:
-    """``y`` holds rationals. A subclass is refused, since it may change a formula."""
+    """The loss in exact arithmetic, for rational y. A subclass may differ, and is refused."""
     if type(loss) not in _FORMULAS:
         raise uncovered(f"{loss!r}: it has formulas for the built-in losses only")
     return _FORMULAS[type(loss)](loss, y)
@@ -132,7 +132,7 @@ def _gamma(loss: Any, y: Array) -> ExactLoss:
 
 
 def _multinomial(loss: Any, y: Array) -> ExactLoss:
-    """Each row of y is 1 at its class, and 0 elsewhere."""
+    """The multinomial loss, for y with a 1 at each row's class and 0 elsewhere."""
     return ExactLoss(
         lambda u: log(exp(u - u[y == 1][:, None]).sum(axis=1, keepdims=True)),
         lambda a: _x_log_x(y + a),

@@ -45,7 +45,7 @@ def exact_penalty(bound: BoundOffset, offset: Offset, notes: list[str]) -> Array
 
 
 def _semidefinite(symmetric: Array) -> bool:
-    """det(t·I + R) = Π(t + eigenvalue) has a negative coefficient iff an eigenvalue is negative."""
+    """Whether R ⪰ 0, exactly: then det(t·I + R) has no negative coefficient."""
     return all(each >= 0 for each in rational_matrix(-symmetric).charpoly().coeffs())
 
 

@@ -60,7 +60,7 @@ def sharpest(
 
 
 def or_zero_point(problem: Statement, point: DualPoint, dual: arb) -> arb:
-    """The dual point 0 is the better one for a perfect fit, and needs no kernel values."""
+    """The better of ``dual`` and the dual value at 0, which wins for a perfect fit."""
     zero = DualPoint(point.a * 0, point.e * 0)
     return max(dual, dual_value(problem, zero, arb(0), arb(0)), key=float_below)
 

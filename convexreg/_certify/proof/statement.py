@@ -96,7 +96,7 @@ def require_room(numbers: int) -> None:
 
 
 def _kernels(form: Form) -> tuple[tuple[Kernel, ...], Array]:
-    """The types must match exactly, so that a new kind of problem is refused and not misread."""
+    """The problem's kernels and their rational weights; an unknown regularizer is refused."""
     regularizer: Any = form.regularizer
     learned = type(regularizer) is Learned
     if type(regularizer.inner if learned else regularizer) not in (Tikhonov, Ivanov):

@@ -40,7 +40,10 @@ def _repair_each_output(problem: Statement, point: DualPoint, low: Array, high: 
 
 
 def _repair_together(problem: Statement, point: DualPoint, low: Array, high: Array) -> bool:
-    """In each row, the entry that is furthest above its bound makes up for the others' moves."""
+    """Make a multinomial dual point exactly feasible, in place; False if that fails.
+
+    Each row must sum to 0, so its entry furthest above its bound absorbs the others' moves.
+    """
     a, (rows, outputs) = point.a, point.a.shape
     slack_entry = np.arange(rows), (a - low).argmax(axis=1)
     a[slack_entry] -= a.sum(axis=1)

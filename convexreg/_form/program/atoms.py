@@ -22,7 +22,7 @@ _MOST_SHOWN = 160
 
 
 class Placeholder(Atom):
-    """Something about one scalar ``component`` of ``function``, printed as ``text``."""
+    """An atom for the values or the norm of one scalar ``component`` of ``function``."""
 
     # In ``series - f(X)``, pandas then leaves the subtraction to CVXPY.
     __pandas_priority__ = 5000
@@ -113,7 +113,7 @@ class IdReservation:
 
 
 def placeholders(trees: Iterable[Any]) -> list[Placeholder]:
-    """Those in some expressions, objectives or constraints, in the order they were made."""
+    """The placeholders in some expressions or constraints, in the order they were made."""
     found = {node.args[0].id: node for node in nodes(trees) if isinstance(node, Placeholder)}
     return [found[number] for number in sorted(found)]
 
@@ -210,5 +210,5 @@ def nodes(trees: Iterable[Any]) -> Iterator[Any]:
 
 
 def _children(node: Any) -> list[Any]:
-    """A problem inside an expression, as ``partial_optimize`` makes, is not entered."""
+    """A node's arguments; none for a nested problem, such as ``partial_optimize`` makes."""
     return [] if isinstance(node, cp.Problem) else list(node.args)

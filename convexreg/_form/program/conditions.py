@@ -88,7 +88,10 @@ def _rotated(cone: Any, t: Array, u: Array, X: Array) -> Array:
 
 
 def _semidefinite(cone: Any, X: Array) -> Array:
-    """The diagonal counts too, since a small eigenvalue is lost in the rounding of a large one."""
+    """The violations of X ⪰ 0: minus the least eigenvalue, and minus each diagonal entry.
+
+    The diagonal counts too, since a small eigenvalue is lost in the rounding of a large one.
+    """
     X = (X + np.conj(np.swapaxes(X, -1, -2))) / 2
     diagonal = np.diagonal(X, axis1=-2, axis2=-1).real
     return _joined(-np.linalg.eigvalsh(np.nan_to_num(X))[..., 0], -diagonal)

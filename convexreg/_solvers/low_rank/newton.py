@@ -62,7 +62,10 @@ class PrimalNewton:
     def run(
         self, start: Array, centre: Array | None, accuracy: float
     ) -> Iterator[tuple[Array, Array]]:
-        """z and q·a, whenever the relative gap seems within ``accuracy``, which then tightens."""
+        """Yield z and the weighted slopes q·a each time the estimated gap is within ``accuracy``.
+
+        The accuracy is then tightened, in case the judge refuses that point.
+        """
         point = self._first(start, centre)
         self.negligible = EPS * self._size(point)
         least, stalls, offered = np.inf, 0, 0
@@ -114,7 +117,7 @@ class PrimalNewton:
         return self._evaluated(NewtonPoint(z, rows, form.rows, np.zeros(design.size)))
 
     def _first_smoothing(self, errors: Array) -> float:
-        """A width of the rounded kink that has most rows inside it at the start."""
+        """The first smoothing parameter: wide enough that most rows are on the curved part."""
         form, weights = self.form, self.form.weights[:, 0]
         if form.loss.targets == "real":  # The start has fitted the offset.
             normals = form.offset.normals

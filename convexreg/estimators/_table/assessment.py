@@ -62,7 +62,7 @@ class Assessment:
 
     @cached_property
     def _model(self) -> Model:
-        """Its guarantees list training rows, and the estimator states its own."""
+        """The model to keep: without its guarantees and, if additive, moved onto knots."""
         model = replace(self.solved, guarantees=())
         if not self.table.is_additive:
             return model
@@ -70,7 +70,7 @@ class Assessment:
 
     @cached_property
     def _likelihood(self) -> Likelihood | None:
-        """None for several classes, and for a loss that is no likelihood."""
+        """The loss as a likelihood; None if it is none, or if there are several classes."""
         return likelihood_of(self.table.loss)
 
     @property
@@ -115,7 +115,7 @@ class Assessment:
 
     @cached_property
     def _rows(self) -> Array:
-        """Those at which errors are measured."""
+        """The rows at which errors are measured: the folds' test rows, or else a sample."""
         count = len(self.table.y)
         if self._folds is not None and len(self._folds.rows):
             return self._folds.rows
@@ -194,7 +194,7 @@ class Assessment:
 
     @cached_property
     def _shifts(self) -> Array:
-        """A fit pulls its quantiles toward its own rows, so they are recentred on held-out ones."""
+        """A shift for each quantile that makes it right on held-out rows; 0 for other losses."""
         table = self.table
         rows, values, method = self._held_out
         shifts = np.zeros(table.form.outputs)
@@ -238,7 +238,7 @@ class Assessment:
 
     @property
     def _optimism(self) -> float:
-        """Fitting k parameters to n rows makes their errors about 1 + k/n times too small."""
+        """The factor 1 + k/n by which tuning k parameters on n rows understates the errors."""
         if held_out.needs_retuning(self.table):
             return 1.0
         return 1 + min(self.table.parameters / len(self.table.y), _MOST_OPTIMISM)

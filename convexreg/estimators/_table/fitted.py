@@ -83,7 +83,7 @@ class FittedTable:
         return self.loss.mean(self.values(points).clip(max=largest))
 
     def standard_errors(self, rows: Encoded) -> Array:
-        """Those of the linear predictor."""
+        """The standard errors of the linear predictor at these rows."""
         return np.sqrt(self._variances(rows.features) + rows.ignorance @ self.sensitivities)
 
     def interval(self, rows: Encoded, level: float, weights: Array | None) -> tuple[Array, Array]:

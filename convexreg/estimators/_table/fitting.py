@@ -37,7 +37,7 @@ _TUNING_SHARE = 0.25
 
 @dataclass(frozen=True, eq=False)
 class TableProblem:
-    """Its target is (y − centre)/scale, and its rows are encoded, with copies merged."""
+    """A table's problem: encoded rows with copies merged, and the target (y − centre)/scale."""
 
     inputs: Inputs
     X: Array
@@ -69,7 +69,7 @@ class TableProblem:
 
     @cached_property
     def form(self) -> Form:
-        """Without its shapes."""
+        """The problem's standard form, without its shape constraints."""
         return standard_form(self.problem(with_shapes=False))[0]
 
     @property
@@ -108,7 +108,7 @@ def tuned_problem(
     loss: Loss,
     settings: Settings,
 ) -> TableProblem:
-    """``factors`` are the rows' class weights, which say nothing of how much the rows tell."""
+    """Tune a kernel and lam. ``factors`` are class weights, which do not count as data."""
     merged = merge_copies(X, y[:, None], weights)
     X, y = X[merged.rows], y[merged.rows]
     centre, scale = _target_units(y, loss)
@@ -134,7 +134,7 @@ def tuned_problem(
 
 
 def share_of(settings: Settings, share: float) -> Settings:
-    """With a deadline after this share of the time that is left."""
+    """The settings with a deadline after this share of the time that is left."""
     if settings.deadline == math.inf:
         return settings
     return replace(settings, deadline=settings.deadline - (1 - share) * settings.seconds_left)
@@ -156,7 +156,7 @@ def _tuned(table: TableProblem, settings: Settings) -> TableProblem:
 
 
 def _target_units(y: Array, loss: Loss) -> tuple[float, float]:
-    """Only the losses of y − u let y be shifted and scaled."""
+    """The centre and scale of y: 0 and 1, unless the loss is a function of y − u."""
     if loss.link != "identity":
         return 0.0, 1.0
     centre = float(np.median(y))

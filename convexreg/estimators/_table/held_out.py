@@ -36,7 +36,7 @@ def needs_retuning(table: TableProblem) -> bool:
 
 
 def by_folds(table: TableProblem, settings: Settings) -> HeldOut:
-    """It lacks the folds that have no minimizer, and those that the deadline cut short."""
+    """Cross-validated predictions, less the folds with no minimizer or past the deadline."""
     rows, retune = len(table.y), needs_retuning(table)
     enough = _ENOUGH_ROWS if table.loss.targets == "real" else _ENOUGH_LABELS
     splits: list[tuple[Array, Array]] = []

@@ -29,7 +29,10 @@ class LevelScores(NamedTuple):
 def level_scores(
     columns: list[Array], others: Array, targets: Array, weights: Array
 ) -> list[LevelScores]:
-    """By backfitting. ``columns`` holds codes, of which all occur, and ``others`` is encoded."""
+    """Each level's score, for several columns, by backfitting against the encoded ``others``.
+
+    ``columns`` holds the levels' codes, of which all must occur.
+    """
     weights = weights / weights.mean()
     curved = [j for j, column in enumerate(others.T) if len(np.unique(column)) > 2]
     if curved:

@@ -19,7 +19,7 @@ _STRONG_CORRELATION = 0.5
 
 
 class FarTargetWarning(UserWarning):
-    """It keeps the rows, so that the command line can name them by their lines in the file."""
+    """Warns of targets that seem to be slips. ``rows`` lets the command line name their lines."""
 
     rows: Array
 

@@ -57,7 +57,7 @@ class TablePosterior(ABC):
 
     @abstractmethod
     def whitened(self, points: Array) -> Iterator[Whitened]:
-        """For each output in turn."""
+        """The factors of the posterior covariance at these points, for each output in turn."""
 
     def variances(self, points: Array) -> Array:
         """The posterior variance of the first output at each point."""
@@ -65,7 +65,7 @@ class TablePosterior(ABC):
         return spanned + remainders
 
     def centred_variances(self, points: Array, shares: Array) -> Array:
-        """An array (points, outputs): those of f(x) less its mean under ``shares``."""
+        """The posterior variances of f(x) less its mean under ``shares``, as (points, outputs)."""
         # The mean over many levels is about as certain as that over the commonest of them.
         heaviest = np.argsort(-shares)[:_BLOCK_ROWS]
         centre, shares = points[heaviest], shares[heaviest] / (shares[heaviest].sum() or 1.0)
@@ -83,7 +83,7 @@ class TablePosterior(ABC):
         return variances
 
     def leverages(self, X: Array, precisions: Array, rows: Array) -> Leverages:
-        """At some of the training rows X, for a model of one output."""
+        """The leverages at some of the training rows X, for a model of one output."""
         variances, remainders = self._variance_parts(X[rows])
         return Leverages(1 - precisions[rows] * variances, remainders)
 
@@ -212,7 +212,7 @@ class KnotPosterior(FeaturePosterior):
 
     @classmethod
     def of_rows(cls, kernel: Kernel, X: Array, precisions: Array) -> "KnotPosterior | None":
-        """None where many classes would make it too large."""
+        """The posterior from the training rows; None if many classes would make it too large."""
         knots = tuple(spanning_knots(term, X) for term in kernel_terms(kernel))
         functions = precisions.shape[1]
         if functions > 1 and functions * sum(map(len, knots)) > _MOST_UNKNOWNS / 2:

@@ -79,7 +79,7 @@ class Training:
         return y if has_posterior(self.loss) else winsorized(y)
 
     def _outliers(self, rows: Array, X: Array) -> Array:
-        """Positions among the rows. A robust loss needs none left out."""
+        """The positions of the rows to leave out for far targets; none under a robust loss."""
         if self.loss.targets != "real" or not has_posterior(self.loss):
             return np.arange(0)
         far = far_targets(self.y[rows], self.weights[rows])

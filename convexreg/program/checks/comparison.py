@@ -16,7 +16,7 @@ from convexreg.program.solving import Answer
 
 
 def compare(solve: Callable[[str], Answer]) -> Comparison:
-    """``solve`` takes a solver's name."""
+    """Run ``solve`` with each solver's name, and tabulate the answers."""
     rows: dict[str, Row] = {}
     answers: dict[str, ProgramValues] = {}
     for name in *NAMES, *CONIC_NAMES:

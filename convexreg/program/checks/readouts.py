@@ -26,7 +26,10 @@ def readouts(
     offset_moves: Sequence[Array],
     variable_moves: Sequence[Array],
 ) -> list[Readout]:
-    """The moves have a column for each coordinate of the free part, and rows in Fortran's order."""
+    """Each offset's and variable's value, and how it changes with the free coordinates.
+
+    The moves have a column for each coordinate, and rows in Fortran's order.
+    """
     found = []
     values = offsets_by_function(program, [guess.offset for guess in candidate.functions])
     for function, moves in offsets_by_function(program, offset_moves).items():

@@ -27,7 +27,7 @@ class Solved:
         self.parameters = parameter_values(self.program)
 
     def uniqueness(self) -> uniqueness.ProgramUniqueness:
-        """Of the program, whichever solver gave this answer."""
+        """Whether the program's solution is unique, by the compiled route if that applies."""
         try:
             compiled = self._compiled()
         except NotSeparable:

@@ -89,7 +89,7 @@ class ProgramUniqueness:
 
 
 def of_compiled(answer: CompiledAnswer) -> ProgramUniqueness:
-    """All that can vary is the compiled form's offset, as for a ``Problem``."""
+    """Uniqueness for a compiled program, where only the form's offset can vary."""
     compiled, solution = answer.compiled, exact(answer.solution)
     program, reader = compiled.compiler.program, compiled.compiler.reader
     identity = np.eye(len(solution.candidate.offset))
@@ -114,7 +114,7 @@ def of_compiled(answer: CompiledAnswer) -> ProgramUniqueness:
 
 
 def of_general(answer: Answer, parameters: ParameterValues) -> ProgramUniqueness:
-    """With f fixed at the answer, a small problem is left, which can show a second solution."""
+    """Uniqueness for any program: with f fixed, look for other optimal offsets and variables."""
     at: ProgramValues = answer.graded.measured.at
     program = at.form
     with values_kept(program, parameters):
