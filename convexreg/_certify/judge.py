@@ -303,8 +303,7 @@ def _distance(form: Form, difference: Array, objective: float) -> float:
 
 def _merged_square(form: Form, coef: Array) -> float:
     """A bound on coef'K·coef that is spared the rounding of terms on equal rows that cancel."""
-    merged = np.vstack([np.zeros(form.y.shape), coef[form.rows :]])
-    np.add.at(merged, form.gram.first_equal, coef[: form.rows])
+    merged = form.joint.merged(coef)
     rounding = EPS * float((form.norms @ np.abs(coef)).sum())
     return (math.sqrt(form.joint.square(merged)) + rounding) ** 2
 

@@ -63,6 +63,13 @@ class TrainingGram(JointGram):
         rounding = EPS * total @ np.linalg.norm(sizes, axis=0)
         return max(float((coef * (self @ coef)).sum()), 0.0) + float(rounding)
 
+    def merged(self, coef: Array) -> Array:
+        """The same function, with the coefficients of equal rows added up on the first of them."""
+        size = self.rows.size
+        merged = np.vstack([np.zeros(coef[:size].shape), coef[size:]])
+        np.add.at(merged, self.rows.first_equal, coef[:size])
+        return merged
+
     def _product(self, coef: Array) -> Array:
         values = np.zeros(coef.shape)
         values[self.spans[0]] = self.rows @ coef[self.spans[0]]

@@ -129,8 +129,7 @@ def _finished(form: Form, graded: Graded, solver: str, settings: Settings) -> Gr
 def _without_cancelling_terms(graded: Graded) -> Graded:
     """The same model with equal rows' terms added up, if they cancel and so blur its objective."""
     form, coef = graded.form, graded.candidate.coef
-    merged = np.vstack([np.zeros(form.y.shape), coef[form.rows :]])
-    np.add.at(merged, form.gram.first_equal, coef[: form.rows])
+    merged = form.joint.merged(coef)
     if not 16 * np.abs(merged).sum() < np.abs(coef).sum():
         return graded
     return grade(form, replace(graded.candidate, coef=merged), graded.certificate.tol)
