@@ -12,7 +12,7 @@ import numpy as np
 from convexreg._form.binding import Layout
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
-from convexreg._gram.repeated import RepeatedGram
+from convexreg._gram.indexed import IndexedGram
 from convexreg._gram.sites import Sites
 from convexreg._routing import solving
 from convexreg._runtime.arrays import Array
@@ -87,7 +87,7 @@ def _predict_fold(
     seen = subproblem.y[rows].any(axis=0) | form.loss.separable
     if not form.loss.separable and seen.sum() == 1:
         return np.broadcast_to(_CERTAIN * seen, shape)
-    gram = None if form.gram.held is None else RepeatedGram(form.gram, rows)
+    gram = None if form.gram.held is None else IndexedGram(form.gram, rows)
     fold = form.on_rows(rows, subproblem.y[rows][:, seen], gram)
     order = np.argsort(-lams, kind="stable")
     path = _path(fold, lams[order], solver, settings)

@@ -23,7 +23,7 @@ from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._form.offset_frame import OffsetFrame
 from convexreg._form.stack import Stack
-from convexreg._gram.repeated import RepeatedGram
+from convexreg._gram.indexed import IndexedGram
 from convexreg._gram.sites import Sites
 from convexreg._reductions.base import Reduction
 from convexreg._runtime.arrays import EPS, Array
@@ -128,7 +128,7 @@ class NuTube(VariableWidth):
         weights = form.weights[rows] / 2
         frame = _widened(form, basis, weights, sides, 1 - self.nu)
         # Nyström's solver reads the tiles themselves.
-        gram = form.gram.on_rows(rows) if form.kernel.has_centres else RepeatedGram(form.gram, rows)
+        gram = form.gram.on_rows(rows) if form.kernel.has_centres else IndexedGram(form.gram, rows)
         doubled = form.observing(y=form.y[rows], weights=weights, gram=gram, offset=frame)
         return replace(doubled, loss=Absolute())
 

@@ -11,8 +11,8 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from convexreg import kernels, memory_budget, networks, offsets
+from convexreg._gram.indexed import IndexedGram
 from convexreg._gram.operator import Gram
-from convexreg._gram.repeated import RepeatedGram
 from convexreg._routing import table
 from convexreg._runtime.threads import parallel_map, serial_blas
 from convexreg._solvers.dual.active_set import ActiveSet
@@ -109,7 +109,7 @@ def test_threads_follow_threadpoolctl_and_leave_it_as_it_was():
 def test_repeated_rows_give_the_entries_and_products_of_the_plain_matrix(columns):
     rng = np.random.default_rng(0)
     X, origin = rng.normal(size=(400, 3)), np.tile(np.arange(400), 2)
-    gram = RepeatedGram(Gram.of(kernels.Gaussian(0.3), X), origin)
+    gram = IndexedGram(Gram.of(kernels.Gaussian(0.3), X), origin)
     expected = rbf_kernel(X[origin], gamma=0.3)
     coef = np.r_[1.0, -1.0, rng.normal(size=798)][: len(columns)]
     for rows in (None, np.array([2, 402, 9]), np.arange(100, 700)):

@@ -9,7 +9,7 @@ from convexreg._gram.operator import Gram
 from convexreg._runtime.arrays import Array
 
 
-class RepeatedGram(Gram):
+class IndexedGram(Gram):
     """Row i is row ``origin[i]`` of ``source``.
 
     A product first sums the coefficients of each row's copies, so those that cancel cost nothing.
