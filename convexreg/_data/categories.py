@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from convexreg._data.cells import Conventions, factorize, is_missing
+from convexreg._data.cells import Context, factorize, is_missing
 from convexreg._runtime.arrays import Array
 
 Label: TypeAlias = str | bool | int | float
@@ -23,7 +23,6 @@ class CategoryReader:
     levels: tuple[Label, ...]
     #: Whether the column's dtype gave the levels an order. They are then in that order.
     ordered: bool = False
-    #: Whether "north" may stand for "North", as it may in the files of the command line.
     ignores_case: bool = False
     unit: ClassVar[str] = "category"
 
@@ -40,8 +39,9 @@ class CategoryReader:
         )
         return cls(tuple(levels), ordered=is_declared and bool(cells.cat.ordered))
 
-    def adapted(self, name: str | int, cells: pd.Series, conventions: Conventions) -> Self:
-        return self
+    def settled(self, cells: pd.Series, context: Context) -> Self:
+        """Files are typed by hand, so there "north" may stand for "North"."""
+        return replace(self, ignores_case=True)
 
     def codes(self, cells: pd.Series) -> Array:
         """Each cell's index among the levels: len(levels) if it is missing, or else UNSEEN.
@@ -51,7 +51,7 @@ class CategoryReader:
         """
         missing = len(self.levels)
         exact = {level: code for code, level in enumerate(self.levels)}
-        keys = [self._key(level) for level in self.levels]
+        keys = [self.key(level) for level in self.levels]
         counts = Counter(keys)
         by_key = {key: code for code, key in enumerate(keys) if counts[key] == 1}
 
@@ -60,12 +60,12 @@ class CategoryReader:
             for spelling in (cell if isinstance(cell, str) else label, label):
                 if spelling in exact:
                     return exact[spelling]
-            return by_key.get(self._key(label), missing if is_missing(label) else UNSEEN)
+            return by_key.get(self.key(label), missing if is_missing(label) else UNSEEN)
 
-        places, distinct = factorize(cells)
-        return np.array([*map(code_of, distinct), missing], dtype=np.intp)[places]
+        codes, distinct = factorize(cells)
+        return np.array([*map(code_of, distinct[:-1]), missing], dtype=np.intp)[codes]
 
-    def typed(self, name: str | int, cells: pd.Series) -> pd.Categorical:
+    def typed(self, cells: pd.Series) -> pd.Categorical:
         """The cells, spelled as the levels are. Unseen ones become further levels."""
         codes = self.codes(cells)
         labels = np.array([*self.levels, None], dtype=object)[codes]
@@ -74,12 +74,7 @@ class CategoryReader:
         levels = list(dict.fromkeys([*self.levels, *unseen]))
         return pd.Categorical(labels, pd.Index(levels, dtype=object), ordered=self.ordered)
 
-    def respellings(self) -> list[Label]:
-        """The levels that share their key with another."""
-        counts = Counter(map(self._key, self.levels))
-        return [level for level in self.levels if counts[self._key(level)] > 1]
-
-    def _key(self, label: Label) -> Hashable:
+    def key(self, label: Label) -> Hashable:
         text = str(label).strip()
         if re.fullmatch(r"[-+]?\d{1,15}(\.\d*)?", text):
             return float(text)

@@ -4,12 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
-from convexreg._data.cells import Conventions
-from convexreg._tables import grid
-from convexreg._tables.grid import GridRow
+from convexreg._tables.grid import GridRow, as_table
 from convexreg._tables.header import ROWS_EXAMINED, find_header
 from convexreg._tables.table import Table
 from convexreg.errors import InputError
@@ -25,24 +22,17 @@ _SPACED_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\s*')
 def read_csv(
     text: str, source: str, wanted: set[str], separator: str | None, has_header: bool | None
 ) -> Table:
-    """Unless ``has_header`` says which it is, a first row that may be data is an error."""
     lines = io.StringIO(text, newline="").readlines()
     if separator is None and lines and _SPACED_HEADER.fullmatch(lines[0]):
         separator = " "
     if separator is None:
         separator = max(_SEPARATORS, key=lambda mark: _merit(lines, source, mark, wanted))
     rows = list(_rows(lines, source, separator, check_quotes=True))
-    header, body, notes = grid.split_at_header(rows, source, wanted, has_header)
-    if has_header is not False and _has_row_names(header, body, lines):
-        header = GridRow(header.line, ["", *header.cells])
-    if has_header is None:
-        grid.require_names(header, body, source, wanted)
-    is_one_column = len(header.cells) == 1
-    if is_one_column and body and not all(map(str.strip, lines[header.line : body[-1].line])):
-        notes.append('skipped the empty lines; in one column, write a missing value as ""')
-    doubtful = "," if is_one_column else _DOUBTFUL_MARKS.get(separator, ",")
-    table = grid.as_table(header, body, source, notes)
-    return replace(table, conventions=Conventions(doubtful_marks=doubtful))
+    if has_header is not False and _has_row_names(rows, lines):
+        rows[0].cells.insert(0, "")
+    is_one_column = all(len(row.cells) == 1 for row in rows)
+    doubtful_marks = "," if is_one_column else _DOUBTFUL_MARKS.get(separator, ",")
+    return as_table(rows, source, wanted, has_header, doubtful_marks)
 
 
 def _rows(lines: list[str], source: str, separator: str, check_quotes: bool) -> Iterator[GridRow]:
@@ -55,7 +45,7 @@ def _rows(lines: list[str], source: str, separator: str, check_quotes: bool) -> 
             if check_quotes and reader.line_num > done + 1:
                 spanned = lines[done : reader.line_num]
                 list(csv.reader(spanned, reader.dialect, strict=True))
-            cells = [cell.strip() for cell in raw_cells]
+            cells = list(map(str.strip, raw_cells))
             if any(cells) or lines[done].strip() == '""':
                 yield GridRow(done + 1, cells)
             done = reader.line_num
@@ -79,12 +69,12 @@ def _merit(lines: list[str], source: str, separator: str, wanted: set[str]) -> t
     return matches, has_columns, agreeing
 
 
-def _has_row_names(header: GridRow, body: list[GridRow], lines: list[str]) -> bool:
+def _has_row_names(rows: list[GridRow], lines: list[str]) -> bool:
     """R's write.table begins each row with its quoted name, for which the header has no cell."""
-    width = len(header.cells) + 1
+    body = rows[1:]
     return (
-        all(lines[row.line - 1].startswith('"') for row in (header, *body))
-        and all(len(row.cells) == width for row in body)
-        and len({row.cells[0] for row in body}) == len(body) > 0
+        all(lines[row.line - 1].startswith('"') for row in rows)
+        and all(len(row.cells) == len(rows[0].cells) + 1 for row in body)
+        and len({row.cells[0] for row in body}) == len(body)
         and any(row.cells[-1] for row in body)
     )

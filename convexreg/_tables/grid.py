@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from convexreg._data.categories import folded
+from convexreg._data.cells import Context
 from convexreg._tables.header import (
     MOST_CHANCE_MATCHES,
     ROWS_EXAMINED,
@@ -39,58 +39,64 @@ class GridRow(NamedTuple):
         return width
 
 
-def split_at_header(
+def as_table(
+    rows: list[GridRow], source: str, wanted: set[str], has_header: bool | None, doubtful_marks: str
+) -> Table:
+    """The named columns, without titles, a row of units and footnotes.
+
+    ``wanted`` names tell a header from a title. Unless ``has_header`` says which it is, a first
+    row that may be data is an error.
+    """
+    header, body, notes = _split_at_header(rows, source, wanted, has_header)
+    require_distinct(header.cells, source)
+    skipped = []
+    if sum(map(bool, header.cells)) > 1:
+        body = [row for row in body if row.cells != [""]]
+        first_rows = [row.texts for row in body[:ROWS_EXAMINED]]
+        if len(body) > 2 and looks_like_units(first_rows[0], first_rows[1:]):
+            skipped.append(body.pop(0).line)
+            notes.append(f"left out the units in row {skipped[0]}")
+        end = _end_of_data(body)
+        if end < len(body):
+            notes.append(f"left out the text below the table, from row {body[end].line}")
+        body = body[:end]
+    width = len(header.cells)
+    for row in body:
+        if len(row.cells) != width:
+            _require_width(row, header, source)
+            row.cells[:] = (row.cells + [""] * width)[:width]
+    lines = pd.Index([row.line for row in body], dtype="int64")
+    frame = pd.DataFrame([row.cells for row in body], lines, header.cells, dtype=object)
+    for position, (name, cells) in enumerate(frame.items(), start=1):
+        if not name and (cells != "").any():
+            notes.append(f"left out column {position}, which has no name")
+    named = frame.drop(columns="", errors="ignore")
+    context = Context(doubtful_marks=doubtful_marks)
+    return Table(source, named, context, tuple(notes), tuple(skipped))
+
+
+def _split_at_header(
     rows: list[GridRow], source: str, wanted: set[str], has_header: bool | None
 ) -> tuple[GridRow, list[GridRow], list[str]]:
-    """The header, the rows below it, and notes. ``wanted`` names tell a header from a title."""
+    """The header, the rows below it, and notes."""
     if not rows or (has_header is not False and not any(row.width for row in rows)):
         raise InputError(f"{source} is empty. Give a table with a header row.")
     if has_header is False:
         width = max(max(row.width for row in rows), 1)
         header = GridRow(rows[0].line - 1, list(numbered_names(width)))
         return header, rows, [f"named the columns 1 to {width}"]
-    position = find_header([row.texts for row in rows[:ROWS_EXAMINED]], wanted).position
-    header = GridRow(rows[position].line, rows[position].texts)
-    notes = [f"took row {header.line} as the header, and skipped what is above it"]
-    return header, rows[position + 1 :], notes if position else []
-
-
-def require_names(header: GridRow, body: list[GridRow], source: str, wanted: set[str]) -> None:
-    """Refuse a header that may be a row of data."""
-    if len(wanted) > MOST_CHANCE_MATCHES and wanted <= set(map(folded, header.cells)):
-        return
-    if looks_like_data(header.cells, [row.texts for row in body[:ROWS_EXAMINED]]):
+    texts = [row.texts for row in rows[:ROWS_EXAMINED]]
+    position, matches = find_header(texts, wanted)
+    header = GridRow(rows[position].line, texts[position])
+    is_certain = has_header or matches == len(wanted) > MOST_CHANCE_MATCHES
+    if not is_certain and looks_like_data(header.cells, texts[position + 1 :]):
         raise InputError(
             f"{source} seems to have no header: row {header.line} ({listed(header.cells, 5)}) "
             "looks like data. Pass --no-header, which numbers the columns from 1, or --header if "
             "these are their names."
         )
-
-
-def as_table(header: GridRow, body: list[GridRow], source: str, notes: list[str]) -> Table:
-    """The named columns, without empty rows, a row of units and footnotes."""
-    require_distinct(header.cells, source)
-    notes = list(notes)
-    if sum(map(bool, header.cells)) > 1:
-        body = [row for row in body if row.width]
-        first_rows = [row.texts for row in body[:ROWS_EXAMINED]]
-        if len(body) > 2 and looks_like_units(first_rows[0], first_rows[1:]):
-            notes.append(f"left out the units in row {body.pop(0).line}")
-        end = _end_of_data(body)
-        if end < len(body):
-            notes.append(f"left out the text below the table, from row {body[end].line}")
-        body = body[:end]
-    for row in body:
-        _require_width(row, header, source)
-    columns = {}
-    for position, name in enumerate(header.cells):
-        cells = [row.cells[position] if position < len(row.cells) else "" for row in body]
-        if name:
-            columns[name] = cells
-        elif any(cell != "" for cell in cells):
-            notes.append(f"left out column {position + 1}, which has no name")
-    lines = pd.Index([row.line for row in body], dtype="int64")
-    return Table(source, pd.DataFrame(columns, lines, dtype=object), notes=tuple(notes))
+    notes = [f"took row {header.line} as the header, and skipped what is above it"]
+    return header, rows[position + 1 :], notes if position else []
 
 
 def require_distinct(names: list[str], source: str) -> None:
@@ -124,7 +130,7 @@ def _lone_text(row: GridRow) -> str:
 def _require_width(row: GridRow, header: GridRow, source: str) -> None:
     """A separator too many or too few would move cells into other columns."""
     count = len(row.cells)
-    if count == len(header.cells) or row.width <= header.width <= count:
+    if row.width <= header.width <= count:
         return
     from_r = " If it begins with R's row name, use write.csv." if count == header.width + 1 else ""
     raise InputError(

@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from convexreg._data.categories import folded
 from convexreg._data.cells import is_missing
-from convexreg._data.numbers import NumberReader, is_plain_number
+from convexreg._data.numbers import BOOLEANS, symbol_of
 
 ROWS_EXAMINED = 100
 _CELLS_EXAMINED = 20
@@ -51,7 +52,7 @@ def looks_like_data(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool
             repeated += 1
     if above_numbers:
         return all(above_numbers) and not _numbered_by_pandas(first, rows)
-    return 2 * repeated > len(first) or all(map(is_plain_number, filter(None, first)))
+    return 2 * repeated > len(first) or all(symbol_of(cell) == "" for cell in first if cell)
 
 
 def looks_like_units(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
@@ -59,7 +60,7 @@ def looks_like_units(first: Sequence[str], rows: Sequence[Sequence[str]]) -> boo
     units = 0
     others = 0
     for cell, below in zip(first, zip(*rows, strict=False), strict=False):
-        if _are_numbers(below) and NumberReader.resembles([cell])[0]:
+        if _are_numbers(below) and symbol_of(cell) is not None:
             return False
         if not is_missing(cell):
             is_unit = _are_numbers(below) and not cell.startswith("#")
@@ -69,20 +70,19 @@ def looks_like_units(first: Sequence[str], rows: Sequence[Sequence[str]]) -> boo
 
 
 def _are_numbers(cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)][:_CELLS_EXAMINED]
+    filled = list(islice(filterfalse(is_missing, cells), _CELLS_EXAMINED))
     return bool(filled) and 2 * sum(map(_is_number, filled)) >= len(filled)
 
 
 def _is_number(text: str) -> bool:
     """Letters are not counted, since 850nm is as likely a name as a value."""
-    if is_plain_number(text):
-        return True
-    return not re.search(r"[^\W\d]", text) and bool(NumberReader.resembles([text])[0])
+    symbol = symbol_of(text)
+    return symbol is not None and not re.search(r"[^\W\d]", symbol) and text.lower() not in BOOLEANS
 
 
 def _numbered_by_pandas(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
     """0, 1, 2, ... above fractions is what pandas writes for the columns of an array."""
     names = [cell for cell in first if cell]
     counted = len(names) > 2 and names == [str(position) for position in range(len(names))]
-    fractions = [any("." in cell and is_plain_number(cell) for cell in row) for row in rows]
+    fractions = [any("." in cell and symbol_of(cell) == "" for cell in row) for row in rows]
     return counted and 2 * sum(fractions) > len(rows)

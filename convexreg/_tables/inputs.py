@@ -1,13 +1,14 @@
 """How a table's columns become an estimator's X: learned by ``fit``, and kept with the model."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from convexreg._data.categories import UNSEEN, CategoryReader, Label
+from convexreg._data.categories import CategoryReader
 from convexreg._data.numbers import NumberReader
 from convexreg._data.readers import Reader
 from convexreg._runtime.arrays import Array, Matrix
@@ -15,40 +16,19 @@ from convexreg._runtime.memory import require_memory
 from convexreg._tables.libsvm import require_features
 from convexreg._tables.table import Table, listed
 from convexreg.errors import InputError
+from convexreg.estimators._table.categories import Category, OrderedCategory
+from convexreg.estimators._table.numbers import Number, moments
 
+FileColumn: TypeAlias = Number | Category
 #: A LIBSVM file with more features than this stays sparse, and so cannot be centred.
 MOST_DENSE_FEATURES = 1000
 
 
-@dataclass(frozen=True)
-class FileColumn:
-    """In a matrix, a value enters as (x − centre) / scale, and a category as indicators."""
-
-    name: str
-    reader: Reader
-    centre: float = 0.0
-    scale: float = 1.0
-
-    @property
-    def is_category(self) -> bool:
-        return isinstance(self.reader, CategoryReader)
-
-    @property
-    def width(self) -> int:
-        return len(self.reader.levels) if isinstance(self.reader, CategoryReader) else 1
-
-    def standardized(self, table: Table) -> Self:
-        if self.is_category:
-            return self
-        centre, scale = moments(self.block(table)[:, 0])
-        return replace(self, centre=float(centre), scale=float(scale))
-
-    def block(self, table: Table) -> Array:
-        """The column's part of the matrix."""
-        if isinstance(self.reader, CategoryReader):
-            return self.reader.codes(table.cells(self.name))[:, None] == np.arange(self.width)
-        values = self.reader.values(self.name, pd.Series(table.typed(self.name, self.reader)))
-        return (values[:, None] - self.centre) / self.scale
+def plain_column(name: str, reader: Reader, centre: float = 0.0, scale: float = 1.0) -> FileColumn:
+    """A value enters a matrix as (x − centre) / scale, and a category as indicators."""
+    if isinstance(reader, CategoryReader):
+        return Category(name, reader.levels)
+    return Number(name, reader, centre, scale)
 
 
 @dataclass(frozen=True)
@@ -58,78 +38,66 @@ class RawColumns:
     columns: tuple[FileColumn, ...]
 
     @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.columns]
+    def readers(self) -> dict[str, Reader]:
+        return {str(column.name): column.reader for column in self.columns}
+
+    @property
+    def widths(self) -> list[int]:
+        return [1] * len(self.columns)
 
     @property
     def width(self) -> int:
-        return len(self.columns)
+        return sum(self.widths)
 
-    def positions(self) -> dict[str, int]:
-        """Where each column that has an order stands in X."""
-        return {
-            column.name: position
-            for position, column in enumerate(self.columns)
-            if not isinstance(column.reader, CategoryReader) or column.reader.ordered
-        }
-
-    def categories(self) -> dict[str, tuple[Label, ...]]:
-        readers = {column.name: column.reader for column in self.columns}
-        return {name: r.levels for name, r in readers.items() if isinstance(r, CategoryReader)}
-
-    def column(self, name: str) -> FileColumn:
-        return self.columns[self.names.index(name)]
+    def ordered(self) -> dict[int, FileColumn]:
+        """The columns that have an order, by their position in X."""
+        pairs = zip(accumulate(self.widths, initial=0), self.columns, strict=False)
+        return {j: column for j, column in pairs if isinstance(column, Number | OrderedCategory)}
 
     def usable(self, table: Table, drop: bool) -> Array:
         """The rows that can be predicted: here, all."""
-        table.find_inputs(self.names)
+        table.require_inputs(list(self.readers))
         return np.ones(len(table), dtype=bool)
 
     def encode(self, table: Table) -> Any:
-        typed = {column.name: table.typed(column.name, column.reader) for column in self.columns}
-        return pd.DataFrame(typed, index=range(len(table)))
+        typed = {name: table.typed(name, reader) for name, reader in self.readers.items()}
+        return self.from_frame(pd.DataFrame(typed, index=range(len(table))))
+
+    def from_frame(self, frame: pd.DataFrame) -> Any:
+        """X, from the typed columns."""
+        return frame[list(self.readers)]
 
 
-@dataclass(frozen=True)
-class NamedColumns(RawColumns):
-    """For the estimators that take a matrix, in which there can be no gap."""
-
-    @property
-    def width(self) -> int:
-        return sum(column.width for column in self.columns)
-
-    def positions(self) -> dict[str, int]:
-        positions = {}
-        start = 0
-        for column in self.columns:
-            if not column.is_category:
-                positions[column.name] = start
-            start += column.width
-        return positions
+class CompleteColumns(RawColumns):
+    """For the models that take no gap and no unseen category. Such rows need ``drop``."""
 
     def usable(self, table: Table, drop: bool) -> Array:
-        """The rows with no missing value and no unseen category. Others need ``drop``."""
-        table.find_inputs(self.names)
-        kept = complete_rows(table, {c.name: not c.is_category for c in self.columns}, drop)
-        for name, levels in self.categories().items():
-            reader = self.column(name).reader
-            assert isinstance(reader, CategoryReader)
-            unseen = kept & np.isin(reader.codes(table.cells(name)), [UNSEEN, len(levels)])
-            if unseen.any() and not drop:
-                row = int(unseen.argmax())
-                raise table.error(
-                    row,
-                    table.find(name),
-                    f"{table.cells(name).iloc[row]!r} is not among the training categories "
-                    f"{listed(levels)}. Correct it, or {_dropping(table)}.",
-                )
-            kept &= ~unseen
+        kept = super().usable(table, drop) & table.complete_rows(self.readers, drop)
+        for name, reader in self.readers.items():
+            if isinstance(reader, CategoryReader):
+                is_seen = table.typed(name, reader).isin(reader.levels)
+                if not (drop or is_seen.all()):
+                    row = int(is_seen.argmin())
+                    raise table.error(
+                        row,
+                        name,
+                        f"{table.cells(name).iloc[row]!r} is not among the training categories "
+                        f"{listed(reader.levels)}. Correct it, or {table.dropping}.",
+                    )
+                kept &= is_seen
         return kept
 
-    def encode(self, table: Table) -> Matrix:
-        what = f"{table.source}, as {len(table):,} rows of {self.width:,} inputs,"
-        require_memory(8.0 * len(table) * self.width, what, "Use fewer rows or text columns")
-        return np.hstack([column.block(table) for column in self.columns], dtype=np.float64)
+
+class NamedColumns(CompleteColumns):
+    """For the estimators that take a matrix."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [column.width for column in self.columns]
+
+    def from_frame(self, frame: pd.DataFrame) -> Matrix:
+        _require_room(len(frame), self.width, "Use fewer rows or text columns")
+        return np.hstack([column.encode(frame[column.name]).features for column in self.columns])
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +109,7 @@ class IndexedColumns:
     #: Both None if the features are used as they are, and stay sparse.
     centre: Array | None = None
     scale: Array | None = None
+    readers: ClassVar[dict[str, Reader]] = {}
 
     @classmethod
     def learn(cls, table: Table, standardize: bool) -> "IndexedColumns":
@@ -154,21 +123,13 @@ class IndexedColumns:
             return unscaled
         return cls(first, plain.width, *moments(unscaled.encode(table)))
 
-    @property
-    def names(self) -> list[str]:
-        return []
-
-    def positions(self) -> dict[str, int]:
-        return {} if self.centre is None else {str(self.first + j): j for j in range(self.width)}
-
-    def categories(self) -> dict[str, tuple[Label, ...]]:
-        return {}
-
-    def column(self, name: str) -> FileColumn:
-        """One of the ``positions``, with its scaling."""
-        assert self.centre is not None and self.scale is not None
-        j = int(name) - self.first
-        return FileColumn(name, NumberReader(), float(self.centre[j]), float(self.scale[j]))
+    def ordered(self) -> dict[int, FileColumn]:
+        if self.centre is None or self.scale is None:
+            return {}
+        return {
+            j: Number(str(self.first + j), NumberReader(), self.centre[j], self.scale[j])
+            for j in range(self.width)
+        }
 
     def usable(self, table: Table, drop: bool) -> Array:
         """The rows that use only the training features. Others need ``drop``."""
@@ -182,7 +143,7 @@ class IndexedColumns:
                 entries.row[unseen][0],
                 str(entries.col[unseen][0]),
                 f"the training features run from {self.first} to {last}. Remove this one, or "
-                f"{_dropping(table)}.",
+                f"{table.dropping}.",
             )
         return ~np.isin(np.arange(len(table)), entries.row[unseen])
 
@@ -192,39 +153,9 @@ class IndexedColumns:
         matrix = sparse.csr_array(features[:, self.first :])
         if self.centre is None:
             return matrix
-        what = f"{table.source}, as {len(table):,} rows of {self.width:,} inputs,"
-        require_memory(8.0 * len(table) * self.width, what, "Use fewer rows")
+        _require_room(len(table), self.width, "Use fewer rows")
         return (matrix.toarray() - self.centre) / self.scale
 
 
-def complete_rows(table: Table, holds_values: dict[str, bool], drop: bool) -> Array:
-    """The rows with a cell in each of these columns. Others are an error, unless ``drop``."""
-    gaps = [table.missing(name, among_values=kind) for name, kind in holds_values.items()]
-    missing = np.column_stack(gaps)
-    incomplete = np.asarray(missing.any(axis=1))
-    if incomplete.any() and not drop:
-        row, position = np.argwhere(missing)[0]
-        name = table.find(list(holds_values)[position])
-        count = f"{incomplete.sum():,} of {len(table):,}"
-        if missing[:, position].all():
-            way_out = f"The whole column is empty: fill it in, or fit with --ignore {name!r}"
-        else:
-            way_out = f"Fill it in, or {_dropping(table)} ({count})"
-        raise table.error(
-            row,
-            name,
-            f"the value is missing. {way_out}. A fit with no model options takes gaps.",
-        )
-    return ~incomplete
-
-
-def moments(values: Array) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation; 1 for that of a constant."""
-    size = np.abs(values).max(axis=0)
-    unit = np.ldexp(1.0, np.frexp(size)[1])  # Keeps the squares of tiny values from underflowing.
-    spread = (values / unit).std(axis=0) * unit
-    return values.mean(axis=0), np.where(spread > 1e-14 * size, spread, 1.0)
-
-
-def _dropping(table: Table) -> str:
-    return "pass --drop-incomplete to leave out such rows" if table.is_file else "drop such rows"
+def _require_room(rows: int, width: int, advice: str) -> None:
+    require_memory(8.0 * rows * width, f"A table of {rows:,} rows and {width:,} inputs", advice)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from convexreg._data.cells import Context
 from convexreg._runtime.memory import require_memory
 from convexreg._tables.grid import require_distinct
 from convexreg._tables.table import Table
@@ -34,7 +35,9 @@ def read_parquet(content: bytes, source: str) -> Table:
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{source} is a damaged Parquet file ({error}). Copy it again.") from None
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return Table(source, frame.dropna(how="all") if frame.shape[1] > 1 else frame)
+    kept = frame.dropna(how="all") if frame.shape[1] > 1 else frame
+    empty_rows = tuple(frame.index.difference(kept.index))
+    return Table(source, kept, Context(doubtful_marks=","), skipped=empty_rows)
 
 
 def _frame(file: "ParquetFile", content: bytes, source: str) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from typing import IO, Any
 import pandas as pd
 
 from convexreg._data.categories import UNSEEN, CategoryReader, folded
-from convexreg._data.readers import table_conventions
+from convexreg._data.cells import Context
 from convexreg._runtime.memory import require_memory
 from convexreg._tables.delimited import read_csv
 from convexreg._tables.foreign import refuse_foreign
@@ -69,9 +69,10 @@ def read_table(path: Path, expected: Collection[str], stated: FileFormat) -> Tab
             return read_libsvm(text, source, stated.first_index)
         table = read_csv(text, source, wanted, stated.separator, stated.has_header)
     frame = _emptied(table.frame, stated.missing)
-    conventions = replace(table.conventions, decimal=stated.decimal, day_first=stated.day_first)
-    table = replace(table, frame=frame, conventions=table_conventions(frame, conventions))
-    return without_totals(table)
+    conventions = {"number": stated.decimal, "date": stated.day_first}
+    given = {unit: choice for unit, choice in conventions.items() if choice is not None}
+    context = Context(frame, given, table.context.doubtful_marks)
+    return without_totals(replace(table, frame=frame, context=context))
 
 
 def _content(path: Path, source: str) -> bytes:

@@ -1,27 +1,27 @@
 """A table read from a file: a frame of raw cells, which can name any cell's row and column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from convexreg._data.categories import folded
-from convexreg._data.cells import CellError, Conventions, distinct_cells, is_missing
-from convexreg._data.dates import DateOrderError
+from convexreg._data.categories import CategoryReader, folded
+from convexreg._data.cells import CellError, Context, factorize, is_missing, shown
 from convexreg._data.frames import as_frame
-from convexreg._data.numbers import DecimalMarkError
-from convexreg._data.readers import Reader, table_conventions
-from convexreg._runtime.arrays import LARGEST, Array, Matrix
+from convexreg._data.numbers import NumberReader
+from convexreg._data.readers import Reader
+from convexreg._runtime.arrays import Array, Matrix
 from convexreg.errors import InputError
 
-_FLAGS: dict[type, str] = {
-    DecimalMarkError: "State the decimal mark, with --decimal point or --decimal comma.",
-    DateOrderError: "State the order, with --day-first or --month-first, or write the dates as "
-    "2024-01-31.",
+_FEW_LEVELS = 10
+_FLAGS = {
+    "number": "State the decimal mark, with --decimal point or --decimal comma.",
+    "date": "State the order, with --day-first or --month-first, or write the dates as 2024-01-31.",
 }
 
 
@@ -30,9 +30,11 @@ class Table:
     source: str
     #: The cells as the file has them, text or typed. The index is each row's number in the file.
     frame: pd.DataFrame
-    conventions: Conventions = field(default_factory=Conventions)
+    context: Context = field(default_factory=Context)
     #: What was left out on reading.
     notes: tuple[str, ...] = ()
+    #: The numbers of the rows below the header that hold units, totals or Parquet's nulls.
+    skipped: tuple[int, ...] = ()
     #: The features of a LIBSVM file, column j holding index j. Its frame has only the labels.
     features: Matrix = None
     #: The index of a LIBSVM file's first feature, if the file or the user states it.
@@ -44,7 +46,7 @@ class Table:
     def of_frame(cls, X: Any) -> "Table":
         frame = as_frame(X) if len(X) else pd.DataFrame(columns=list(X.columns))
         frame = frame.rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
-        return cls("X", frame, table_conventions(frame), is_file=False)
+        return cls("X", frame, Context(frame), is_file=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -56,6 +58,10 @@ class Table:
     @property
     def lines(self) -> Array:
         return self.frame.index.to_numpy()
+
+    @property
+    def dropping(self) -> str:
+        return "pass --drop-incomplete to leave out such rows" if self.is_file else "drop such rows"
 
     def find(self, name: str, role: str = "column") -> str:
         """The table's own spelling of a column's name."""
@@ -75,23 +81,18 @@ class Table:
             f"{self.source} has no {role} {name!r}. Its header names {listed(names)}.{hint}"
         )
 
-    def find_inputs(self, names: Sequence[str]) -> list[str]:
-        """A column of its own for each of a model's inputs."""
+    def require_inputs(self, names: Sequence[str]) -> None:
+        """Each of a model's inputs needs a column of its own."""
         if self.features is not None:
             raise InputError(f"{self.source} is a LIBSVM file, but this model reads named columns.")
-        found = [self.find(name, "input column") for name in names]
-        if len(set(found)) < len(names):
+        if len({self.find(name, "input column") for name in names}) < len(names):
             raise InputError(f"{self.source} lacks one of the columns {listed(names)}.")
-        return found
 
     def cells(self, name: str) -> pd.Series:
         return self.frame[self.find(name)]
 
     def renamed(self, names: Sequence[str]) -> "Table":
         return replace(self, frame=self.frame.set_axis(list(names), axis=1))
-
-    def without(self, name: str) -> "Table":
-        return replace(self, frame=self.frame.drop(columns=name))
 
     def take(self, kept: Array) -> "Table":
         """The rows marked in a mask."""
@@ -100,21 +101,40 @@ class Table:
         features = None if self.features is None else self.features[np.flatnonzero(kept)]
         return replace(self, frame=self.frame[kept], features=features)
 
-    def missing(self, name: str, *, among_values: bool) -> Array:
+    def allows_levels(self, count: int) -> bool:
+        """Whether so many different cells can be categories, and not names."""
+        return count <= max(len(self) / 2, _FEW_LEVELS)
+
+    def complete_rows(self, readers: Mapping[str, Reader], drop: bool) -> Array:
+        """The rows with a cell in each of these columns. Others are an error, unless ``drop``."""
+        gaps = {name: self.missing(name, reader) for name, reader in readers.items()}
+        incomplete = sum(gaps.values(), np.zeros(len(self))) > 0
+        if drop or not incomplete.any():
+            return ~incomplete
+        row = int(incomplete.argmax())
+        name = next(name for name in gaps if gaps[name][row])
+        way_out = f"Fill it in, or {self.dropping} ({incomplete.sum():,} of {len(self):,})"
+        if gaps[name].all():
+            way_out = f"The whole column is empty: fill it in, or fit with --ignore {name!r}"
+        message = f"the value is missing. {way_out}. A fit with no model options takes gaps."
+        raise self.error(row, name, message)
+
+    def missing(self, name: str, reader: Reader) -> Array:
         """Which cells are empty. Among numbers, dates or times, so are NA and its like."""
-        codes, distinct = distinct_cells(self.cells(name))
-        absent = [is_missing(cell) if among_values else cell == "" for cell in distinct]
-        return np.array([*absent, True])[codes]
+        codes, distinct = factorize(self.cells(name))
+        if isinstance(reader, CategoryReader):
+            return np.array([not str(cell).strip() for cell in distinct])[codes]
+        return np.array([is_missing(cell) for cell in distinct])[codes]
 
     def typed(self, name: str, reader: Reader, advice: str = "") -> Any:
-        """A column as a model's reader reads it. ``advice`` is a further way out of a stray."""
+        """A column as a model's reader reads it. ``advice`` says how to get categories."""
         cells = self.cells(name)
+        # A new file may come from a machine that writes the other decimal mark.
+        mark = self.context.shown(NumberReader())
+        if isinstance(reader, NumberReader) and mark not in (None, reader.convention):
+            reader = replace(reader, convention=None)
         with self.naming_lines(advice):
-            values = reader.adapted(name, cells, self.conventions).typed(name, cells)
-        if values.dtype.kind == "f" and (np.abs(values) >= LARGEST).any():
-            row = int((np.abs(values) >= LARGEST).argmax())
-            raise self.error(row, name, f"'{cells.iloc[row]}' is too large. Rescale the column.")
-        return values
+            return reader.settled(cells, self.context).typed(cells)
 
     @contextmanager
     def naming_lines(self, advice: str = "") -> Iterator[None]:
@@ -124,11 +144,12 @@ class Table:
         except CellError as error:
             if not self.is_file:
                 raise
-            name = str(error.column)
-            cell = str(self.cells(name).iloc[error.row])[:60]
-            stray = f"Correct the cell, or pass --missing {cell!r} if it means no value.{advice}"
-            way_out = _FLAGS.get(type(error), stray)
-            raise self.error(error.row, name, f"{error.fault}. {way_out}") from None
+            name, row, fault, doubt = error.args
+            cell = str(self.cells(name).iloc[row])[:60]
+            stray = f"Correct the cell, or pass --missing {cell!r} if it means no value."
+            if self.allows_levels(self.cells(name).nunique()):
+                stray += advice
+            raise self.error(row, name, f"{fault}. {_FLAGS.get(doubt, stray)}") from None
 
     def error(self, row: int, name: str, message: str) -> InputError:
         return InputError(f"{self.source}, row {self.lines[row]}, column {name!r}: {message}")
@@ -139,8 +160,7 @@ def numbered_names(count: int) -> tuple[str, ...]:
     return tuple(str(position + 1) for position in range(count))
 
 
-def listed(items: Sequence[Any], most: int = 12) -> str:
+def listed(items: Collection[Any], most: int = 12) -> str:
     """The first few items, for a message."""
-    shown = [repr(item[:60]) if isinstance(item, str) else str(item) for item in items[:most]]
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(shown) + rest
+    return ", ".join(map(shown, islice(items, most))) + rest

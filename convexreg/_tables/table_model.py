@@ -108,13 +108,13 @@ class TableModel:
         elif hasattr(X, "columns"):
             table = Table.of_frame(X)
         else:
-            raise InputError(f"Give a data frame with the columns {listed(self._inputs.names)}.")
+            raise InputError(f"Give a data frame with the columns {listed(self._inputs.readers)}.")
         self._inputs.usable(table, drop=False)
         return table
 
     def __repr__(self) -> str:
         fields = [
-            ("inputs", listed(self._inputs.names) or f"{self._inputs.width} LIBSVM features"),
+            ("inputs", listed(self._inputs.readers) or f"{self._inputs.width} LIBSVM features"),
             ("target", self._target.name),
             ("estimator", type(self.estimator).__name__),
             ("certified", self.certificate is not None and self.certificate.optimal),

@@ -1,14 +1,13 @@
 """Rows that sum up other rows. One such row would outweigh all the data."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from convexreg._data.cells import distinct_cells, distinct_texts
-from convexreg._data.numbers import NumberReader, is_plain, shown_decimal
+from convexreg._data.cells import factorize, sample
+from convexreg._data.numbers import NumberReader
 from convexreg._data.readers import value_kind
 from convexreg._runtime.arrays import Array
 from convexreg._tables.table import Table, listed
@@ -19,16 +18,19 @@ _MENTIONS_TOTAL = re.compile(rf"\b{_TOTAL}\b", re.IGNORECASE)
 _SUMMARY_LABEL = re.compile(rf"(?:{_TOTAL}|{_STATISTIC})\W*", re.IGNORECASE)
 # The cells, and so their sum, may be rounded.
 _TOLERANCE = 2e-3
+# If the last row does not stand out among this many, it is no total, and no more need be read.
+_ROWS_GLANCED = 30
 
 
 def without_totals(table: Table) -> Table:
     """A label alone is not enough, since Total can be a firm and Average a grade."""
     if len(table) < 3:
         return table
-    numbers = _numbers(table)
-    mentions = _labels(table, _MENTIONS_TOTAL.search)
-    labels = _labels(table, _SUMMARY_LABEL.fullmatch)
+    mentions, labels = _labels(table.frame)
     is_data = (mentions == "") & (labels == "")
+    if is_data.all() and not _stands_out(_numbers(table, table.frame.tail(_ROWS_GLANCED))).any():
+        return table
+    numbers = _numbers(table, table.frame)
     totals = _labelled_totals(numbers, mentions)
     notes = list(table.notes)
     row = len(table) - 1
@@ -42,31 +44,37 @@ def without_totals(table: Table) -> Table:
         totals[-1] = _is_unlabelled_total(numbers)
     if totals.any():
         notes.append(f"left out the totals in row {listed(table.lines[totals].tolist())}")
-    return replace(table.take(~totals), notes=tuple(notes))
+    skipped = (*table.skipped, *table.lines[totals].tolist())
+    return replace(table.take(~totals), notes=tuple(notes), skipped=skipped)
 
 
-def _numbers(table: Table) -> Array:
+def _numbers(table: Table, frame: pd.DataFrame) -> Array:
     """The columns of numbers, with NaN for any other cell."""
-    conventions = table.conventions
-    columns = [np.full(len(table), np.nan)]
-    for name, cells in table.frame.items():
+    context = table.context
+    columns = [np.full(len(frame), np.nan)]
+    for _, cells in frame.items():
         if value_kind(cells) is NumberReader:
-            own = shown_decimal(distinct_texts(cells))
-            decimal = conventions.decimal or own or conventions.shown_decimal or "."
-            columns.append(NumberReader(decimal=decimal).read(str(name), cells)[0])
+            own, _ = NumberReader().compare(sample(cells, 100))
+            mark = context.stated.get("number") or own or context.shown(NumberReader())
+            columns.append(NumberReader(convention=mark).read(cells)[0])
     numbers = np.column_stack(columns)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _labels(table: Table, find: Callable[[str], object]) -> Array:
-    """For each row, a cell of text that passes the test, or else ""."""
-    labels = np.full(len(table), "", dtype=object)
-    for _, cells in table.frame.items():
-        if cells.dtype.kind == "O" and not is_plain(cells):
-            codes, distinct = distinct_cells(cells)
-            found = [cell if isinstance(cell, str) and find(cell) else "" for cell in distinct]
-            labels = np.where(labels == "", np.array([*found, ""], dtype=object)[codes], labels)
-    return labels
+def _labels(frame: pd.DataFrame) -> tuple[Array, Array]:
+    """For each row, a cell that mentions a total and a cell that is a summary's label, or ""."""
+    mentions = np.full(len(frame), "", dtype=object)
+    labels = mentions.copy()
+    for _, cells in frame.items():
+        if cells.dtype.kind != "O" or not re.search(
+            r"[^0-9eE.,+-]", "".join(map(str, cells.tolist()))
+        ):
+            continue  # Numbers alone.
+        texts = [cell for cell in factorize(cells)[1] if isinstance(cell, str)]
+        for found, test in ((mentions, _MENTIONS_TOTAL.search), (labels, _SUMMARY_LABEL.fullmatch)):
+            rows = cells.isin(list(filter(test, texts))).to_numpy() & (found == "")
+            found[rows] = cells[rows]
+    return mentions, labels
 
 
 def _labelled_totals(numbers: Array, labels: Array) -> Array:
@@ -91,7 +99,7 @@ def _is_footer(table: Table, numbers: Array, row: int, is_data: Array) -> bool:
     if not is_data.any():
         return False
     for name, cells in table.frame.items():
-        missing = table.missing(str(name), among_values=True)
+        missing = table.missing(str(name), NumberReader())
         is_label = bool(_SUMMARY_LABEL.fullmatch(str(cells.iloc[row]).strip()))
         if missing[row] and missing[is_data].mean() < 0.1:
             return True
@@ -109,9 +117,13 @@ def _is_unlabelled_total(numbers: Array) -> bool:
     last = numbers[-1]
     above = numbers[:-1]
     has_many_terms = (np.abs(above) > 0).sum(axis=0) >= 5
-    stands_out = np.abs(last) > 2 * np.fmax.reduce(np.abs(above))
-    sums = np.where(has_many_terms & stands_out, np.nansum(above, axis=0), np.nan)
+    sums = np.where(has_many_terms & _stands_out(numbers), np.nansum(above, axis=0), np.nan)
     return _agreement(last, sums) >= 0.5
+
+
+def _stands_out(numbers: Array) -> Array:
+    """The columns in which the last row is far larger than all the others."""
+    return np.abs(numbers[-1]) > 2 * np.fmax.reduce(np.abs(numbers[:-1]))
 
 
 def _agreement(row: Array, expected: Array) -> float:

@@ -1,9 +1,11 @@
 """Excel's xlsx workbooks: which sheet holds the table, and its rows."""
 
 import io
+import re
 import unicodedata
 import warnings
 import zipfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -11,10 +13,8 @@ from itertools import islice
 from typing import Any
 
 from convexreg._data.categories import folded
-from convexreg._data.cells import Conventions
 from convexreg._runtime.memory import require_memory
-from convexreg._tables import grid
-from convexreg._tables.grid import GridRow
+from convexreg._tables.grid import GridRow, as_table
 from convexreg._tables.header import ROWS_EXAMINED, find_header
 from convexreg._tables.table import Table, listed
 from convexreg.errors import ConvexRegError, InputError
@@ -23,6 +23,7 @@ from convexreg.errors import ConvexRegError, InputError
 _GROWTH = 8
 # Rows are padded to one width, and an empty cell takes this many bytes in all their copies.
 _BYTES_A_CELL = 32
+_MERGED_RANGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def is_workbook(content: bytes) -> bool:
@@ -38,17 +39,9 @@ def read_workbook(
         rows, notes = _read_sheet(content, source, wanted, sheet)
     except ConvexRegError:
         raise
-    except (
-        Exception
-    ) as error:  # zipfile, the XML parser and openpyxl each have many ways to object.
+    except Exception as error:  # zipfile, the XML parser and openpyxl each raise many kinds.
         raise InputError(f"{source} is a damaged workbook ({error}). Save it again.") from error
-    width = max((len(row.cells) for row in rows), default=0)
-    for row in rows:
-        row.cells.extend([""] * (width - len(row.cells)))
-    header, body, header_notes = grid.split_at_header(rows, source, wanted, has_header)
-    if has_header is None:
-        grid.require_names(header, body, source, wanted)
-    table = grid.as_table(header, body, source, notes + header_notes)
+    table = as_table(rows, source, wanted, has_header, doubtful_marks=",")
     empty = [name for name, cells in table.frame.items() if (cells == "").all()]
     if empty and len(table):
         warnings.warn(
@@ -56,7 +49,7 @@ def read_workbook(
             "until a spreadsheet has opened and saved the workbook.",
             stacklevel=2,
         )
-    return replace(table, conventions=Conventions(doubtful_marks=","))
+    return replace(table, notes=(*notes, *table.notes))
 
 
 def _read_sheet(
@@ -74,7 +67,25 @@ def _read_sheet(
             sheets = book.worksheets
             sheet = _likeliest(sheets, source, wanted) if name is None else _named(sheets, name)
             notes = [f"read the sheet {sheet.title!r}"] if len(sheets) > 1 else []
-            return list(_rows(sheet, source)), notes
+            return _filled(list(_rows(sheet, source)), sheet), notes
+
+
+def _filled(rows: list[GridRow], sheet: Any) -> list[GridRow]:
+    """The rows at one width. A cell that is merged over several rows stands in each of them."""
+    from openpyxl.utils import range_boundaries
+
+    width = max((len(row.cells) for row in rows), default=0)
+    for row in rows:
+        row.cells.extend([""] * (width - len(row.cells)))
+    with sheet._get_source() as xml:  # openpyxl lists merged cells only if it holds every cell.
+        ranges = _MERGED_RANGE.findall(xml.read())
+    lines = [row.line for row in rows]
+    for reference in ranges:
+        column, first, _, last = range_boundaries(reference.decode())
+        spanned = rows[bisect_left(lines, first) : bisect_right(lines, last)]
+        for row in spanned[1:]:
+            row.cells[column - 1 : column] = spanned[0].cells[column - 1 : column]
+    return rows
 
 
 def _named(sheets: list[Any], name: str) -> Any:

@@ -3,20 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from convexreg._data.categories import CategoryReader
 from convexreg._data.numbers import NumberReader
 from convexreg._data.schema import Schema
 from convexreg._model_files import load
 from convexreg._runtime.arrays import Array, Matrix, dense
-from convexreg._runtime.spans import split_into
 from convexreg._tables import libsvm
-from convexreg._tables.inputs import FileColumn, IndexedColumns, NamedColumns, RawColumns
+from convexreg._tables.inputs import (
+    CompleteColumns,
+    FileColumn,
+    IndexedColumns,
+    RawColumns,
+    plain_column,
+)
 from convexreg._tables.table import Table, listed, numbered_names
 from convexreg._tables.table_model import (
     Classes,
@@ -26,30 +29,30 @@ from convexreg._tables.table_model import (
     training_header,
 )
 from convexreg.cli.data import read
-from convexreg.cli.options import Options, say
+from convexreg.cli.options import ApplyOptions, say
 from convexreg.errors import InputError
+from convexreg.estimators._table.estimators import fit_of
 from convexreg.model import contents
 
 
-def model_and_table(path: Path, options: Options) -> tuple[TableModel, Table]:
+def model_and_table(options: ApplyOptions, target: str | None = None) -> tuple[TableModel, Table]:
     """Columns are matched by name if the model and the table have names, and else by position."""
-    model = load(path)
+    model = load(options.model)
     if isinstance(model, TableModel):
-        names = encodings(model)[0].names
+        names = list(encodings(model)[0].readers)
         header = training_header(model)
     else:
         names = list(_schema(model).names or ())
         header = ()
     numbered = bool(header) and header == numbered_names(len(header))
-    table = read(options, () if numbered else names)
+    table = read(options.data, options, () if numbered else names, options.first_index)
     for note in table.notes:
         say(f"note: {note}")
     if options.has_header is False and table.features is None and names:
-        table = table.renamed(_names_by_position(table, names, header, options.target))
+        table = table.renamed(_names_by_position(table, names, header, target))
     if isinstance(model, TableModel):
         return model, table
-    inputs = table.without(table.find(options.target)) if options.target else table
-    return _table_model(model, inputs), table
+    return _table_model(model, table, target), table
 
 
 def _names_by_position(
@@ -72,57 +75,38 @@ def _names_by_position(
     )
 
 
-def _table_model(model: Any, table: Table) -> TableModel:
+def _table_model(model: Any, table: Table, target_name: str | None) -> TableModel:
     """A model saved from Python, made to read tables as those of ``fit`` do."""
     schema = _schema(model)
     target = _target(model)
     if table.features is not None and not schema.levels:
         indexed = IndexedColumns(libsvm.first_index(table, schema.width), schema.width)
         return TableModel(indexed, target, _Decoding(model, partial(_from_features, model)))
-    names = schema.names or tuple(table.names)
+    left_out = target_name and table.find(target_name)
+    names = schema.names or tuple(name for name in table.names if name != left_out)
     if len(names) != schema.width:
         raise InputError(
             f"This model was fitted on {schema.width} unnamed columns, and {table.source} has "
             f"{len(names)}. Give just those columns, in their order."
         )
-    if hasattr(model, "summary"):
-        return _of_table_estimator(model, names)
-    readers = {j: CategoryReader(levels, ignores_case=True) for j, levels in schema.levels}
-    columns = tuple(
-        FileColumn(name, readers.get(j, NumberReader())) for j, name in enumerate(names)
-    )
-    decode = partial(_from_indicators, schema, columns)
-    return TableModel(NamedColumns(columns), target, _Decoding(model, decode))
+    if hasattr(model, "summary"):  # A table estimator.
+        pairs = zip(names, fit_of(model).inputs.columns, strict=True)
+        used = (replace(c, name=name) for name, c in pairs if isinstance(c, FileColumn))
+        inputs = RawColumns(tuple(used))
+    else:
+        readers = {names[j]: CategoryReader(levels) for j, levels in schema.levels}
+        columns = (plain_column(name, readers.get(name, NumberReader())) for name in names)
+        inputs = CompleteColumns(tuple(columns))
 
+    def decode(frame: Any) -> Any:
+        return frame.reindex(columns=names).set_axis(schema.names or range(schema.width), axis=1)
 
-def _of_table_estimator(estimator: Any, names: tuple[str, ...]) -> TableModel:
-    from convexreg.estimators._table.estimators import columns_of
-
-    own = columns_of(estimator)
-    columns = []
-    for name, column in zip(names, own, strict=True):
-        reader = getattr(column, "reader", None)  # An unused column has none.
-        if isinstance(reader, CategoryReader):
-            reader = replace(reader, ignores_case=True)
-        if reader is not None:
-            columns.append(FileColumn(name, reader))
-
-    def decode(frame: pd.DataFrame) -> pd.DataFrame:
-        return frame.reindex(columns=names).set_axis([column.name for column in own], axis=1)
-
-    return TableModel(RawColumns(tuple(columns)), _target(estimator), _Decoding(estimator, decode))
+    return TableModel(inputs, target, _Decoding(model, decode))
 
 
 def _from_features(model: Any, X: Matrix) -> Any:
     fitted_on_dense = isinstance(getattr(model, "support_vectors_", None), np.ndarray)
     return _schema(model).decode(dense(X) if fitted_on_dense or hasattr(model, "summary") else X)
-
-
-def _from_indicators(schema: Schema, columns: tuple[FileColumn, ...], X: Matrix) -> Any:
-    widths = [column.width for column in columns]
-    blocks = zip(columns, split_into(X, widths, axis=1), strict=True)
-    values = [block.argmax(axis=1) if column.is_category else block for column, block in blocks]
-    return schema.decode(np.column_stack(values))
 
 
 @dataclass(frozen=True)

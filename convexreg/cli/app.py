@@ -1,13 +1,13 @@
 """The commands' arguments, and the exit status of each kind of ending."""
 
+import inspect
 import io
 import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Callable, Collection, Sequence
+from typing import Annotated, Any
 
 import typer
 
@@ -47,162 +47,53 @@ def _top(
     """
 
 
-@app.command()
-def fit(
-    data: o.Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    target: o.Target = None,
-    auto: o.Auto = False,
-    additive: o.Additive = False,
-    task: o.Task = None,
-    network: o.Network = None,
-    kernel: o.Kernel = None,
-    gamma: o.Gamma = None,
-    degree: o.Degree = None,
-    rank: o.Rank = None,
-    offset: o.Offset = None,
-    lam: o.Lam = None,
-    C: o.Cost = None,
-    nu: o.Nu = None,
-    epsilon: o.Epsilon = None,
-    expectile: o.Expectile = None,
-    cv: o.Folds = None,
-    filter: o.Filter = None,
-    increasing: o.Increasing = None,
-    decreasing: o.Decreasing = None,
-    quantiles: o.Quantiles = None,
-    solver: o.Solver = None,
-    tol: o.Tol = None,
-    time_limit: o.TimeLimit = None,
-    ignore: o.Ignore = None,
-    text: o.Text = None,
-    standardize: o.Standardize = True,
-    drop_incomplete: o.DropIncomplete = False,
-    has_header: o.HasHeader = None,
-    missing: o.Missing = None,
-    encoding: o.Encoding = "utf-8",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    sheet: o.Sheet = None,
-    json: o.Json = False,
-    force: o.Force = False,
-) -> None:
+def _command(options: type, without: Collection[str] = ()) -> Callable[[Callable[..., None]], None]:
+    """Registers a function of one dataclass as a command, whose options are the fields."""
+    fields = inspect.signature(options).parameters.values()
+    taken = [each.replace(kind=each.KEYWORD_ONLY) for each in fields if each.name not in without]
+
+    def register(run: Callable[..., None]) -> None:
+        def command(**given: Any) -> None:
+            run(options(**given))
+
+        # typer reads a function's options from these two.
+        command.__signature__ = inspect.Signature(taken)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in taken}
+        app.command(run.__name__, help=run.__doc__)(command)
+
+    return register
+
+
+@_command(o.FitOptions)
+def fit(options: o.FitOptions) -> None:
     """Fit a model to a table, certify it, and save it. With no model options, it is tuned."""
-    given = o.Options(**locals())
     from convexreg.cli import commands
 
-    raise typer.Exit(0 if commands.fit(given, output) else UNCERTIFIED)
+    raise typer.Exit(0 if commands.fit(options) else UNCERTIFIED)
 
 
-@app.command()
-def predict(
-    model: o.Model,
-    data: o.Data,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A file in place of standard output.")
-    ] = None,
-    probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add a column for each class's probability.")
-    ] = False,
-    interval: Annotated[
-        float | None,
-        typer.Option(metavar="LEVEL", help="Add the ends of a prediction interval, such as 0.9."),
-    ] = None,
-    verbatim: Annotated[
-        bool, typer.Option("--verbatim", help="Put no ' before labels that look like formulas.")
-    ] = False,
-    drop_incomplete: Annotated[
-        bool,
-        typer.Option(
-            "--drop-incomplete",
-            help="Leave the prediction empty for a missing value or an unseen category.",
-        ),
-    ] = False,
-    has_header: o.HasHeader = None,
-    missing: o.Missing = None,
-    encoding: o.Encoding = "utf-8",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    sheet: o.Sheet = None,
-    first_index: o.FirstIndex = None,
-    force: o.Force = False,
-) -> None:
+@_command(o.PredictOptions)
+def predict(options: o.PredictOptions) -> None:
     """Write a CSV with one prediction for each row of a table."""
-    given = o.Options(**{k: v for k, v in locals().items() if k != "model"})
     from convexreg.cli import predicting
 
-    predicting.predict(model, given)
+    predicting.predict(options)
 
 
-@app.command()
-def score(
-    model: o.Model,
-    data: o.Data,
-    target: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="The true values. By default, the training target."),
-    ] = None,
-    drop_incomplete: o.DropIncomplete = False,
-    has_header: o.HasHeader = None,
-    missing: o.Missing = None,
-    encoding: o.Encoding = "utf-8",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    sheet: o.Sheet = None,
-    first_index: o.FirstIndex = None,
-    json: o.Json = False,
-) -> None:
+@_command(o.ScoreOptions)
+def score(options: o.ScoreOptions) -> None:
     """Give a model's accuracy or error on a table that holds the true values."""
-    given = o.Options(**{k: v for k, v in locals().items() if k != "model"})
     from convexreg.cli import scoring
 
-    scoring.score(model, given)
+    scoring.score(options)
 
 
-@app.command()
-def check(
-    data: o.Data,
-    target: o.Target = None,
-    auto: o.Auto = False,
-    additive: o.Additive = False,
-    task: o.Task = None,
-    network: o.Network = None,
-    kernel: o.Kernel = None,
-    gamma: o.Gamma = None,
-    degree: o.Degree = None,
-    rank: o.Rank = None,
-    offset: o.Offset = None,
-    lam: o.Lam = None,
-    C: o.Cost = None,
-    nu: o.Nu = None,
-    epsilon: o.Epsilon = None,
-    expectile: o.Expectile = None,
-    increasing: o.Increasing = None,
-    decreasing: o.Decreasing = None,
-    quantiles: o.Quantiles = None,
-    time_limit: o.TimeLimit = 10.0,
-    prove: o.Prove = False,
-    ignore: o.Ignore = None,
-    text: o.Text = None,
-    standardize: o.Standardize = True,
-    drop_incomplete: o.DropIncomplete = False,
-    has_header: o.HasHeader = None,
-    missing: o.Missing = None,
-    encoding: o.Encoding = "utf-8",
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    day_first: o.DayFirst = None,
-    sheet: o.Sheet = None,
-    json: o.Json = False,
-) -> None:
+@_command(o.CheckOptions, without=("cv", "filter", "solver", "tol"))
+def check(options: o.CheckOptions) -> None:
     """Say whether a minimizer exists and is unique, and compare the solvers."""
-    given = o.Options(**locals())
     from convexreg.cli import commands
 
-    exists, certified = commands.check(given)
+    exists, certified = commands.check(options)
     if not exists:
         raise typer.Exit(NO_SOLUTION)
     raise typer.Exit(0 if certified else UNCERTIFIED)

@@ -1,12 +1,12 @@
 """From the user's file to the X and y of a fit, with a note of each decision."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
+import pandas as pd
 
 from convexreg._data.categories import CategoryReader, folded
-from convexreg._data.numbers import is_boolean
 from convexreg._data.readers import Reader, infer_reader, why_unused
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._tables import libsvm
@@ -15,19 +15,18 @@ from convexreg._tables.inputs import (
     IndexedColumns,
     NamedColumns,
     RawColumns,
-    complete_rows,
+    plain_column,
 )
 from convexreg._tables.reading import FileFormat, read_table
 from convexreg._tables.table import Table, listed
 from convexreg._tables.table_model import Classes, Inputs, Quantity
 from convexreg.cli import targets
 from convexreg.cli.notes import reading_notes
-from convexreg.cli.options import Options
+from convexreg.cli.options import FileOptions, Options
 from convexreg.errors import InputError
+from convexreg.estimators._table.categories import OrderedCategory
+from convexreg.estimators._table.numbers import moments
 from convexreg.losses import Loss
-
-# Text with more levels than this, and than half its rows, is taken for names.
-_FEW_LEVELS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +45,14 @@ class TrainingData:
 
     def monotone_positions(self, names: Collection[str] | None) -> list[int]:
         """Where the columns of ``--increasing`` or ``--decreasing`` stand in X."""
-        positions = self.inputs.positions()
+        positions = {str(column.name): j for j, column in self.inputs.ordered().items()}
         found = []
         for name in names or ():
             alike = [own for own in positions if folded(own) == folded(name)]
             if name not in positions and len(alike) != 1:
                 raise InputError(
                     f"A monotone column must be an input that holds numbers, and {name!r} is "
-                    f"not among those: {listed(list(positions))}."
+                    f"not among those: {listed(positions)}."
                 )
             found.append(positions[name if name in positions else alike[0]])
         if found and len(self.target.labels) > 2:
@@ -64,7 +63,9 @@ class TrainingData:
         return found
 
 
-def read(options: Options, expected: Collection[str]) -> Table:
+def read(
+    path: Path, options: FileOptions, expected: Collection[str], first_index: int | None = None
+) -> Table:
     separator = "\t" if options.separator in ("tab", "\\t") else options.separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise InputError(f"--separator must be one character, or tab, got {separator!r}.")
@@ -73,12 +74,12 @@ def read(options: Options, expected: Collection[str]) -> Table:
         separator=separator,
         sheet=options.sheet,
         has_header=options.has_header,
-        first_index=options.first_index,
+        first_index=first_index,
         decimal={"point": ".", "comma": ",", None: None}[options.decimal],
         day_first=options.day_first,
         missing=tuple(options.missing or ()),
     )
-    return read_table(options.data, expected, stated)
+    return read_table(path, expected, stated)
 
 
 def prepare(
@@ -91,18 +92,10 @@ def prepare(
         name: _reader(table, name, name in as_text, tuned)
         for name in _input_names(table, options, target)
     }
-    target_reader = (
-        targets.number_reader(table, target, task, target in as_text) if target else None
-    )
-
-    required = {name: not isinstance(reader, CategoryReader) for name, reader in readers.items()}
-    if tuned and not options.drop_incomplete:
-        required = {}  # The table estimators take gaps in their inputs.
+    required = {} if tuned and not options.drop_incomplete else dict(readers)
     if target:
-        required[target] = target_reader is not None
-    kept = np.ones(len(table), dtype=bool)
-    if required and len(table):
-        kept = complete_rows(table, required, drop=tuned or options.drop_incomplete)
+        required[target] = targets.target_reader(table, target, task, target in as_text)
+    kept = table.complete_rows(required, drop=tuned or options.drop_incomplete)
     dropped = table.lines[~kept].tolist()
     table = table.take(kept)
     if not len(table):
@@ -115,23 +108,25 @@ def prepare(
     decoded: Classes | Quantity = Classes("prediction", ("outlier", "inlier"))
     y = None
     if target:
-        decoded, y = targets.learn(table, target, target_reader, task, tuned, notes)
+        decoded, y = targets.learn(table, target, required[target], task, tuned, notes)
         if loss:  # Here an error can name the row by its line in the file.
             loss.read_targets(y, table.lines)
         elif options.standardize and not tuned and isinstance(decoded, Quantity):
             decoded, y = targets.standardized(decoded, y)
         task = decoded.task
-    columns = [_column(table, name, reader) for name, reader in readers.items()]
     inputs: Inputs
     if table.features is not None:
         inputs = IndexedColumns.learn(table, options.standardize and not tuned)
-    elif tuned:
-        inputs = _raw_columns(table, columns, notes)
+        X = inputs.encode(table)
     else:
-        inputs = _named_columns(table, columns, as_text, options.standardize)
-    for name in inputs.names:
-        notes += reading_notes(table, name, inputs.column(name).reader)
-    X = inputs.encode(table)
+        readers, frame = _typed(table, readers)
+        if tuned:
+            inputs = _raw_columns(table, readers, frame, notes)
+        else:
+            inputs = _named_columns(table, readers, frame, as_text, options.standardize)
+        X = inputs.from_frame(frame)
+    for name, reader in inputs.readers.items():
+        notes += reading_notes(table, name, reader)
     return TrainingData(
         inputs, decoded, X, y, str(task), table.lines, dropped, notes, tuple(table.names)
     )
@@ -164,33 +159,39 @@ def _input_names(table: Table, options: Options, target: str | None) -> list[str
 def _reader(table: Table, name: str, as_text: bool, tuned: bool) -> Reader:
     cells = table.cells(name)
     # A stated network has an indicator for true and one for false.
-    if as_text or (not tuned and is_boolean(cells)):
+    if as_text or (not tuned and targets.is_boolean(cells)):
         return CategoryReader.learn(cells)
     with table.naming_lines():
-        return infer_reader(name, cells, table.conventions, strict=True)
+        return infer_reader(cells, table.context, strict=True)
 
 
-def _column(table: Table, name: str, reader: Reader) -> FileColumn:
-    """The column as the training rows have it. A stray cell is an error."""
-    cells = table.cells(name)
-    if isinstance(reader, CategoryReader):
-        return FileColumn(name, replace(CategoryReader.learn(cells), ignores_case=True))
-    could_be_levels = cells.nunique() <= max(len(cells) / 2, _FEW_LEVELS)
-    advice = f" If the column holds categories, pass --text {name!r}." if could_be_levels else ""
-    table.typed(name, reader, advice)
-    return FileColumn(name, reader)
+def _typed(table: Table, readers: dict[str, Reader]) -> tuple[dict[str, Reader], pd.DataFrame]:
+    """The readers, with just the levels of the rows that are left, and the columns they read."""
+    readers = dict(readers)
+    typed = {}
+    for name, reader in readers.items():
+        cells = table.cells(name)
+        if isinstance(reader, CategoryReader):
+            readers[name] = CategoryReader.learn(cells)
+        advice = f" If the column holds categories, pass --text {name!r}."
+        typed[name] = table.typed(name, readers[name], advice)
+    return readers, pd.DataFrame(typed)
 
 
-def _raw_columns(table: Table, columns: list[FileColumn], notes: list[str]) -> RawColumns:
+def _raw_columns(
+    table: Table, readers: dict[str, Reader], frame: pd.DataFrame, notes: list[str]
+) -> RawColumns:
     """A column that is of no use is left out, so that new files need not have it."""
-    used = []
+    used: list[FileColumn] = []
     reasons = []
-    for column in columns:
-        reason = why_unused(column.name, column.reader, table.cells(column.name))
-        if reason is None:
-            used.append(column)
+    for name, reader in readers.items():
+        reason = why_unused(reader, frame[name])
+        if reason is not None:
+            reasons.append(f"left out {name!r}: {reason}")
+        elif isinstance(reader, CategoryReader) and reader.ordered:
+            used.append(OrderedCategory(name, reader.levels))
         else:
-            reasons.append(f"left out {column.name!r}: {reason}")
+            used.append(plain_column(name, reader))
     if not used:
         raise InputError(f"{table.source} has no input to learn from ({'; '.join(reasons[:5])}).")
     notes += reasons
@@ -198,14 +199,22 @@ def _raw_columns(table: Table, columns: list[FileColumn], notes: list[str]) -> R
 
 
 def _named_columns(
-    table: Table, columns: list[FileColumn], as_text: set[str], standardize: bool
+    table: Table,
+    readers: dict[str, Reader],
+    frame: pd.DataFrame,
+    as_text: set[str],
+    standardize: bool,
 ) -> NamedColumns:
-    for column in columns:
-        name = column.name
-        if name not in as_text and column.width > max(len(table) / 2, _FEW_LEVELS):
+    columns = []
+    for name, reader in readers.items():
+        column = plain_column(name, reader)
+        if name not in as_text and not table.allows_levels(column.width):
             raise InputError(
                 f"{table.source}, column {name!r}: {column.width:,} different texts in "
                 f"{len(table):,} rows look like names. Pass --ignore {name!r}, or --text {name!r} "
                 "to use them as categories."
             )
-    return NamedColumns(tuple(c.standardized(table) if standardize else c for c in columns))
+        if standardize and not isinstance(reader, CategoryReader):
+            column = plain_column(name, reader, *map(float, moments(reader.values(frame[name]))))
+        columns.append(column)
+    return NamedColumns(tuple(columns))

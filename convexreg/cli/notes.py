@@ -1,12 +1,13 @@
 """What a user may not expect of the way a column was read."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 
 from convexreg._data.categories import CategoryReader
-from convexreg._data.cells import distinct_texts, first_row, is_missing
+from convexreg._data.cells import is_missing, sample
 from convexreg._data.readers import Reader
 from convexreg._tables.table import Table, listed
 
@@ -17,14 +18,14 @@ _PLAIN = re.compile(r"[-+]?\d*\.?\d*(e[-+]?\d+)?|\d{4}-\d\d-\d\d.*|true|false", 
 def reading_notes(table: Table, name: str, reader: Reader) -> list[str]:
     cells = table.cells(name)
     if isinstance(reader, CategoryReader):
-        return _category_notes(name, reader, cells)
-    texts = [text for text in distinct_texts(cells) if not is_missing(text)]
-    if getattr(reader, "decimal", None) != ",":
+        return _category_notes(name, reader.settled(cells, table.context), cells)
+    texts = [cell for cell in sample(cells, 200) if isinstance(cell, str)]
+    if reader.convention != ",":
         texts = [text for text in texts if not _PLAIN.fullmatch(text)]
     if not texts:
         return []
-    example = max(texts[:100], key=len)
-    value = pd.Series(reader.typed(name, cells.iloc[[first_row(cells, example)]]))[0]
+    example = min(texts, key=lambda text: (-len(text), text))
+    value = pd.Series(reader.typed(pd.Series([example])))[0]
     written = f"{value:.12g}" if reader.unit == "number" else str(value).removeprefix("0 days ")
     return [f"read {example!r} in {name!r} as {written.removesuffix(' 00:00:00')}"]
 
@@ -33,7 +34,8 @@ def _category_notes(name: str, reader: CategoryReader, cells: pd.Series) -> list
     counts = np.bincount(reader.codes(cells))
     lone = [level for level, count in zip(reader.levels, counts, strict=False) if count == 1]
     markers = [level for level in reader.levels if is_missing(level)]
-    alike = reader.respellings()
+    spellings = Counter(map(reader.key, reader.levels))
+    alike = [level for level in reader.levels if spellings[reader.key(level)] > 1]
     notes = []
     if lone:
         notes.append(f"only one row has {listed(lone, 5)} in {name!r}")

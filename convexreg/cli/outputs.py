@@ -9,7 +9,7 @@ from pathlib import Path
 
 from convexreg._model_files.archive import FORMAT
 from convexreg._tables.table_model import Classes, Quantity
-from convexreg.cli.options import Options
+from convexreg.cli.options import FitOptions, PredictOptions
 from convexreg.errors import InputError
 
 _ROWS_EXAMINED = 100
@@ -17,11 +17,11 @@ _ROWS_EXAMINED = 100
 _FULL_PRECISION = re.compile(r"-?[\d.]{13,}(e[-+]\d+)?")
 
 
-def require_model_output(options: Options) -> None:
+def require_model_output(options: FitOptions) -> None:
     _require_writable(options, [options.data], _is_model, "a model")
 
 
-def require_predictions_output(options: Options, model: Path, target: Classes | Quantity) -> None:
+def require_predictions_output(options: PredictOptions, target: Classes | Quantity) -> None:
     if options.output is None or str(options.output) == "-":
         return
     if options.output.suffix.lower() in (".xlsx", ".parquet"):
@@ -29,14 +29,17 @@ def require_predictions_output(options: Options, model: Path, target: Classes | 
         raise InputError(f"Predictions are written as CSV. Name the file {name}.")
     _require_writable(
         options,
-        [options.data, model],
+        [options.data, options.model],
         lambda path: _holds_predictions(path, target),
         f"earlier predictions of {target.name!r}",
     )
 
 
 def _require_writable(
-    options: Options, inputs: list[Path], is_replaceable: Callable[[Path], bool], kind: str
+    options: FitOptions | PredictOptions,
+    inputs: list[Path],
+    is_replaceable: Callable[[Path], bool],
+    kind: str,
 ) -> None:
     output = options.output
     assert output is not None

@@ -231,7 +231,7 @@ class Plan:
         # A shape holds on a whole interval only if its column has a term of its own.
         own = sorted(set(monotone))
         if options.kernel == "spline" and (width > 2 or own):
-            own = list(data.inputs.positions().values())
+            own = list(data.inputs.ordered())
         if own and width > 1:
             rest = [column for column in range(width) if column not in own]
             other = kernels.Linear() if options.kernel == "spline" else kernel
@@ -244,7 +244,7 @@ class Plan:
         if name not in ("linear", "quadratic"):
             return name
         # Indicators would repeat the constant, and so leave the coefficients undetermined.
-        columns = list(data.inputs.positions().values())
+        columns = list(data.inputs.ordered())
         return offsets.Polynomial(1 if name == "linear" else 2, columns=columns or None)
 
 

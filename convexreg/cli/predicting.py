@@ -3,15 +3,13 @@
 import re
 import sys
 import unicodedata
-from pathlib import Path
-
-import numpy as np
+from itertools import pairwise
 
 from convexreg._data.cells import is_missing
-from convexreg._data.numbers import is_plain_number
+from convexreg._data.numbers import symbol_of
 from convexreg._model_files.archive import replacing
 from convexreg._runtime.arrays import Array
-from convexreg._tables.table import listed
+from convexreg._tables.table import Table, listed
 from convexreg._tables.table_model import (
     Classes,
     Quantity,
@@ -21,17 +19,17 @@ from convexreg._tables.table_model import (
     probabilities,
 )
 from convexreg.cli.adapting import model_and_table
-from convexreg.cli.options import Options, say
+from convexreg.cli.options import PredictOptions, say
 from convexreg.cli.outputs import require_predictions_output
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?")
 _PLAIN_TEXT = re.compile(r"(?!(inf|infinity|true|false)$)[^\W\d][^\",;\t\r\n]*", re.IGNORECASE)
 
 
-def predict(path: Path, options: Options) -> None:
-    model, table = model_and_table(path, options)
+def predict(options: PredictOptions) -> None:
+    model, table = model_and_table(options)
     inputs, target = encodings(model)
-    require_predictions_output(options, path, target)
+    require_predictions_output(options, target)
     kept = inputs.usable(table, options.drop_incomplete)
     skipped = table.lines[~kept].tolist()
     if skipped:
@@ -51,8 +49,8 @@ def predict(path: Path, options: Options) -> None:
         rows = [f"{row},{value!r}" for row, value in zip(rows, column.tolist(), strict=True)]
     # A lone empty cell is quoted, or readers would skip its line.
     empty_line = '""' if len(header) == 1 else "," * (len(header) - 1)
-    lines = np.full(len(table), empty_line, dtype=object)
-    lines[kept] = rows
+    predicted = dict(zip(usable.lines.tolist(), rows, strict=True))
+    lines = [predicted.get(line, empty_line) for line in _rows_to_write(table)]
     text = "\n".join([",".join(header), *lines, ""])
     if options.output is None or str(options.output) == "-":
         sys.stdout.write(text)
@@ -60,6 +58,18 @@ def predict(path: Path, options: Options) -> None:
     else:
         with replacing(options.output) as file:
             file.write(text.encode())
+
+
+def _rows_to_write(table: Table) -> list[int]:
+    """Totals get an empty line, so that the output can be set beside the table."""
+    rows = sorted([*table.lines.tolist(), *table.skipped])
+    gaps = (above for above, below in pairwise(rows) if below > above + 1)
+    for above in gaps:
+        if not any("\n" in str(cell) for cell in table.frame.loc[above:above].to_numpy().flat):
+            hint = '; write a missing value as ""' if len(table.names) == 1 else ""
+            say(f"note: skipped the empty lines, such as row {above + 1}, with no output{hint}")
+            break
+    return rows
 
 
 def _lines(
@@ -87,7 +97,7 @@ def _cell(text: str, verbatim: bool) -> str:
     formula = (
         len(start) > 1
         and start[0] in "=+-@"
-        and not (is_plain_number(start) and start[-1].isdigit())
+        and not (symbol_of(start) == "" and start[-1].isdigit())
     )
     if formula and not verbatim:
         text = f"'{text}"

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from convexreg._data.categories import CategoryReader
 from convexreg._runtime.report import report
 from convexreg._tables.inputs import MOST_DENSE_FEATURES
 from convexreg._tables.table import listed
 from convexreg.cli.data import TrainingData
 from convexreg.cli.plan import Plan
+from convexreg.estimators._table.numbers import Number
 from convexreg.solution import Guarantee
 
 _SCALED = {True: ", standardized", False: ", as given"}
@@ -21,6 +23,8 @@ _SCORES = {"classification": "accuracy", "regression": "r2"}
 def of_data(data: TrainingData, plan: Plan) -> dict[str, Any]:
     inputs = data.inputs
     target = data.target
+    readers = inputs.readers
+    levels = {name: r.levels for name, r in readers.items() if isinstance(r, CategoryReader)}
     is_dense = isinstance(data.X, np.ndarray)
     return {
         "task": data.task,
@@ -29,8 +33,8 @@ def of_data(data: TrainingData, plan: Plan) -> dict[str, Any]:
         "rows": data.X.shape[0],
         "dropped_rows": data.dropped_rows,
         "inputs": inputs.width,
-        "numeric_columns": [name for name in inputs.names if name not in inputs.categories()],
-        "text_columns": inputs.categories(),
+        "numeric_columns": [name for name in readers if name not in levels],
+        "text_columns": levels,
         "standardized": plan.options.standardize and is_dense and not plan.tuned,
         "target_standardized": (target.centre, target.scale) != (0, 1),
         "notes": data.notes,
@@ -58,16 +62,15 @@ def of_fit(data: TrainingData, plan: Plan, estimator: Any) -> dict[str, Any]:
 
 def of_guarantee(data: TrainingData, guarantee: Guarantee) -> dict[str, Any]:
     """Where a constraint holds, in the table's own names and units."""
-    names = {position: name for name, position in data.inputs.positions().items()}
     # NonCrossing names no column, and has an interval only if there is just one.
     key = getattr(guarantee.constraint, "column", 0 if data.inputs.width == 1 else -1)
-    column = key if isinstance(key, str) else names.get(key)
-    interval = None
-    if column is not None and guarantee.interval is not None:
-        unit = data.inputs.column(column)
+    own = data.inputs.ordered().get(key)
+    column = key if isinstance(key, str) else own and own.name
+    interval = None if column is None else guarantee.interval
+    if isinstance(own, Number) and interval is not None:
         # Rounding to the column's own size lets an end at 0 come back as 0.
-        ends = unit.centre + unit.scale * np.array(guarantee.interval)
-        interval = np.where(abs(ends) < 1e-14 * abs(unit.centre), 0.0, ends).tolist()
+        ends = own.centre + own.scale * np.array(interval)
+        interval = np.where(abs(ends) < 1e-14 * abs(own.centre), 0.0, ends).tolist()
     return {
         "constraint": type(guarantee.constraint).__name__,
         "column": column,

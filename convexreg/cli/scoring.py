@@ -1,6 +1,5 @@
 """What ``score`` does."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,20 +20,20 @@ from convexreg._tables.table_model import (
 )
 from convexreg.cli import reports
 from convexreg.cli.adapting import model_and_table
-from convexreg.cli.options import Options, say
+from convexreg.cli.options import ScoreOptions, say
 from convexreg.cli.targets import label_texts
 from convexreg.errors import InputError
 
 
-def score(path: Path, options: Options) -> None:
-    model, table = model_and_table(path, options)
+def score(options: ScoreOptions) -> None:
+    model, table = model_and_table(options, options.target)
     inputs, target = encodings(model)
     if hasattr(model.estimator, "score_samples"):
         raise InputError("A one-class model has no target to score. Use predict.")
     name = _target_name(table, target, options.target)
     numeric = isinstance(target, Quantity) or target.values is not None
     kept = inputs.usable(table, options.drop_incomplete)
-    kept &= ~table.missing(name, among_values=numeric)
+    kept &= ~table.missing(name, NumberReader() if numeric else CategoryReader(()))
     dropped = table.lines[~kept].tolist()
     table = table.take(kept)
     if not len(table):

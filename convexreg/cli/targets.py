@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from convexreg._data.categories import CategoryReader
-from convexreg._data.cells import ValueReader, distinct_cells
-from convexreg._data.numbers import NumberReader, is_boolean
-from convexreg._data.readers import infer_reader
+from convexreg._data.cells import ValueReader, sample
+from convexreg._data.numbers import BOOLEANS, NumberReader, symbol_of
+from convexreg._data.readers import Reader, infer_reader
 from convexreg._runtime.arrays import Array
-from convexreg._tables.inputs import moments
 from convexreg._tables.table import Table, listed
 from convexreg._tables.table_model import Classes, Quantity
 from convexreg.cli.notes import reading_notes
 from convexreg.errors import InputError
+from convexreg.estimators._table.numbers import moments
 
 _FEW_CLASSES = 10
 # A name with one of these words shows that a few whole numbers are labels, and not counts.
@@ -25,48 +25,54 @@ _LABEL_WORDS = re.compile(
 )
 
 
-def number_reader(table: Table, name: str, task: str | None, as_text: bool) -> NumberReader | None:
-    """How the target's numbers are read, or None if its cells are labels as they stand."""
+def is_boolean(cells: pd.Series) -> bool:
+    """Whether a column holds only true and false, typed or as text, and gaps."""
+    filled = sample(cells, 100)
+    return bool(filled) and all(str(cell).lower() in BOOLEANS for cell in filled)
+
+
+def target_reader(table: Table, name: str, task: str | None, as_text: bool) -> Reader:
+    """How the target's numbers are read. A category's reader if its cells are labels."""
+    labels = CategoryReader(())
     cells = table.cells(name)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
     if task != "regression" and (as_text or is_boolean(cells)):
-        return None
+        return labels
     with table.naming_lines():
         if task == "regression":
-            if len(table) and not NumberReader.resembles(distinct_cells(cells)[1]).any():
+            if len(table) and all(symbol_of(cell) is None for cell in cells.dropna()):
                 raise table.error(0, name, "a regression needs numbers here. Check --target.")
-            return NumberReader.learn(name, cells, table.conventions)
-        reader = infer_reader(name, cells, table.conventions, strict=True)
+            return NumberReader.learn(cells, table.context)
+        reader = infer_reader(cells, table.context, strict=True)
     if isinstance(reader, NumberReader):
-        is_plain = not reader.symbol and not reader.read(name, cells)[1].any()
+        is_plain = not reader.symbol and not reader.read(cells)[1].any()
         must_be_classes = task == "classification" or cells.nunique() == 2
-        return reader if is_plain or not must_be_classes else None
+        return reader if is_plain or not must_be_classes else labels
     if isinstance(reader, ValueReader) and task is None and cells.nunique() > _FEW_CLASSES:
         raise InputError(
             f"{table.source}, column {name!r}, holds {reader.unit}s, and a target must hold "
             "numbers or classes. Write it as a number, such as days or minutes."
         )
-    return None
+    return labels
 
 
 def learn(
     table: Table,
     name: str,
-    reader: NumberReader | None,
+    reader: Reader,
     task: str | None,
     tuned: bool,
     notes: list[str],
 ) -> tuple[Classes | Quantity, Array]:
     """The target, and y: its values, or each row's index among its labels. Adds to ``notes``."""
-    texts = label_texts(table, name)
-    if reader is None:
+    if not isinstance(reader, NumberReader):
+        texts = label_texts(table, name)
         labels = CategoryReader.learn(texts)
-        notes += reading_notes(table, name, replace(labels, ignores_case=True))
+        notes += reading_notes(table, name, labels)
         classes = Classes(name, tuple(map(str, labels.levels)))
         return _checked(classes, table), labels.codes(texts)
-    could_be_classes = task is None and texts.nunique() <= max(len(table) / 3, _FEW_CLASSES)
-    advice = " If the column holds labels, pass --task classification." if could_be_classes else ""
+    advice = " If the column holds labels, pass --task classification." if task is None else ""
     values = table.typed(name, reader, advice)
     distinct, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
     if task is None:
@@ -75,6 +81,7 @@ def learn(
     if task == "regression":
         notes += reading_notes(table, name, reader)
         return Quantity(name, reader=reader), values
+    texts = label_texts(table, name)
     classes = Classes(name, tuple(texts.iloc[firsts]), tuple(distinct.tolist()))
     merged = sorted(set(texts) - set(classes.labels))
     if merged:
@@ -116,7 +123,7 @@ def _task(
 
 def _checked(classes: Classes, table: Table) -> Classes:
     count = len(classes.labels)
-    if count < 2 or count > max(len(table) / 2, _FEW_CLASSES):
+    if count < 2 or not table.allows_levels(count):
         raise InputError(
             f"{table.source}, column {classes.name!r}: {count:,} different labels in "
             f"{len(table):,} rows ({listed(classes.labels, 3)}). A classifier needs two classes or "

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from convexreg import kernels, networks
 from convexreg._data.categories import UNSEEN
-from convexreg._data.cells import Conventions
+from convexreg._data.cells import Context
 from convexreg._data.frames import as_frame
-from convexreg._data.readers import infer_reader, table_conventions, why_unused
+from convexreg._data.readers import infer_reader, why_unused
 from convexreg.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -23,13 +23,14 @@ DAYS = pd.date_range("2023-12-28", periods=25, freq="11D")
 MOMENTS = pd.date_range("2023-12-28 00:05", periods=25, freq="15911min")
 
 
-def reader_of(cells, **conventions):
-    return infer_reader("x", pd.Series(cells), Conventions(**conventions))
+def reader_of(cells, **context):
+    return infer_reader(pd.Series(cells, name="x"), Context(**context))
 
 
-def read(cells, trained=None, **conventions):
-    reader = reader_of(cells if trained is None else trained, **conventions)
-    return reader.typed("x", pd.Series(cells))
+def read(cells, trained=None, **context):
+    reader = reader_of(cells if trained is None else trained, **context)
+    cells = pd.Series(cells, name="x")
+    return reader.settled(cells, Context()).typed(cells)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,6 @@ def read(cells, trained=None, **conventions):
         (["1.200,50 €", "€ 3", "-0,5€"], [1200.5, 3, -0.5]),
         (["USD 12", "3 USD", 7], [12, 3, 7]),
         (["12%", "7.5 %", "-100%", 0.25], [0.12, 0.075, -1, 0.25]),
-        (["45,000", "900"], [45000, 900]),
         (["1.234", "5"], [1.234, 5]),
         (["1,234", "0,5"], [1.234, 0.5]),
         (["1\u00a0234,5", "1'000", "1 000 000"], [1234.5, 1000, 1e6]),
@@ -151,10 +151,9 @@ def test_an_order_of_dates_is_asked_for_shown_or_remembered():
         read(unclear)
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
     assert (read(pd.to_datetime(unclear, dayfirst=True)) == february).all()
-    assert (read(unclear, day_first=True) == february).all()
+    assert (read(unclear, stated={"date": True}) == february).all()
     assert (read(unclear, trained=["31/01/2024"]) == february).all()
-    assert table_conventions(pd.DataFrame({"a": ["31/01/2024"]})).shown_day_first
-    assert (read(unclear, shown_day_first=True) == february).all()
+    assert (read(unclear, table=pd.DataFrame({"a": ["31/01/2024"]})) == february).all()
     with pytest.raises(InputError, match="day or the month first"):
         read(unclear, trained=["2024-01-31"])
     with pytest.raises(InputError, match=r"Row 1 .* not a date with the day first"):
@@ -169,10 +168,18 @@ def test_a_decimal_mark_and_a_currency_are_remembered():
             read([new], trained=[trained])
     with pytest.raises(InputError, match="decimal mark or a thousands separator"):
         read(["1.200 €", "3.459 €"])
-    with pytest.warns(UserWarning, match="held per cents.*12 is meant as 12"):
+    with pytest.warns(UserWarning, match="held per cents.*now it holds plain numbers"):
         read([12], trained=["5%"])
-    with pytest.warns(UserWarning, match="held plain numbers.*'12%' is meant as 0.12"):
+    with pytest.warns(UserWarning, match="held plain numbers, and now it holds %"):
         read(["12%"], trained=[5])
+
+
+def test_a_comma_that_may_be_decimal_is_never_read_silently():
+    with pytest.warns(UserWarning, match="'45,000' may have a decimal mark.*read as thousands"):
+        assert read(["45,000", "900"]).tolist() == [45000, 900]
+    for other, value in (("0.5", 45000), ("1,000,000", 45000), ("0,5", 45)):
+        assert read(["45,000", other])[0] == value
+        assert read(["45,000"], table=pd.DataFrame({"other": [other]})) == value
 
 
 @pytest.mark.parametrize("word", ["today", "now"])
@@ -226,7 +233,7 @@ def test_a_code_is_the_same_as_text_and_as_a_number():
 
 def test_only_text_that_is_lost_is_warned_of():
     def reason(cells):
-        return why_unused("x", reader_of(cells), pd.Series(cells))
+        return why_unused(reader_of(cells), pd.Series(cells, name="x"))
 
     assert [reason(["a", "a"]), reason([1, 1]), reason(["", None])] == ["constant"] * 2 + ["empty"]
     assert reason([1, None]) is reason(["a", "a", None]) is None

@@ -24,7 +24,7 @@ from convexreg import offsets as o
 from convexreg._data.categories import CategoryReader
 from convexreg._data.numbers import NumberReader
 from convexreg._model_files.archive import VERSION
-from convexreg._tables.inputs import FileColumn, IndexedColumns, NamedColumns
+from convexreg._tables.inputs import IndexedColumns, NamedColumns, plain_column
 from convexreg._tables.table_model import Classes, Quantity, TableModel
 
 STEPS = np.arange(18)
@@ -103,8 +103,8 @@ def _of_version_1():
     nystrom = e.KernelRegressor(loss="square", kernel=k.Nystrom(k.Gaussian(), 6)).fit(X, Y)
     carrier = e.KernelRegressorCV(loss="square", **grid).fit(INPUTS["two"], Y)
     carrier.set_params(scoring=len, constraints=DECLARATIONS)
-    site = FileColumn("site", CategoryReader(("007", "NA"), ignores_case=True))
-    named = NamedColumns((FileColumn("a", NumberReader(), 0.5, 2.0), site))
+    site = plain_column("site", CategoryReader(("007", "NA")))
+    named = NamedColumns((plain_column("a", NumberReader(), 0.5, 2.0), site))
     quantiles = e.KernelQuantileRegressor(quantile=(0.2, 0.8)).fit(X, Y)
     indexed = IndexedColumns(1, 3, np.full(3, 0.25), np.full(3, 2.0))
     classes = Classes("label", ("-1", "+1"), (-1.0, 1.0))

@@ -1,8 +1,9 @@
 """The classes of ``convexreg.svm``, columns that a model does not read, and tables."""
 
 from convexreg import estimators, kernels, networks, svm
+from convexreg._data.cells import Context
 from convexreg._data.readers import infer_reader
-from convexreg._tables.inputs import FileColumn, NamedColumns, RawColumns
+from convexreg._tables.inputs import NamedColumns, RawColumns, plain_column
 from convexreg._tables.table_model import Quantity, TableModel
 from tests._model_files.specimens import INPUTS, PLACES, X, Y
 
@@ -10,7 +11,8 @@ from tests._model_files.specimens import INPUTS, PLACES, X, Y
 def specimens():
     ridge = estimators.KernelRegressor(loss="square").fit(X[:, :1], Y)
     columns = [
-        FileColumn(name, infer_reader(name, cells)) for name, cells in INPUTS["dated"].items()
+        plain_column(name, infer_reader(cells, Context()))
+        for name, cells in INPUTS["dated"].items()
     ]
     raw = RawColumns(tuple(columns))
     automatic = estimators.TableRegressor(terms=["a"]).fit(INPUTS["dated"], Y)

@@ -22,9 +22,8 @@ def assert_kept(old, new, old_arrays, new_arrays):
         for key, value in old["items"]:
             assert_kept(value, now[json.dumps(key)], old_arrays, new_arrays)
     elif isinstance(old, dict) and old["kind"] in ("table.number", "table.category"):
-        now = new | new["reader"]
-        assert now["kind"] == old["kind"].replace("table", "reader")
-        assert all(now[field] == old[field] for field in old.keys() - {"kind"})
+        assert new["kind"] == f"estimator.{old['kind']}"
+        assert all(new[field] == old[field] for field in old.keys() - {"kind"})
     elif isinstance(old, dict):
         for field in old:
             assert_kept(old[field], new[field], old_arrays, new_arrays)

@@ -16,6 +16,7 @@ import pytest
 
 from convexreg import load, memory_budget
 from convexreg._tables.reading import FileFormat, read_table
+from convexreg.cli import main
 from convexreg.errors import InputError, TooLargeError
 from convexreg.estimators import TableRegressor
 from tests.cli.test_commands import frame, run  # noqa: F401
@@ -83,9 +84,9 @@ def test_every_format_and_frame_gives_the_same_predictions(run):
     for name in ("t.csv", "t.xlsx", "t.parquet"):
         run(f"fit {name} --target y -o m")
         for new in ("t.csv", "t.xlsx", "t.parquet"):
-            np.testing.assert_allclose(
-                np.array(run(f"predict m {new}").split()[1:], float), expected, 1e-6
-            )
+            lines = run(f"predict m {new}").split()
+            np.testing.assert_allclose(np.array(lines[1:41], float), expected, 1e-6)
+            assert lines[41:] == ([] if new == "t.parquet" else ['""'])
         np.testing.assert_allclose(load("m").predict(frames[2]), expected, 1e-6)
 
 
@@ -139,6 +140,32 @@ def test_a_total_does_not_flatter_the_score(run, frame):
     write_csv("t.csv", [list(table), *table.to_numpy(), ["Total", *table.iloc[:, 1:].sum()]])
     assert "left out the totals in row 42" in run("fit t.csv --target cost -C 1 -o m")
     assert run("score m t.csv") == run("score m cost.csv")
+
+
+def test_predictions_stand_beside_their_rows_when_totals_are_left_out(run, capsys):
+    write_csv("plain", [HEADER, *ROWS])
+    run("fit plain --target y -C 1 -o m")
+    name, *plain = run("predict m plain").split()
+    rows = [[None, "kg", "$"], *ROWS[:3], ["a Total", 12, 33], *ROWS[3:], ["b Total", 15, 40.5]]
+    write_csv("t", [HEADER, *rows])
+    assert run("predict m t").split() == [name, '""', *plain[:3], '""', *plain[3:], '""']
+    for remark, gap, is_noted in (("one line", [[]], True), ("two\nlines", [], False)):
+        write_csv("t", [[*HEADER, "remark"], [*ROWS[0], remark], *gap, [*ROWS[1], ""]])
+        with pytest.raises(SystemExit, match="0"):
+            main(["predict", "m", "t"])
+        out, err = capsys.readouterr()
+        assert out.split() == [name, *plain[:2]]
+        assert ("empty lines, such as row 3" in err) == is_noted
+
+
+def test_a_cell_merged_over_several_rows_stands_in_each(frame):
+    book = openpyxl.Workbook()
+    for row in [["Sales"], [], HEADER, *ROWS]:
+        book.active.append(row)
+    for cells in ("A1:C2", "A4:A6", "A7:A9", "F4:F9"):
+        book.active.merge_cells(cells)
+    book.save("t")
+    assert read("t").frame.to_numpy().tolist() == ROWS
 
 
 def test_a_workbooks_own_numbers_have_no_decimal_mark_and_its_errors_are_named(run):

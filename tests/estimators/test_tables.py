@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from convexreg import load, plot, save
+from convexreg._data.cells import Context
 from convexreg.errors import InputError
 from convexreg.estimators import TableClassifier, TableRegressor
 from convexreg.estimators._table import fitting
@@ -154,7 +155,7 @@ DATES = np.datetime64("2020-01-01") + DAYS
 )
 def test_kinds_of_column(cells, treatment):
     cells = pd.Series(cells)
-    column = learn_column("a", cells, np.ones(len(cells)))
+    column = learn_column("a", cells, np.ones(len(cells)), Context())
     assert column.treatment() == treatment
     encoded = column.encode(cells).features
     assert np.isfinite(encoded).all()
@@ -164,7 +165,7 @@ def test_kinds_of_column(cells, treatment):
 @pytest.mark.parametrize("trained", [["7", "8", "A"], pd.Categorical([7, 8, 9])], ids=str)
 @pytest.mark.parametrize("new", [[8, 7, 5], [8.0, 7.0, None], ["8", "7", "None"]], ids=str)
 def test_a_code_is_the_same_as_text_and_as_a_number(trained, new):
-    column = learn_column("a", pd.Series(trained).repeat(2), np.ones(6))
+    column = learn_column("a", pd.Series(trained).repeat(2), np.ones(6), Context())
     assert column.encode(pd.Series(new)).features.tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
 
 
@@ -181,14 +182,14 @@ AMOUNTS = np.arange(900, 2400, 50)
     ],
 )
 def test_declared_categories_codes_and_names_raise_no_alarm(column):
-    assert learn_column("x", pd.concat([column, column]), np.ones(60)).width == 30
+    assert learn_column("x", pd.concat([column, column]), np.ones(60), Context()).width == 30
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.floats(-1e100, 1e100), min_size=2, max_size=30, unique=True))
 def test_any_numbers_keep_their_order(values):
     cells = pd.Series(sorted(values))
-    encoded = learn_column(0, cells, np.ones(len(cells))).encode(cells).features[:, 0]
+    encoded = learn_column(0, cells, np.ones(len(cells)), Context()).encode(cells).features[:, 0]
     assert (np.diff(encoded) >= 0).all() and 1 < np.ptp(encoded) < 20
 
 

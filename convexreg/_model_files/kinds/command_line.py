@@ -19,7 +19,13 @@ from convexreg._model_files.fields import (
     several,
     whole,
 )
-from convexreg._tables.inputs import FileColumn, IndexedColumns, NamedColumns, RawColumns
+from convexreg._tables.inputs import (
+    FileColumn,
+    IndexedColumns,
+    NamedColumns,
+    RawColumns,
+    plain_column,
+)
 from convexreg._tables.table_model import Classes, Inputs, Quantity, TableModel, encodings
 from convexreg.estimators._table.estimators import fit_of
 from convexreg.model import contents
@@ -48,15 +54,15 @@ def _check_table_model(fitted: TableModel) -> None:
 
 
 def _number_column(name: str, centre: float, scale: float) -> FileColumn:
-    return FileColumn(name, NumberReader(), centre, scale)
+    return plain_column(name, NumberReader(), centre, scale)
 
 
 def _category_column(name: str, levels: tuple[str, ...]) -> FileColumn:
-    return FileColumn(name, CategoryReader(levels, ignores_case=True))
+    return plain_column(name, CategoryReader(levels))
 
 
 def _date_column(name: str) -> FileColumn:
-    return FileColumn(name, DateReader())
+    return plain_column(name, DateReader())
 
 
 _COLUMNS = several(instance(FileColumn, "a column"), least=1)
@@ -70,15 +76,15 @@ KINDS = [
     Kind("table.raw_columns", RawColumns, columns=_COLUMNS),
     Kind("table.indexed_columns", IndexedColumns, _check_indexed_columns,
          first=whole(0, 1), width=whole(1), centre=floats(1) | NONE, scale=floats(1) | NONE),
-    Kind("table.column", FileColumn, name=TEXT, reader=instance(Reader, "a reader"), centre=NUMBER,
-         scale=POSITIVE),
     Kind("table.classes", Classes, name=TEXT, labels=several(TEXT), values=several(NUMBER) | NONE),
     Kind("table.quantity", Quantity, name=TEXT, centre=NUMBER, scale=POSITIVE,
          quantiles=several(NUMBER),
          reader=instance(NumberReader, "a reader of numbers").since(3, before=NumberReader())),
 ]
-# Versions 1 and 2 had a kind for each type of column.
+# The command line had columns of its own, and in versions 1 and 2 a kind for each type.
 RETIRED = [
+    Kind("table.column", plain_column, name=TEXT, reader=instance(Reader, "a reader"),
+         centre=NUMBER, scale=POSITIVE),
     Kind("table.number", _number_column, name=TEXT, centre=NUMBER, scale=POSITIVE),
     Kind("table.category", _category_column, name=TEXT, levels=several(TEXT, least=1)),
     Kind("table.date", _date_column, name=TEXT),

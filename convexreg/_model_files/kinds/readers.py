@@ -17,9 +17,15 @@ def reader_of_unit(unit: str, gaps: tuple[str, ...]) -> ValueReader:
     return readers[unit](gaps)
 
 
+# fmt: off
 KINDS = [
-    Kind("reader.number", NumberReader, gaps=several(TEXT), decimal=_MARK | NONE, symbol=TEXT),
-    Kind("reader.date", DateReader, gaps=several(TEXT), day_first=FLAG | NONE),
+    Kind("reader.number", NumberReader, gaps=several(TEXT),
+         decimal=(_MARK | NONE).held_in("convention"), symbol=TEXT),
+    Kind("reader.date", DateReader, gaps=several(TEXT),
+         day_first=(FLAG | NONE).held_in("convention")),
     Kind("reader.time", TimeReader, gaps=several(TEXT)),
+]
+RETIRED = [
     Kind("reader.category", CategoryReader, levels=several(LABEL), ordered=FLAG, ignores_case=FLAG),
 ]
+# fmt: on

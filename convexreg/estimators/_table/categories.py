@@ -2,16 +2,16 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from convexreg._data.categories import UNSEEN, CategoryReader, Label
+from convexreg._data.cells import shown
 from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
-from convexreg.estimators._table.columns import Column, Encoded, Grid
-from convexreg.kernels import Gaussian, Kernel, Linear
+from convexreg.estimators._table.columns import DIRECTION_NOTES, Column, Encoded, Grid
 
 # A column with more levels than this is target encoded.
 _MOST_INDICATORS = 250
@@ -23,14 +23,16 @@ class Category(Column):
 
     name: str | int
     levels: tuple[Label | None, ...]
+    ordered: ClassVar[bool] = False
 
     @property
     def reader(self) -> CategoryReader:
-        return CategoryReader(tuple(level for level in self.levels if level is not None))
+        levels = tuple(level for level in self.levels if level is not None)
+        return CategoryReader(levels, self.ordered)
 
     @property
-    def width(self) -> int:
-        return len(self.levels)
+    def blocks(self) -> list[tuple[str, int]]:
+        return [("levels", len(self.levels))]
 
     @property
     def features(self) -> Array:
@@ -50,9 +52,7 @@ class Category(Column):
         codes = self.reader.codes(cells)
         unseen = codes == UNSEEN
         if unseen.any():
-            examples = ", ".join(
-                repr(str(cell)[:40]) for cell in cells[unseen].astype(str).unique()[:3]
-            )
+            examples = ", ".join(map(shown, cells[unseen].astype(str).unique()[:3]))
             warnings.warn(
                 f"Column {self.name!r} has levels that training did not see, such as {examples}, "
                 f"in {unseen.sum():,} of {len(cells):,} rows. Those rows are predicted without "
@@ -62,20 +62,12 @@ class Category(Column):
         return np.where(unseen, len(self.levels), codes)
 
     def encode(self, cells: pd.Series) -> Encoded:
-        codes, count = self.codes(cells), len(self.levels)
+        codes = self.codes(cells)
+        count = len(self.levels)
         features = np.vstack([self.features, np.zeros(self.width)])
         # A new level differs from the mean of those seen by this share of two seen ones' distance.
         unseen = (count + 1) / (2 * max(count - 1, 1))
         return Encoded(features[codes], np.append(self._ignorance(), unseen)[codes])
-
-    def width_groups(self, span: list[int]) -> list[int]:
-        return span[:1] * len(span)
-
-    def linear_groups(self, span: list[int]) -> dict[str, list[int]]:
-        return {"levels": span}
-
-    def own_kernels(self, span: list[int], X: Array) -> list[Kernel]:
-        return [Linear().on(span)]
 
     def shares(self, encoded: Array, weights: Array) -> Array:
         return weights @ encoded
@@ -99,10 +91,11 @@ class OrderedCategory(Category):
     """The level's standardized rank, and an indicator of gaps if training had any."""
 
     direction: int = 0
+    ordered: ClassVar[bool] = True
 
     @property
-    def width(self) -> int:
-        return 2 if None in self.levels else 1
+    def blocks(self) -> list[tuple[str, int]]:
+        return [("numbers", 1)] * (2 if None in self.levels else 1)
 
     @property
     def features(self) -> Array:
@@ -115,21 +108,11 @@ class OrderedCategory(Category):
     def with_direction(self, direction: int) -> Self:
         return replace(self, direction=direction)
 
-    def width_groups(self, span: list[int]) -> list[int]:
-        return span
-
-    def linear_groups(self, span: list[int]) -> dict[str, list[int]]:
-        return {"numbers": span}
-
-    def own_kernels(self, span: list[int], X: Array) -> list[Kernel]:
-        rank = Gaussian() if len(self.reader.levels) > 2 else Linear()
-        return [rank.on(span[0]), *(Linear().on(flag) for flag in span[1:])]
-
     def shares(self, encoded: Array, weights: Array) -> Array:
         return np.array([weights @ (encoded == row).all(axis=1) for row in self.features])
 
     def treatment(self) -> str:
-        return ", ".join([super().treatment(), "ordered", *self._direction_notes()])
+        return ", ".join([super().treatment(), "ordered", *DIRECTION_NOTES[self.direction]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,15 +126,12 @@ class ScoredCategory(Category):
     frequencies: Array
 
     @property
-    def width(self) -> int:
-        return self.scores.shape[1]
+    def blocks(self) -> list[tuple[str, int]]:
+        return [("scores", self.scores.shape[1])]
 
     @property
     def features(self) -> Array:
         return self.scores
-
-    def linear_groups(self, span: list[int]) -> dict[str, list[int]]:
-        return {"scores": span}
 
     def shares(self, encoded: Array, weights: Array) -> Array:
         return self.frequencies

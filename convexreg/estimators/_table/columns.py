@@ -1,7 +1,6 @@
-"""What a column does once it is read: its features, its kernels, and where to show its effect.
+"""What a column does once it is read: its features, and where to show its effect.
 
-What a column learns is plain data, so that it can be saved. A ``span`` is the list of positions
-that its features have in the encoded table.
+What a column learns is plain data, so that it can be saved.
 """
 
 from abc import ABC, abstractmethod
@@ -11,9 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from convexreg._data.cells import Context
 from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
-from convexreg.kernels import Kernel
+
+DIRECTION_NOTES = {1: ["increasing"], -1: ["decreasing"], 0: []}
 
 
 class Encoded(NamedTuple):
@@ -34,25 +35,24 @@ class Grid(NamedTuple):
 
 
 class Column(ABC):
+    """The defaults are those of a column with no features."""
+
     name: str | int
     #: 1 or −1 for a monotone effect of the first feature.
     direction: int = 0
 
-    @property
-    @abstractmethod
-    def width(self) -> int:
-        """The number of features."""
-
-    @abstractmethod
-    def encode(self, cells: pd.Series) -> Encoded: ...
-
-    @abstractmethod
-    def grid(self, shares: Array, alone: bool) -> Grid:
-        """For the effect of this column alone, or of a pair."""
-
     @abstractmethod
     def treatment(self) -> str:
         """How the column is used, for the summary."""
+
+    @property
+    def blocks(self) -> list[tuple[str, int]]:
+        """The kind and the size of each run of features that share a kernel width."""
+        return []
+
+    @property
+    def width(self) -> int:
+        return sum(size for _, size in self.blocks)
 
     @property
     def is_continuous(self) -> bool:
@@ -61,17 +61,12 @@ class Column(ABC):
     def with_direction(self, direction: int) -> Self:
         return self
 
-    def width_groups(self, span: list[int]) -> list[int]:
-        """For each feature, the first that has the same kernel width."""
-        return span
+    def settled(self, cells: pd.Series, context: Context) -> Self:
+        """The column, with any convention that training left open taken from these cells."""
+        return self
 
-    def linear_groups(self, span: list[int]) -> dict[str, list[int]]:
-        """The features by kind. Beside a joint kernel, each kind gets one linear term."""
-        return {}
-
-    def own_kernels(self, span: list[int], X: Array) -> list[Kernel]:
-        """Those of an additive term. Each is linear, or a Gaussian of one feature."""
-        return []
+    def encode(self, cells: pd.Series) -> Encoded:
+        return Encoded(np.zeros((len(cells), 0)), np.zeros(len(cells)))
 
     def shares(self, encoded: Array, weights: Array) -> Array:
         """A histogram of the training rows, which is all that effects need of them."""
@@ -79,26 +74,17 @@ class Column(ABC):
 
     def typical(self, shares: Array) -> Array:
         """The features at which the column is held while another's effect is shown."""
-        return np.zeros(0)
+        return np.zeros(self.width)
 
-    def _direction_notes(self) -> list[str]:
-        return {1: ["increasing"], -1: ["decreasing"], 0: []}[self.direction]
+    def grid(self, shares: Array, alone: bool) -> Grid:
+        """For the effect of this column alone, or of a pair."""
+        raise InputError(f"Column {self.name!r} has no effect: it is {self.treatment()}.")
 
 
 @dataclass(frozen=True)
 class Unused(Column):
     name: str | int
     reason: str
-
-    @property
-    def width(self) -> int:
-        return 0
-
-    def encode(self, cells: pd.Series) -> Encoded:
-        return Encoded(np.zeros((len(cells), 0)), np.zeros(len(cells)))
-
-    def grid(self, shares: Array, alone: bool) -> Grid:
-        raise InputError(f"Column {self.name!r} has no effect: it is {self.treatment()}.")
 
     def treatment(self) -> str:
         return f"unused: {self.reason}"

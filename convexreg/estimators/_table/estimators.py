@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from convexreg import constraints, losses
 from convexreg._analysis.posterior import require_level, require_likelihood
+from convexreg._data.cells import Context
 from convexreg._data.frames import as_frame
 from convexreg._data.numbers import NumberReader
 from convexreg._data.readers import infer_reader
@@ -29,7 +30,7 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.estimators._classifier import Labels
 from convexreg.estimators._table import reports
-from convexreg.estimators._table.columns import Column, Encoded
+from convexreg.estimators._table.columns import Encoded
 from convexreg.estimators._table.fitted import FittedTable
 from convexreg.estimators._table.training import Training
 from convexreg.problem import Problem
@@ -457,19 +458,14 @@ def _read_amounts(y: Any) -> Any:
     """A target that is written as text, such as "$1,200", as numbers. Any other is unchanged."""
     if np.asarray(y).dtype.kind not in "OU":
         return y
-    cells = pd.Series(column_or_1d(y))
-    reader = infer_reader("y", cells, strict=True)
+    cells = pd.Series(column_or_1d(y), name="y")
+    reader = infer_reader(cells, Context(), strict=True)
     if not isinstance(reader, NumberReader):
         return y
-    values = reader.values("y", cells)
+    values = reader.values(cells)
     if np.isnan(values).any():
         raise InputError(f"y is missing in row {np.isnan(values).argmax()}. Drop that row.")
     return values
-
-
-def columns_of(estimator: TableEstimator) -> tuple[Column, ...]:
-    """For the command line: how a fitted estimator reads each column."""
-    return estimator._fitted.inputs.columns
 
 
 def problem_of_table(estimator: TableEstimator, X: Any, y: Any) -> Problem:
@@ -485,5 +481,5 @@ def held_out_of(estimator: TableEstimator) -> dict[str, Any]:
 
 
 def fit_of(estimator: Any) -> FittedTable:
-    """For model files: all that a table estimator has learned."""
+    """For model files and the command line: all that a table estimator has learned."""
     return estimator._fitted

@@ -1,10 +1,9 @@
 """A table's columns, and the terms that they form."""
 
-import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,9 @@ import pandas as pd
 
 from convexreg import constraints, kernels
 from convexreg._data.categories import CategoryReader
-from convexreg._data.cells import Conventions
-from convexreg._data.readers import infer_reader, table_conventions, why_unused
+from convexreg._data.cells import Context
+from convexreg._data.readers import infer_reader, why_unused
+from convexreg._data.schema import Schema, as_columns
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import require_memory
 from convexreg.constraints.base import Constraint
@@ -21,7 +21,7 @@ from convexreg.errors import InputError
 from convexreg.estimators._table.categories import ScoredCategory, learn_category
 from convexreg.estimators._table.columns import Column, Encoded, Unused
 from convexreg.estimators._table.level_scores import level_scores
-from convexreg.estimators._table.numbers import learn_number
+from convexreg.estimators._table.numbers import FARTHEST, learn_number
 
 # With fewer rows than this for each number, a linear term in all of them would only fit noise.
 _ROWS_PER_SLOPE = 10
@@ -46,10 +46,7 @@ class Inputs:
         targets: int,
     ) -> "Inputs":
         """``targets`` is the number of scores that a level of a target-encoded column gets."""
-        named = all(isinstance(name, str) for name in frame.columns)
-        names: list[str | int] = (
-            list(map(str, frame.columns)) if named else [*range(frame.shape[1])]
-        )
+        names = [name if isinstance(name, str) else j for j, name in enumerate(frame.columns)]
         rising, falling = (_positions(names, each) for each in (increasing, decreasing))
         both = set(rising) & set(falling)
         if both:
@@ -57,12 +54,12 @@ class Inputs:
                 f"{names[min(both)]!r} is in increasing and in decreasing. Choose one."
             )
         groups = _groups(names, terms, sorted({*rising, *falling}))
-        conventions = table_conventions(frame)
+        context = Context(frame)
         columns: list[Column] = []
         for position, name in enumerate(names):
             column: Column = Unused(name, "not among the terms")
             if any(position in group for group in groups):
-                column = learn_column(name, frame.iloc[:, position], weights, conventions, targets)
+                column = learn_column(name, frame.iloc[:, position], weights, context, targets)
             direction = (position in rising) - (position in falling)
             columns.append(column.with_direction(direction))
         used = (tuple(j for j in group if columns[j].width) for group in groups)
@@ -81,7 +78,7 @@ class Inputs:
         return max(sum(column.width for column in self.columns), 1)
 
     def position(self, column: Any) -> int:
-        return _position([each.name for each in self.columns], column)
+        return _positions([each.name for each in self.columns], [column])[0]
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         """The features, and a column of ignorance for each column."""
@@ -89,9 +86,11 @@ class Inputs:
         require_memory(16.0 * len(frame) * self.width, what, "Give fewer rows or text columns")
         features = np.zeros((len(frame), self.width))
         ignorance = np.zeros((len(frame), len(self.columns)))
+        context = Context(frame)
         for position, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
-            features[:, span], ignorance[:, position] = column.encode(frame.iloc[:, position])
-        return Encoded(features, ignorance)
+            cells = frame.iloc[:, position]
+            features[:, span], ignorance[:, position] = column.settled(cells, context).encode(cells)
+        return Encoded(features.clip(-FARTHEST, FARTHEST, out=features), ignorance)
 
     def with_scores(
         self, frame: pd.DataFrame, X: Array, targets: Array, weights: Array
@@ -111,8 +110,8 @@ class Inputs:
     def width_groups(self) -> Array:
         """For each feature, the first that has the same kernel width."""
         groups = np.arange(self.width)
-        for column, span in zip(self.columns, self.spans, strict=True):
-            groups[span] = column.width_groups(span)
+        for _, features in self._blocks(range(len(self.columns))):
+            groups[features] = features[0]
         return groups
 
     def kernel(self, X: Array) -> kernels.Kernel:
@@ -125,17 +124,32 @@ class Inputs:
         pairs = zip(self.columns, self.spans, strict=True)
         return [shapes[c.direction](span[0]) for c, span in pairs if c.direction]
 
+    def _blocks(self, positions: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
+        """The kind and the features of each block of these columns."""
+        for position in positions:
+            features = iter(self.spans[position])
+            for kind, size in self.columns[position].blocks:
+                yield kind, list(islice(features, size))
+
+    def _own_kernels(self, position: int, X: Array) -> Iterator[kernels.Kernel]:
+        """A Gaussian of one feature has a low rank, so any number of rows is solved exactly."""
+        for kind, features in self._blocks([position]):
+            is_curved = kind in ("numbers", "dates") and len(np.unique(X[:, features])) > 2
+            if is_curved:
+                yield kernels.Gaussian().on(features)
+            if not is_curved or (kind == "dates" and not self.columns[position].direction):
+                yield kernels.Linear().on(features)
+
     def _kernels_of(self, term: tuple[int, ...], X: Array) -> list[kernels.Kernel]:
         first = self.columns[term[0]]
         is_whole_model = self.joint and len(self.terms) == 1 and not first.direction
         if len(term) == 1 and not (is_whole_model and first.is_continuous):
-            return first.own_kernels(self.spans[term[0]], X)
+            return list(self._own_kernels(term[0], X))
 
         # A stationary kernel falls back to the mean away from the data, and linear terms do not.
         groups: dict[str, list[int]] = {}
-        for position in term:
-            for kind, span in self.columns[position].linear_groups(self.spans[position]).items():
-                groups.setdefault(kind, []).extend(span)
+        for kind, features in self._blocks(term):
+            groups.setdefault(kind, []).extend(features)
         if len(X) < _ROWS_PER_SLOPE * len(groups.get("numbers", ())):
             del groups["numbers"]
         features = sorted(feature for position in term for feature in self.spans[position])
@@ -146,14 +160,10 @@ class Inputs:
 
 
 def learn_column(
-    name: str | int,
-    cells: pd.Series,
-    weights: Array,
-    conventions: Conventions | None = None,
-    targets: int = 1,
+    name: str | int, cells: pd.Series, weights: Array, context: Context, targets: int = 1
 ) -> Column:
-    reader = infer_reader(name, cells, conventions)
-    reason = why_unused(name, reader, cells)
+    reader = infer_reader(cells, context)
+    reason = why_unused(reader, cells)
     if reason is not None:
         return Unused(name, reason)
     if isinstance(reader, CategoryReader):
@@ -182,19 +192,8 @@ def _groups(names: list[str | int], terms: Any, monotone: list[int]) -> list[tup
     return groups
 
 
-def _positions(names: Sequence[str | int], columns: Any) -> list[int]:
-    if columns is None:
+def _positions(names: list[str | int], columns: Any) -> list[int]:
+    if columns is None or (isinstance(columns, Sized) and not len(columns)):
         return []
-    several = isinstance(columns, Iterable) and not isinstance(columns, str)
-    return [_position(names, column) for column in (columns if several else [columns])]
-
-
-def _position(names: Sequence[str | int], column: Any) -> int:
-    if isinstance(column, str) and column in names:
-        return names.index(column)
-    whole = isinstance(column, numbers.Integral) and not isinstance(column, bool)
-    if whole and -len(names) <= column < len(names):
-        return int(column) % len(names)
-    raise InputError(
-        f"X has no column {column!r}: it has {list(names[:20])}. Give a name or a position."
-    )
+    schema = Schema(len(names), tuple(name for name in names if isinstance(name, str)))
+    return [schema.position(column) for column in as_columns(columns)]

@@ -2,25 +2,24 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import StandardScaler
 
-from convexreg._data.cells import CellError, ValueReader
+from convexreg._data.cells import Context, ValueReader
 from convexreg._runtime.arrays import LARGEST, Array
-from convexreg.estimators._table.columns import Column, Encoded, Grid
+from convexreg.estimators._table.columns import DIRECTION_NOTES, Column, Encoded, Grid
 from convexreg.estimators._table.cycles import Cycle, cycles_shown
-from convexreg.kernels import Gaussian, Kernel, Linear
 
 # A column is compressed if that raises a normal likelihood by this many nats for each value.
 _WORTH_COMPRESSING = 0.1
-# New values are held within this many standard deviations, so that nothing overflows.
-_FARTHEST = 1e6
+# A knee is at least this share of the column's range, so that nothing overflows.
+_LEAST_KNEE = 1e-100
+#: New values are held within this many standard deviations, so that nothing overflows.
+FARTHEST = 1e6
 # An effect is shown at this many points: of one column, of one with cycles, and of each of a pair.
 _POINTS, _POINTS_WITH_CYCLES, _POINTS_IN_PAIR = 100, 1000, 30
-_SECONDS_IN_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -34,27 +33,24 @@ class Number(Column):
 
     name: str | int
     reader: ValueReader
-    low: float
-    high: float
-    #: The median, which stands in for a missing cell.
-    fill: float
-    #: Whether training cells were missing, so that a second feature marks them.
-    flagged: bool
-    anchor: float
-    knee: float | None
     centre: float = 0.0
     scale: float = 1.0
+    low: float = 0.0
+    high: float = 0.0
+    #: The median, which stands in for a missing cell.
+    fill: float = 0.0
+    #: Whether training cells were missing, so that a second feature marks them.
+    flagged: bool = False
+    anchor: float = 0.0
+    knee: float | None = None
     direction: int = 0
     cycles: tuple[Cycle, ...] = ()
 
     @property
-    def unit(self) -> str:
-        """Either "number", or "date" or "duration", which are counted in days."""
-        return self.reader.unit
-
-    @property
-    def width(self) -> int:
-        return 1 + self.flagged + sum(cycle.width for cycle in self.cycles)
+    def blocks(self) -> list[tuple[str, int]]:
+        trend = "dates" if self.reader.unit == "date" else "numbers"
+        cycles = [(cycle.name, cycle.width) for cycle in self.cycles]
+        return [(trend, 1)] * (2 if self.flagged else 1) + cycles
 
     @property
     def is_continuous(self) -> bool:
@@ -65,34 +61,15 @@ class Number(Column):
             return self
         return replace(self, direction=direction, cycles=())
 
+    def settled(self, cells: pd.Series, context: Context) -> Self:
+        return replace(self, reader=self.reader.settled(cells, context))
+
     def encode(self, cells: pd.Series) -> Encoded:
-        values = self.reader.values(self.name, cells)
-        _require_finite(self.name, values, math.inf)
+        values = self.reader.values(cells)
         missing = np.isnan(values)
         values = np.where(missing, self.fill, values)
         ignorance = self._extrapolation(values) + (0.0 if self.flagged else missing)
         return Encoded(self._features(values, missing), ignorance)
-
-    def width_groups(self, span: list[int]) -> list[int]:
-        """The features of one cycle share a width."""
-        groups = span[: 1 + self.flagged]
-        for features in self._cycle_spans(span).values():
-            groups += features[:1] * len(features)
-        return groups
-
-    def linear_groups(self, span: list[int]) -> dict[str, list[int]]:
-        trend = "dates" if self.unit == "date" else "numbers"
-        return {trend: span[: 1 + self.flagged], **self._cycle_spans(span)}
-
-    def own_kernels(self, span: list[int], X: Array) -> list[Kernel]:
-        # One column's Gaussian has a low rank, so that any number of rows can be solved exactly.
-        value, curved = span[0], len(np.unique(X[:, span[0]])) > 2
-        kernels = [Gaussian().on(value)] if curved else []
-        if not curved or (self.unit == "date" and not self.direction):
-            kernels.append(Linear().on(value))
-        if self.flagged:
-            kernels.append(Linear().on(span[1]))
-        return kernels + [Linear().on(each) for each in self._cycle_spans(span).values()]
 
     def shares(self, encoded: Array, weights: Array) -> Array:
         """A histogram on evenly spaced encoded values, or on the two that occur."""
@@ -120,17 +97,18 @@ class Number(Column):
         cumulative = np.append(0.0, np.cumsum(shares))
         edges = np.linspace(0, len(shares), len(values) + 1)
         moved = np.diff(np.interp(edges, np.arange(len(cumulative)), cumulative))
-        return Grid(self._shown(values), self._features(values, np.zeros(len(values))), moved)
+        features = self._features(values, np.zeros(len(values)))
+        return Grid(self.reader.to_dtype(values), features, moved)
 
     def treatment(self) -> str:
-        notes = [self.unit]
+        notes = [self.reader.unit]
         if self.knee:
             notes.append("tails compressed")
         if self.flagged:
             notes.append(" ".join(["gaps", *map(repr, self.reader.gaps[:3]), "marked"]))
         if self.cycles:
             notes.append("cycles of the " + " and ".join(cycle.name for cycle in self.cycles))
-        return ", ".join(notes + self._direction_notes())
+        return ", ".join(notes + DIRECTION_NOTES[self.direction])
 
     def _features(self, values: Array, missing: Array) -> Array:
         flag = [missing] if self.flagged else []
@@ -141,8 +119,7 @@ class Number(Column):
         if self.direction:  # A monotone effect stays level beyond the training range.
             values = values.clip(self.low, self.high)
         with np.errstate(over="ignore"):
-            warped = _warp(values, self.anchor, self.knee)
-            return ((warped - self.centre) / self.scale).clip(-_FARTHEST, _FARTHEST)
+            return (_warp(values, self.anchor, self.knee) - self.centre) / self.scale
 
     def _extrapolation(self, values: Array) -> Array:
         """Ignorance of whether an effect goes on, which grows with the distance from the data.
@@ -155,59 +132,41 @@ class Number(Column):
             lengths = beyond / (self.high - self.low or math.inf)
         trusted = 0.0 if self.direction else 1.0
         # For a straight effect, a 90 % interval then holds both its levelling off and its going on.
-        return 3 * (lengths - trusted).clip(0, _FARTHEST) ** 2
+        return 3 * (lengths - trusted).clip(0, FARTHEST) ** 2
 
     def _spaced(self, size: int) -> Array:
         first, last = self._standardized(np.array([self.low, self.high]))
         return np.linspace(first, last, size)
 
-    def _shown(self, values: Array) -> Any:
-        if self.unit == "date":  # In seconds, since nanoseconds end in the year 2262.
-            return np.rint(values * _SECONDS_IN_DAY).astype(np.int64).astype("datetime64[s]")
-        if self.unit == "duration":
-            return (
-                np.rint(values * _SECONDS_IN_DAY * 1e6).astype(np.int64).astype("timedelta64[us]")
-            )
-        return values
-
-    def _cycle_spans(self, span: list[int]) -> dict[str, list[int]]:
-        spans, start = {}, 1 + self.flagged
-        for cycle in self.cycles:
-            spans[cycle.name] = span[start : start + cycle.width]
-            start += cycle.width
-        return spans
-
 
 def learn_number(name: str | int, reader: ValueReader, cells: pd.Series, weights: Array) -> Number:
-    values = reader.values(name, cells)
-    _require_finite(name, values, LARGEST)
+    values = reader.values(cells, LARGEST)
     present = ~np.isnan(values)
     distinct = np.unique(values[present])
     fill = float(np.quantile(values[present], 0.5, method="inverted_cdf", weights=weights[present]))
     anchor, knee = _compression(distinct)
-    warped = _warp(distinct, anchor, knee)
-    size = float(np.abs(warped).max()) or 1.0  # Keeps the squares of tiny values from underflowing.
-    scaler = StandardScaler().fit(warped[:, None] / size)
+    centre, scale = moments(_warp(distinct, anchor, knee))
     return Number(
         name,
         reader,
+        float(centre),
+        float(scale),
         low=float(distinct[0]),
         high=float(distinct[-1]),
         fill=fill,
         flagged=not present.all(),
         anchor=anchor,
         knee=knee,
-        centre=size * float(scaler.mean_[0]),
-        scale=size * float(scaler.scale_[0]),
         cycles=cycles_shown(reader.unit, distinct),
     )
 
 
-def _require_finite(name: str | int, values: Array, limit: float) -> None:
-    wrong = np.abs(values) >= limit
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise CellError(name, row, f"{values[row]:g} is infinite or too large")
+def moments(values: Array) -> tuple[Array, Array]:
+    """Each column's mean and standard deviation; 1 for that of a constant."""
+    size = np.abs(values).max(axis=0)
+    unit = np.ldexp(1.0, np.frexp(size)[1])  # Keeps the squares of tiny values from underflowing.
+    spread = (values / unit).std(axis=0) * unit
+    return values.mean(axis=0), np.where(spread > 1e-14 * size, spread, 1.0)
 
 
 def _warp(values: Array, anchor: float, knee: float | None) -> Array:
@@ -227,7 +186,9 @@ def _compression(distinct: Array) -> tuple[float, float | None]:
     most = _WORTH_COMPRESSING + 2 / len(values) - math.log(np.std((values - middle) / span))
     for anchor in (float(values[0]), middle, float(values[-1])):
         distances = np.abs(values - anchor)
-        for knee in np.quantile(distances[distances > 0], [0.1, 0.25, 0.5, 0.9]).tolist():
+        for knee in np.quantile(
+            distances[distances > _LEAST_KNEE * span], [0.1, 0.25, 0.5, 0.9]
+        ).tolist():
             slopes = span / np.hypot(knee, values - anchor)
             likelihood = np.log(slopes).mean() - math.log(np.std(_warp(values, anchor, knee)))
             if likelihood > most:

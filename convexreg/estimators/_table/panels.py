@@ -39,7 +39,7 @@ class EffectCurve:
         x = _drawable(values)
         ax.plot(x, band[0], **style)
         ax.fill_between(x, band[1], band[2], color=style["color"], alpha=0.2, linewidth=0)
-        if self.column.unit == "date":
+        if self.column.reader.unit == "date":
             ax.tick_params(axis="x", labelrotation=30)
         elif self.column.knee and x[-1] > 100 * x[0] > 0:
             ax.set_xscale("log")
