@@ -76,7 +76,7 @@ def is_infeasible(form: ProgramForm, ray: Sequence[Array], deadline: float) -> b
 
 def escape(compiled: CompiledProblem, deadline: float) -> Escape:
     """A convex cost that never rises along a ray, and is strictly convex on it, falls forever."""
-    scaled = compiled.scaled(compiled.program)
+    scaled = compiled.in_data_units
     found = witnesses.level_direction(scaled.program)
     if found is None:
         return Escape.NONE

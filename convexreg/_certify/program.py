@@ -10,7 +10,6 @@ import numpy as np
 from convexreg._certify.program_values import Breach, ProgramValues
 from convexreg._certify.relaxation import relaxations
 from convexreg._certify.tolerances import FEASIBILITY
-from convexreg._cones import witnesses
 from convexreg._form.program.form import ProgramCandidate, ProgramForm
 from convexreg.certificate import Certificate
 
@@ -60,14 +59,19 @@ class ProgramJudge:
         self.form, self.tol, self._seconds = form, tol, seconds
         self.bound = -math.inf
         #: What the bound rests on, for the certificate's note.
-        self.basis = "not rigorous: the bound trusts CVXPY's conic form of a sparse relaxation"
+        self.basis = "not rigorous: the bound trusts CVXPY's conic form of the program"
 
     @np.errstate(all="ignore")
-    def best(self, candidates: Iterable[ProgramCandidate]) -> GradedProgram:
-        """The first that is certified, or else the best. The first one's dual point serves all."""
+    def best(
+        self, candidates: Iterable[ProgramCandidate], known: float = -math.inf
+    ) -> GradedProgram:
+        """The first that is certified, or else the best. The first one's dual point serves all.
+
+        ``known`` is from ``bound_from_factors``, and is tried before any relaxation is solved.
+        """
         measured = map(self.measure, candidates)
         seen = [next(measured)]
-        for bound in self._bounds(seen[0]):
+        for bound in self._bounds(seen[0], known):
             self.bound = max(self.bound, bound)
             for each in _replayed(seen, measured):
                 graded = self.grade(each)
@@ -129,18 +133,18 @@ class ProgramJudge:
         )
         return GradedProgram(measured, certificate)
 
-    def _bounds(self, near: Measured) -> Iterator[float]:
+    def _bounds(self, near: Measured, known: float) -> Iterator[float]:
         at = near.at
         if at.left_out:  # A bound over the offset functions that remain says nothing of the rest.
             yield -math.inf
             return
+        if known > -math.inf:
+            yield known
         deadline, accuracy = time.monotonic() + self._seconds(), _FINER * self.tol
         for relaxed in relaxations(self.form, at.candidate.subgradients, at.undetermined):
             least = 0.0 if relaxed.problem.objective.expr.is_nonneg() else -math.inf
             for reply in relaxed.attempts(accuracy, deadline, objective=abs(near.cost)):
-                scaled = reply.scaled
-                bound = witnesses.lower_bound(scaled.program, reply.x, reply.z)
-                bound *= scaled.units.objective
+                bound = reply.scaled.units.objective * reply.dual_point.bound
                 yield max(bound, least)
                 # No other units can give a better bound than this relaxation's own minimum.
                 reached = abs(reply.objective - bound) < 10 * accuracy * abs(near.cost)

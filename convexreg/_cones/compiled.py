@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -10,8 +11,9 @@ import numpy as np
 from cvxpy.reductions.solution import Solution
 from scipy import sparse
 
-from convexreg._cones.program import ConeProgram, Cones
+from convexreg._cones.program import ConeProgram, Cones, rescaled
 from convexreg._cones.scaling import ScaledProgram, Units
+from convexreg._cones.witnesses import DualPoint, dual_point
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.cvxpy_call import raw_answer, solver_options
 from convexreg._runtime.spans import split_into
@@ -38,6 +40,11 @@ class Reply:
         claimed = self.status not in cp.settings.INF_OR_UNB
         return claimed and bool(np.isfinite(self.x).all() and np.isfinite(self.z).all())
 
+    @cached_property
+    def dual_point(self) -> DualPoint:
+        """Checked, and in the scaled program's units."""
+        return dual_point(self.scaled.program, self.x, self.z)
+
     @property
     def objective(self) -> float:
         return self.scaled.units.objective * self.scaled.program.objective(self.x)
@@ -58,13 +65,26 @@ class CompiledProblem:
         layout = self._data[cp.settings.PARAM_PROB]
         self._constraints, self._stacked = layout.constraints, layout.x
         self._groups = np.arange(layout.x.size)
-        for variable in (each for each in alike if each.size):
-            start = layout.var_id_to_col.get(variable.id)
-            if start is not None:
-                self._groups[start : start + variable.size] = start
+        for columns in map(self.columns, alike):
+            self._groups[columns] = columns[:1]
         self._blocks = [(A, b) for A, b in _BLOCKS if sparse.issparse(self._data.get(A))]
         self._costs = "q" if "q" in self._data else "c"
         self.program = self._read()
+
+    def columns(self, variable: cp.Variable | Array) -> Array:
+        """Where a variable lies in x, if anywhere. An empty array stands for an empty variable."""
+        starts = self._data[cp.settings.PARAM_PROB].var_id_to_col
+        if not (isinstance(variable, cp.Variable) and variable.id in starts):
+            return np.zeros(0, int)
+        return starts[variable.id] + np.arange(variable.size)
+
+    @cached_property
+    def in_data_units(self) -> ScaledProgram:
+        return self._scaled(self.program, self._data_units)
+
+    @cached_property
+    def _data_units(self) -> Units:
+        return Units.estimated(self.program, self._groups)
 
     def attempts(
         self, accuracy: float, deadline: float, *, objective: float = 0.0, feasibility: bool = False
@@ -74,9 +94,10 @@ class CompiledProblem:
         ``objective`` is its size, if that is known. Under ``feasibility`` the cost is dropped.
         """
         program = self.program.without_objective() if feasibility else self.program
-        units = Units.estimated(program, self._groups, objective)
+        is_plain = not (objective or feasibility)
+        units = self._data_units if is_plain else Units.estimated(program, self._groups, objective)
         for finer in (1.0, 1e-1, 1e-2) if self.solver in _SCALED else ():
-            scaled = self.scaled(program, units)
+            scaled = self.in_data_units if is_plain and finer == 1 else self._scaled(program, units)
             if feasibility:  # With no cost at all, an interior-point method drifts far out.
                 identity = sparse.eye_array(len(program.c), format="csr")
                 scaled = replace(scaled, program=replace(scaled.program, P=identity))
@@ -90,8 +111,7 @@ class CompiledProblem:
                 units = Units(1e4 * units.variables, 1e4 * units.objective)
         yield self._solve(ScaledProgram.as_written(program), 1e-2 * accuracy, deadline, quick=False)
 
-    def scaled(self, program: ConeProgram, units: Units | None = None) -> ScaledProgram:
-        units = units or Units.estimated(program, self._groups)
+    def _scaled(self, program: ConeProgram, units: Units) -> ScaledProgram:
         return ScaledProgram.of(program, units, ordered=self.solver == "CLARABEL")
 
     def values(self, reply: Reply) -> tuple[dict[int, Any], dict[int, Any]]:
@@ -114,11 +134,12 @@ class CompiledProblem:
             cones = Cones(data[cp.settings.PARAM_PROB].cone_dims)
             P, A = sparse.csr_array((count, count)), sparse.csr_array((cones.size, count))
             return ConeProgram(P, np.zeros(count), 0.0, A, np.zeros(cones.size), cones)
-        A = sparse.vstack([sparse.csr_array((0, count)), *(data[A] for A, _ in self._blocks)])
+        blocks = [sparse.csr_array(data[A]) for A, _ in self._blocks]
+        A = sparse.vstack(blocks or [sparse.csr_array((0, count))], "csr")
         b = np.concatenate([np.empty(0), *(data[b] for _, b in self._blocks)])
         # A row with an infinite limit becomes 0 ≤ 1, or 0 ≤ −1.
         finite = ~np.isinf(b)
-        A = sparse.csr_array(sparse.diags_array(1.0 * finite) @ A)
+        A = rescaled(A, rows=1.0 * finite)
         P = sparse.csr_array((count, count) if data.get("P") is None else data["P"])
         constant = float(self._inverse[-1][cp.settings.OFFSET])
         cones = Cones(data["dims"])

@@ -6,13 +6,15 @@ term, and move each curved cone, by one of its automorphisms, to where its entri
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from convexreg._cones.program import ConeProgram, Cones
+from convexreg._cones.program import ConeProgram, Cones, rescaled
 from convexreg._runtime.arrays import Array
+from convexreg._runtime.spans import spans_of
 
 # Tolerances are relative only for an objective above 1, so it is put this far above.
 _HEADROOM = 64.0
@@ -64,16 +66,17 @@ class ScaledProgram:
     def of(cls, original: ConeProgram, units: Units, *, ordered: bool = True) -> "ScaledProgram":
         """``ordered`` says that PSD and exponential cones are in Clarabel's order."""
         units = Units(_power_of_two(units.variables), float(_power_of_two(units.objective)))
-        rotation, columns = original.cones.rotation, sparse.diags_array(units.variables)
+        rotation, columns = original.cones.rotation, units.variables
         # One map at a time: their product would lose the smaller of p and q to rounding.
-        A, b = rotation @ original.A @ columns, rotation @ original.b
-        terms = np.maximum(abs(A).max(axis=1).toarray().ravel(), np.abs(b))
+        A, b = rescaled(rotation @ original.A, columns=columns), rotation @ original.b
+        terms = np.abs(b)
+        np.maximum.at(terms, _row_numbers(A), np.abs(A.data))
         rows = _row_map(original.cones, terms, ordered)
         program = ConeProgram(
-            sparse.csr_array(columns @ original.P @ columns / units.objective),
+            rescaled(original.P, rows=columns / units.objective, columns=columns),
             original.c * units.variables / units.objective,
             original.constant / units.objective,
-            sparse.csr_array(rotation @ (rows @ A)),
+            rotation @ (rows @ A),
             rotation @ (rows @ b),
             original.cones,
         )
@@ -84,7 +87,7 @@ class ScaledProgram:
 
     def original_dual(self, z: Array) -> Array:
         for matrix in reversed(self.row_maps):
-            z = matrix.T @ z
+            z = np.bincount(matrix.indices, matrix.data * z[_row_numbers(matrix)], len(z))
         return self.units.objective * z
 
 
@@ -105,8 +108,9 @@ def _row_map(cones: Cones, terms: Array, ordered: bool) -> sparse.csr_array:
         units[rows[:, 1]] /= ratio
     for rows in (each for each in cones.soc if each.shape[1] > 1):
         units[rows[:, :2]] *= 2  # Rotating there and back doubles them.
+    every = np.arange(len(units))
     if not ordered:
-        return sparse.csr_array(sparse.diags_array(1 / units))
+        return sparse.csr_array((1 / units, (every, every)), (len(units),) * 2)
     # X ⪰ 0 survives D·X·D, for any positive diagonal D.
     i, j, between = cones.off_diagonal.T
     roots = _power_of_two(np.sqrt(own))
@@ -115,8 +119,18 @@ def _row_map(cones: Cones, terms: Array, ordered: bool) -> sparse.csr_array:
     x, y, z = cones.exp.T
     units[x] = units[y] = own[y]
     units[z] = own[z]
-    shifts = sparse.coo_array((-np.log(own[z] / own[y]) / own[y], (x, y)), (len(units),) * 2)
-    return sparse.csr_array(sparse.diags_array(1 / units) + shifts)
+    entries = np.append(1 / units, -np.log(own[z] / own[y]) / own[y])
+    positions = np.append(every, x), np.append(every, y)
+    return sparse.csr_array((entries, positions), (len(units),) * 2)
+
+
+class _Equations(NamedTuple):
+    """Σ_k factors[k]·(unknown number unknowns[k]) + log(entries) = 0, once for each entry."""
+
+    unknowns: tuple[Array, ...]
+    factors: tuple[float, ...]
+    entries: Array
+    weight: Array | float = 1.0
 
 
 def _estimated_sizes(program: ConeProgram, groups: Array) -> Array:
@@ -127,8 +141,9 @@ def _estimated_sizes(program: ConeProgram, groups: Array) -> Array:
     variables, of each row, and of the cost. Entries that stay small are then weighted down.
     """
     cones, count = program.cones, int(groups.max()) + 1
-    membership = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
-    squares = sparse.coo_array((cones.rotation @ program.A).power(2) @ membership)
+    A = cones.rotation @ program.A
+    # The constructor adds up the entries that fall on one group.
+    squares = sparse.csr_array((A.data**2, (_row_numbers(A), groups[A.indices])), A.shape)
     b = cones.rotation @ program.b
     idle = np.zeros(len(b), bool)
     idle[cones.nonneg] = b[cones.nonneg] > 0
@@ -140,35 +155,57 @@ def _estimated_sizes(program: ConeProgram, groups: Array) -> Array:
         row_of[rows[:, :2]] = rows[:, :2]
     row_of[cones.off_diagonal] = cones.off_diagonal
     row_of[cones.exp[:, :2]] = cones.exp[:, :1]
-    unknowns = sparse.eye_array(count + len(b) + 1, format="csr")
-    variable, row = unknowns[groups], unknowns[count + row_of]
-    cost = unknowns[np.full(len(groups), count + len(b))]
+    row, cost = count + row_of, np.full(len(groups), count + len(b))
 
-    # Each block says: matrix @ unknowns + log(entries) = 0, with some weight.
-    blocks: list[tuple[sparse.csr_array, Array, Array | float]] = [
-        (unknowns[squares.col] - row[squares.row], np.sqrt(squares.data), 1.0),
-        (-row, np.abs(b), np.where(idle, _IDLE_WEIGHT, 1.0)),
-        (variable - cost, np.abs(program.c), _COST_WEIGHT),
-        (2 * variable - cost, program.P.diagonal(), _COST_WEIGHT),
+    blocks = [
+        _Equations((squares.indices, row[_row_numbers(squares)]), (1, -1), np.sqrt(squares.data)),
+        _Equations((row,), (-1,), np.abs(b), np.where(idle, _IDLE_WEIGHT, 1.0)),
+        _Equations((groups, cost), (1, -1), np.abs(program.c), _COST_WEIGHT),
+        _Equations((groups, cost), (2, -1), program.P.diagonal(), _COST_WEIGHT),
     ]
+    # In p·q ≥ x², the sizes of p and q multiply to that of x².
     products = [rows[:, :3] for rows in cones.soc if rows.shape[1] > 2]
-    for p, q, x in (rows.T for rows in [*products, cones.off_diagonal]):
-        blocks.append((row[p] + row[q] - 2 * row[x], np.ones(len(p)), 1.0))
-    entries = np.concatenate([each for _, each, _ in blocks])
-    kept = np.flatnonzero((entries > 0) & (entries < np.inf))
-    matrix = sparse.vstack([each for each, _, _ in blocks], "csr")[kept]
-    weights = np.concatenate([np.broadcast_to(w, each.shape) for _, each, w in blocks])[kept]
+    p, q, x = np.vstack([*products, cones.off_diagonal]).T
+    blocks.append(_Equations((row[p], row[q], row[x]), (1, 1, -2), np.ones(len(p))))
+    return np.exp(_reweighted_least_squares(blocks, count + len(b) + 1)[groups])
+
+
+def _reweighted_least_squares(blocks: list[_Equations], size: int) -> Array:
+    """The unknowns. An equation counts for less if its entry comes out far below 1."""
+    entries = np.concatenate([block.entries for block in blocks])
+    weights = np.concatenate([np.full(len(block.entries), block.weight) for block in blocks])
+    # A table of each equation's three unknowns and factors, padded with zeros.
+    unknowns, factors = np.zeros((len(entries), 3), int), np.zeros((len(entries), 3))
+    for block, span in zip(blocks, spans_of(len(each.entries) for each in blocks), strict=True):
+        unknowns[span, : len(block.factors)] = np.column_stack(block.unknowns)
+        factors[span, : len(block.factors)] = block.factors
+    kept = (entries > 0) & (entries < np.inf)
+    unknowns, factors, weights = unknowns[kept], factors[kept], weights[kept]
     logs = np.log(entries[kept])
+
+    # The normal matrix keeps its pattern, so only its entries are computed in the loop.
+    products = factors[:, :, None] * factors[:, None, :]
+    equation, first, second = np.nonzero(products)
+    products, every = products[equation, first, second], np.arange(size)
+    cells = size * unknowns[equation, first] + unknowns[equation, second]
+    cells, slots = np.unique(np.append(cells, (size + 1) * every), return_inverse=True)
+    normal = sparse.csc_array((np.ones(len(cells)), np.divmod(cells, size)[::-1]), (size, size))
 
     residuals = np.zeros(len(logs))
     for _ in range(_REWEIGHTINGS):
-        weighted = matrix.T * (weights / (1 + np.minimum(residuals, 0.0) ** 2))
-        normal = sparse.csc_array(weighted @ matrix + 1e-11 * unknowns)
+        own = weights / (1 + np.minimum(residuals, 0.0) ** 2)
+        normal.data = np.bincount(slots, np.append(own[equation] * products, np.full(size, 1e-11)))
+        moments = np.bincount(unknowns.ravel(), (factors * (own * logs)[:, None]).ravel(), size)
         # It is positive definite. SuperLU's default, unsymmetric ordering fills in a hundredfold.
         factor = splu(normal, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-        solution = factor.solve(-(weighted @ logs))
-        residuals = matrix @ solution + logs
-    return np.exp(solution[groups])
+        solution = factor.solve(-moments)
+        residuals = (factors * solution[unknowns]).sum(axis=1) + logs
+    return solution
+
+
+def _row_numbers(matrix: sparse.csr_array) -> Array:
+    """Of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
 def _power_of_two(sizes: Array | float) -> Array:

@@ -7,7 +7,9 @@ for a program whose entries each differ from ours by at most that share.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
@@ -26,10 +28,21 @@ _CANCELLED = 1e-3
 # of the size of the solver's accuracy, or of its square root where the solution is degenerate.
 _NOISE = 1e-8, 1e-4
 _LONG = 12
+# A step that solves its equations to this share is good enough for a repair, which iterates.
+_ACCURATE = 1e-6
+# The linear program for directions cannot see a growth below this share of the direction.
+_LEAST_GROWTH = 1e-10
 
 
-def lower_bound(program: ConeProgram, x: Array, z: Array) -> float:
-    """Weak duality, or −∞ if there is no dual point near the solver's.
+class DualPoint(NamedTuple):
+    #: The lower bound that it gives, or −∞ if it is no dual point.
+    bound: float
+    w: Array
+    z: Array
+
+
+def dual_point(program: ConeProgram, x: Array, z: Array) -> DualPoint:
+    """Weak duality, at a dual point near the solver's.
 
     Any w, and any z of the dual cone, with Pw + A'z + c = 0 give the bound −½w'Pw − b'z.
     """
@@ -42,7 +55,7 @@ def lower_bound(program: ConeProgram, x: Array, z: Array) -> float:
     domain = _Domain(count, program.cones, dual=True, normal=program.b - A @ x)
     point = _repaired(equations[rest], c[rest], np.append(x, z), domain)
     if point is None:
-        return -math.inf
+        return DualPoint(-math.inf, x, z)
     w, z = np.split(point, [count])
     w[solvable] = -(A.T @ z + c)[solvable] / diagonal[solvable]
     curvature = w @ (P @ w) / 2
@@ -50,7 +63,7 @@ def lower_bound(program: ConeProgram, x: Array, z: Array) -> float:
     residual = np.abs(P @ w + A.T @ z + c)
     terms = curvature + np.abs(program.b) @ np.abs(z) + abs(program.constant)
     bound = program.constant - curvature - program.b @ z - residual @ np.abs(x) - 2 * EPS * terms
-    return float(bound) if np.isfinite(bound) else -math.inf
+    return DualPoint(float(bound) if np.isfinite(bound) else -math.inf, w, z)
 
 
 def proves_infeasible(program: ConeProgram, z: Array) -> bool:
@@ -93,7 +106,7 @@ def level_direction(program: ConeProgram) -> tuple[Array, list[Array]] | None:
     """
     growth, signs = _flat_faces(program)
     tables = program.cones.curved
-    wanted = np.concatenate([np.empty(0, int), *(rows[signs[rows] != 0] for rows in tables)])
+    wanted = _flat_rows(program.cones, signs)
     direction = _most_rows_grown(program, growth, signs, wanted) if wanted.size else None
     if direction is None or program.c @ direction > _EXACT * (abs(program.c) @ abs(direction)):
         return None
@@ -101,20 +114,41 @@ def level_direction(program: ConeProgram) -> tuple[Array, list[Array]] | None:
     return direction, [rows[grown[rows].any(axis=1)] for rows in tables]
 
 
+def rules_out_level_direction(program: ConeProgram, point: DualPoint) -> bool:
+    """Whether a dual point shows that ``level_direction`` has nothing to find.
+
+    Along a level direction d, the slacks' growths times their multipliers add up to at most
+    |residual|·|d|. So no slack can grow whose multiplier is far above the residual.
+    """
+    P, A, signs = program.P, program.A, _signs(program.cones)
+    terms = abs(P) @ np.abs(point.w) + abs(A).T @ np.abs(point.z) + np.abs(program.c)
+    residual = np.abs(P @ point.w + A.T @ point.z + program.c) + EPS * terms
+    multipliers = signs[:-1] * (program.cones.rotation @ point.z) / 2
+    least = multipliers[_flat_rows(program.cones, signs)].min(initial=np.inf)
+    return point.bound > -math.inf and bool(residual.max() < _LEAST_GROWTH * least)
+
+
 def binds_off_its_face(program: ConeProgram, x: Array, z: Array, rows: Array) -> bool:
     """Whether one of these cones seems to bind, at a point that is not on a flat face of it."""
     s = program.b - program.A @ x
-    off_face = np.abs(s * (_flat_faces(program)[1][:-1] == 0))[rows].max(axis=1)
+    off_face = np.abs(s * (_signs(program.cones)[:-1] == 0))[rows].max(axis=1)
     complementarity = np.abs((z * s)[rows].sum(axis=1)).clip(min=DISTINCT)
     return bool((np.abs(z[rows]).max(axis=1) * off_face > 1e4 * complementarity).any())
 
 
 def _flat_faces(program: ConeProgram) -> tuple[sparse.csr_array, Array]:
-    """How a direction changes each rotated slack, and last −c'x; and the sign that each may have.
+    """How a direction changes each rotated slack, and last −c'x; and the sign of each change."""
+    rows = [program.cones.rotation @ program.A, sparse.csr_array(program.c[None])]
+    return -sparse.vstack(rows, "csr"), _signs(program.cones)
 
-    A sign of 0 allows no change. Any such direction is a recession direction.
-    """
-    cones = program.cones
+
+def _flat_rows(cones: Cones, signs: Array) -> Array:
+    """The rows of curved cones that may change."""
+    return np.concatenate([np.empty(0, int), *(rows[signs[rows] != 0] for rows in cones.curved)])
+
+
+def _signs(cones: Cones) -> Array:
+    """Changes with these signs stay in the flat faces of the cones. A sign of 0 allows none."""
     signs = np.zeros(cones.size + 1)
     signs[cones.nonneg] = signs[-1] = 1.0
     for rows in cones.soc:
@@ -123,9 +157,7 @@ def _flat_faces(program: ConeProgram) -> tuple[sparse.csr_array, Array]:
         signs[rows[:, :-1]] = 1.0
     signs[cones.off_diagonal[:, :2]] = 1.0
     signs[cones.exp] = -1.0, 0.0, 1.0
-    return -sparse.vstack(
-        [cones.rotation @ program.A, sparse.csr_array(program.c[None])], "csr"
-    ), signs
+    return signs
 
 
 def _most_rows_grown(
@@ -149,7 +181,7 @@ def _most_rows_grown(
             b_eq=np.zeros(level.shape[0]),
             bounds=[(None, None)] * len(free) + [(0, 1)] * len(wanted),
             method=method,
-            options={"primal_feasibility_tolerance": 1e-10, "maxiter": steps},
+            options={"primal_feasibility_tolerance": _LEAST_GROWTH, "maxiter": steps},
         )
         if found.success:
             break
@@ -264,24 +296,25 @@ def _projected(
 
 def _least_norm(matrix: sparse.csr_array, target: Array, ridge: Array) -> Array:
     """Minimize ‖x‖² + Σ (matrix @ x − target)² / ridge, by the augmented system."""
-    width = matrix.shape[1]
+    entries, (height, width) = matrix.tocoo(), matrix.shape
     # With a small multiple of I, the system's condition number is not the square of the matrix's.
-    small = 1e-8
-    blocks = [
-        [small * sparse.eye_array(width), matrix.T],
-        [matrix, -sparse.diags_array(ridge / small)],
-    ]
-    try:
-        # Partial pivoting would spread each dense row, such as an intercept's, over the factors.
-        factors = splu(
-            sparse.block_array(blocks, format="csc"),
-            permc_spec="MMD_AT_PLUS_A",
-            diag_pivot_thresh=1e-3,
-            options={"SymmetricMode": True},
-        )
-    except RuntimeError:  # Exactly singular.
-        return np.full(width, np.nan)
-    return factors.solve(np.append(np.zeros(width), target))[:width]
+    small, every = 1e-8, np.arange(width + height)
+    rows = np.concatenate([every, width + entries.row, entries.col])
+    columns = np.concatenate([every, entries.col, width + entries.row])
+    right_side, solution = np.append(np.zeros(width), target), np.full(len(every), np.nan)
+    # Pivoting spreads each dense row, such as an intercept's, over the factors, so it comes second.
+    # Without it, dependent rows need a ridge that rounding does not cancel.
+    safe_ridge = ridge + 64 * EPS * np.bincount(entries.row, entries.data**2, height)
+    for threshold, own in (0.0, safe_ridge), (1e-3, ridge):
+        values = np.concatenate([np.full(width, small), -own / small, entries.data, entries.data])
+        system = sparse.csc_array((values, (rows, columns)), (len(every), len(every)))
+        with suppress(RuntimeError):  # Exactly singular.
+            factors = splu(system, "MMD_AT_PLUS_A", threshold, options={"SymmetricMode": True})
+            solution = factors.solve(right_side)
+            errors = matrix @ solution[:width] - ridge / small * solution[width:] - target
+            if np.abs(errors).max() <= _ACCURATE * np.abs(target).max():
+                break
+    return solution[:width]
 
 
 def _is_negative(left: Array, right: Array) -> bool:

@@ -310,10 +310,10 @@ class Program:
 
 
 def _solver_name(solver: Any) -> str:
-    known = ["auto", *NAMES]
+    known = ["auto", *NAMES, "clarabel", "scs"]  # CVXPY requires those two.
     if solver not in known:  # Listing CVXPY's solvers imports them all.
         known += [name.lower() for name in cp.installed_solvers()]
     if not isinstance(solver, str) or solver.lower() not in known:
-        listed = ", ".join(map(repr, known))
+        listed = ", ".join(map(repr, dict.fromkeys(known)))
         raise InputError(f"There is no solver {solver!r} for a Program. Use one of {listed}.")
     return solver.lower()

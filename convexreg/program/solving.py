@@ -13,6 +13,7 @@ import numpy as np
 
 from convexreg._analysis.program_verdicts import Escape, escape, is_infeasible, variables_contradict
 from convexreg._certify import diagnosis
+from convexreg._certify.factored_bound import bound_from_factors
 from convexreg._certify.program import GradedProgram, ProgramJudge
 from convexreg._certify.tolerances import FEASIBILITY
 from convexreg._cones import witnesses
@@ -102,15 +103,19 @@ class _Attempts:
     def run(self, solver: str) -> Answer:
         status, found = "", Escape.NONE
         for compiled, reply in self._replies(solver):
-            status = reply.status
+            status, may_escape = reply.status, bool(compiled.program.cones.curved)
             if reply.has_point:
-                graded = self.judge.best(self.primal.candidates(compiled, reply))
+                known = bound_from_factors(self.primal.form, self.primal.factored, compiled, reply)
+                graded = self.judge.best(self.primal.candidates(compiled, reply), known)
                 self.answers.append(Answer(graded, compiled.solver.lower()))
+                if may_escape and known > -math.inf and self._is_first_of_clarabel(compiled, reply):
+                    program = reply.scaled.program
+                    may_escape = not witnesses.rules_out_level_direction(program, reply.dual_point)
             elif status.startswith("infeasible") and self._infeasible:
                 raise _infeasible()
             elif "unbounded" in status and self._unbounded:
                 self._raise_no_minimizer("The objective improves without limit")
-            found = self._escape if compiled.program.cones.curved else Escape.NONE
+            found = self._escape if may_escape else Escape.NONE
             if found is Escape.PROVED:
                 self._raise_no_minimizer("The objective improves forever along a free direction")
             if self.answers and self.answers[-1].graded.certificate.optimal:
@@ -147,6 +152,11 @@ class _Attempts:
             second = self.primal.compiled("SCS")
             for reply in islice(second.attempts(self.accuracy, self.deadline), 2):
                 yield second, reply
+
+    @staticmethod
+    def _is_first_of_clarabel(compiled: CompiledProblem, reply: Reply) -> bool:
+        """Whether it answers the very program in which ``escape`` would search."""
+        return compiled.solver == "CLARABEL" and reply.scaled is compiled.in_data_units
 
     def _has_feasible_point(self) -> bool:
         measured = (each.graded.measured for each in self.answers)

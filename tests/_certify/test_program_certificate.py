@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from convexreg import Function, Problem, Program, kernels, losses, offsets
+from convexreg._certify.factored_bound import bound_from_factors
 from convexreg._certify.program import ProgramJudge
 from convexreg._gram import joint as joint_gram
 from convexreg._solvers.conic.program import ProgramPrimal
@@ -87,6 +88,33 @@ def test_objective_clearly_below_the_bound_is_not_optimal():
     judge = ProgramJudge(program._routes.form, 1e-8, lambda: np.inf)
     judge.bound = LEAST.objective * (1 + 1e-6)
     assert not judge.best([proposal(program)]).certificate.optimal
+
+
+@pytest.mark.parametrize("form", ["squared", "unsquared", "bounded"])
+@pytest.mark.parametrize("dropped", [0.0, 1e-6, 3e-3])
+def test_the_factors_dual_point_is_charged_for_what_they_drop(monkeypatch, form, dropped):
+    exact = joint_gram.pivoted_cholesky_of
+    monkeypatch.setattr(joint_gram, "pivoted_cholesky_of", lambda K, eps: exact(K, dropped + eps))
+    primal = median(form)._routes.general.primal
+    compiled = primal.compiled("CLARABEL")
+    reply = next(compiled.attempts(1e-9, np.inf))
+    bound = bound_from_factors(primal.form, primal.factored, compiled, reply)
+    assert bound <= LEAST.objective * (1 + 1e-10)
+    if not dropped:
+        assert bound == pytest.approx(LEAST.objective, rel=1e-8)
+    elif dropped > 1e-3:
+        assert reply.objective > LEAST.objective * (1 + 1e-6)
+
+
+def test_a_norm_that_is_used_in_two_ways_is_left_to_the_relaxation():
+    program = median()
+    (f,) = program.functions
+    program = Program(program.objective, [f.norm <= LEAST.norm / 2])
+    primal = program._routes.general.primal
+    compiled = primal.compiled("CLARABEL")
+    reply = next(compiled.attempts(1e-9, np.inf))
+    assert bound_from_factors(primal.form, primal.factored, compiled, reply) == -np.inf
+    assert program.solve("clarabel").certificate.optimal
 
 
 def test_factor_that_drops_directions_is_caught_by_the_true_kernel(monkeypatch):

@@ -28,7 +28,7 @@ REPLY = next(EVERY_CONE.attempts(1e-10, np.inf))
 
 
 def bound(x, z):
-    return REPLY.scaled.units.objective * witnesses.lower_bound(REPLY.scaled.program, x, z)
+    return REPLY.scaled.units.objective * witnesses.dual_point(REPLY.scaled.program, x, z).bound
 
 
 def test_solvers_dual_point_gives_a_tight_bound():
@@ -48,7 +48,7 @@ def test_no_dual_point_gives_a_false_bound(power, seed):
 def test_any_units_keep_a_point_inside_the_cones_and_keep_its_cost(seed):
     original, x = EVERY_CONE.program, REPLY.scaled.original_primal(REPLY.x)
     sizes = 10 ** np.random.default_rng(seed).uniform(-2, 2, len(x))
-    scaled = EVERY_CONE.scaled(original, Units(sizes, 7.0))
+    scaled = EVERY_CONE._scaled(original, Units(sizes, 7.0))
     program, x = scaled.program, x / scaled.units.variables
     slack = program.b - program.A @ x
     np.testing.assert_allclose(program.cones.moved_inside(slack), slack, atol=1e-5)
@@ -58,8 +58,8 @@ def test_any_units_keep_a_point_inside_the_cones_and_keep_its_cost(seed):
 def test_variable_with_a_tiny_cost_and_a_huge_range_is_not_overlooked():
     v = cp.Variable()
     program = compiled(1e-20 * v, v >= -1e20).program
-    assert witnesses.lower_bound(program, np.zeros(1), np.zeros(1)) == -np.inf
-    assert witnesses.lower_bound(program, np.zeros(1), np.array([3e-20])) == pytest.approx(-1)
+    assert witnesses.dual_point(program, np.zeros(1), np.zeros(1)).bound == -np.inf
+    assert witnesses.dual_point(program, np.zeros(1), np.array([3e-20])).bound == pytest.approx(-1)
 
 
 @pytest.mark.parametrize(("slope", "infeasible"), [(0.0, True), (1e-15, False)])

@@ -20,7 +20,7 @@ from convexreg._form.program.conditions import domains, evaluable
 from convexreg._form.program.requests import merged
 from convexreg._form.program.spaces import FunctionSpace
 from convexreg._form.space import require_no_overflow
-from convexreg._form.variables import Values
+from convexreg._form.variables import Coordinates, Values
 from convexreg._formulas.partials import VALUE
 from convexreg._gram.joint import JointGram
 from convexreg._gram.sites import Sites
@@ -228,6 +228,19 @@ class ProgramForm:
         if not any(each.size for each in self.declared.variables()):
             links.append(cp.Variable() == 0)  # CVXPY compiles no problem without a variable.
         return cp.Problem(cp.Minimize(cost), [*links, *constraints, *more])
+
+
+class FactoredProgram:
+    """A program in CVXPY, with the values of each kernel's part written as F·θ."""
+
+    def __init__(self, form: ProgramForm, parts: Sequence[Sequence[Coordinates]]) -> None:
+        """``parts`` has coordinates for each member of each unknown's space."""
+        self.parts = parts
+        self.statements = [
+            unknown.state([(part.values, part.theta) for part in own])
+            for unknown, own in zip(form.unknowns, parts, strict=True)
+        ]
+        self.problem = form.problem(self.statements)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from scipy import linalg
 from convexreg._cones import witnesses
 from convexreg._cones.compiled import CompiledProblem, Reply
 from convexreg._form.program.form import (
+    FactoredProgram,
     Guess,
     ProgramCandidate,
     ProgramForm,
@@ -43,11 +44,8 @@ class ProgramPrimal:
             else list(map(Coordinates.of, each.grams))
             for each, combined in zip(form.unknowns, self._combined, strict=True)
         ]
-        self.statements = [
-            unknown.state([(part.values, part.theta) for part in parts])
-            for unknown, parts in zip(form.unknowns, self.parts, strict=True)
-        ]
-        self.problem = form.problem(self.statements)
+        self.factored = FactoredProgram(form, self.parts)
+        self.statements, self.problem = self.factored.statements, self.factored.problem
 
     def compiled(self, solver: str) -> CompiledProblem:
         thetas = [part.theta for parts in self.parts for part in parts]
@@ -61,11 +59,12 @@ class ProgramPrimal:
         primal, duals = compiled.values(reply)
         # A solver leaves a variable at −1e-13 for a bound of 0, which in its own units is a breach.
         if self.form.variables and self.form.conditions:
+            yield next(self.candidates_at(primal, duals))  # It often does without the repair.
             repaired = witnesses.feasible_point(reply.scaled.program, reply.x, reply.z)
             if repaired is not None:
                 moved, _ = compiled.values(replace(reply, x=repaired))
                 primal |= {leaf.id: moved[leaf.id] for leaf in self.form.variables if leaf.size}
-        return self.candidates_at(primal, duals)
+        yield from self.candidates_at(primal, duals)
 
     def candidates_at(
         self, primal: Mapping[int, Any], duals: Mapping[int, Any]
