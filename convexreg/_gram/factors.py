@@ -13,7 +13,7 @@ from convexreg._gram.sites import Sites, Term
 from convexreg._gram.summands import Summand, summands
 from convexreg._linalg.cholesky import pivoted_cholesky_of
 from convexreg._runtime.arrays import EPS, Array, Matrix, blocks
-from convexreg._runtime.memory import require_memory
+from convexreg._runtime.memory import counted, require_memory
 from convexreg._runtime.spans import split_into
 from convexreg.kernels.base import Kernel, Scaled
 from convexreg.kernels.nystrom import Projected
@@ -154,7 +154,7 @@ def _features(factor: Factor, groups: Sequence[Sites]) -> Array:
     count = sum(map(len, groups))
     what = f"Holding {factor.rank:,} features of {count:,} rows"
     require_memory(16.0 * factor.rank * count, what)
-    return np.vstack([factor.at(sites) for sites in groups])
+    return counted(np.vstack([factor.at(sites) for sites in groups]))
 
 
 def _gram(kernel: Kernel, left: Sequence[Sites], right: Sequence[Sites]) -> Array:

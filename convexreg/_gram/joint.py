@@ -10,7 +10,7 @@ from convexreg._gram.section_sums import SectionSum
 from convexreg._gram.sites import Sites, Term
 from convexreg._linalg.cholesky import pivoted_cholesky, pivoted_cholesky_of
 from convexreg._runtime.arrays import EPS, Array, blocks, read_only
-from convexreg._runtime.memory import budget_bytes, fits, require_memory
+from convexreg._runtime.memory import budget_bytes, counted, fits, require_memory
 from convexreg._runtime.spans import spans_of
 from convexreg._runtime.threads import parallel_map
 from convexreg.kernels.base import Kernel
@@ -128,7 +128,7 @@ class JointGram:
 
     @cached_property
     def _held(self) -> Array:
-        return read_only(self._whole())
+        return counted(read_only(self._whole()))
 
     def _groups(self, numbers: Array) -> list[Sites]:
         """The sites with these sorted indices, split into the groups that they belong to."""

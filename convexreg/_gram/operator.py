@@ -15,7 +15,7 @@ from convexreg._gram.sites import Sites
 from convexreg._gram.summands import summands
 from convexreg._linalg.geometry import column_means, is_nearly_dense
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
-from convexreg._runtime.memory import fits, require_memory
+from convexreg._runtime.memory import counted, fits, require_memory
 from convexreg._runtime.threads import parallel_map, serial_blas
 from convexreg._tiles.recipe import Recipe
 from convexreg.kernels.base import Kernel
@@ -163,7 +163,7 @@ class Gram:
         """The whole matrix, kept for later calls."""
         if self._held is None:
             require_memory(8.0 * self.size**2, f"The Gram matrix of {self.size:,} rows")
-            self._held = read_only(self._compute(None, None, np.float64))
+            self._held = counted(read_only(self._compute(None, None, np.float64)))
         return self._held
 
     def hold_if_room(self, share: float) -> None:

@@ -123,10 +123,15 @@ def _has_series(summand: Summand, term: Term) -> bool:
 
 
 def _product(summand: Summand, term: Term, sites: Sites) -> Array:
-    if _has_series(summand, term) and isinstance(summand.base, Gaussian):
+    term = Term.compact(term.kernel, term.sites, term.coef)
+    if not len(term.sites):
+        return np.zeros((len(sites), term.coef.shape[1]))
+    if len(summand.columns) == 1 and type(summand.base) is Gaussian:
         gamma = float(summand.base.gammas(1)[0])
         x, z = (dense(each.points[:, list(summand.columns)])[:, 0] for each in (sites, term.sites))
         if gaussian_series.repays(gamma, x, z):
-            series = gaussian_series.product(gamma, x, z, term.coef, sites.partial.order)
-            return summand.weight * series
+            # The kernel depends on x − z, so a derivative in z is one in x with the other sign.
+            in_x, in_z = sites.partial.order, term.sites.partial.order
+            series = gaussian_series.product(gamma, x, z, term.coef, in_x + in_z)
+            return (-1) ** in_z * summand.weight * series
     return sites.apply(summand.kernel, term.sites, term.coef)

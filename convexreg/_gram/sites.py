@@ -84,6 +84,14 @@ class Sites:
         if not (self.partial.order or other.partial.order):
             return kernel.normal_form.gram_product(self.points, other.points, coef)
         values = np.zeros((len(self), *coef.shape[1:]))
+        if isinstance(kernel, Projected) and INTEGRAL not in (self.partial, other.partial):
+            # Through the features, so that the work is linear in the sites of each side.
+            weights = np.zeros((len(kernel.rows), *coef.shape[1:]))
+            for rows in blocks(len(other), BLOCK_ENTRIES // max(len(weights), 1)):
+                weights += kernel.feature_map(other.points[rows], other.partial).T @ coef[rows]
+            for rows in blocks(len(self), BLOCK_ENTRIES // max(len(weights), 1)):
+                values[rows] = kernel.feature_map(self.points[rows], self.partial) @ weights
+            return values
         for rows in blocks(len(self), BLOCK_ENTRIES // max(len(other), 1)):
             values[rows] = self.take(rows).gram(kernel, other) @ coef
         return values

@@ -9,7 +9,8 @@ import numpy as np
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._reductions.base import Reduction
-from convexreg._solvers.base import Settings, Solver
+from convexreg._runtime.memory import fits
+from convexreg._solvers.base import Settings, Solver, best_proposal
 
 
 class SeparateOutputs(Reduction):
@@ -30,11 +31,21 @@ class SeparateOutputs(Reduction):
         self, inner: Solver, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
         parts = form.parts()
-        streams = [
-            inner.propose(part, settings, _one_output(start, output))
-            for output, part in enumerate(parts)
-        ]
-        # An output whose solver has finished keeps its last candidate.
+        starts = [_one_output(start, output) for output in range(form.outputs)]
+        # A paused solver may hold a few n × n matrices. If they all fit, the solvers advance side
+        # by side and share each certificate. Otherwise each one ends before the next begins.
+        side_by_side = fits(24.0 * form.outputs * form.rows**2)
+
+        def candidates(part: Form, own: Candidate | None) -> Iterator[Candidate]:
+            if settings.expired and own is None and part is not parts[0]:
+                return
+            if side_by_side:
+                yield from inner.propose(part, settings, own)
+            else:
+                yield best_proposal(inner, part, settings, own).candidate
+
+        streams = map(candidates, parts, starts)
+        # An output whose solver has finished, or had no time to begin, keeps its last candidate.
         latest = [Candidate.zero(part) for part in parts]
         for proposed in zip_longest(*streams):
             latest = [new or old for new, old in zip(proposed, latest, strict=True)]

@@ -7,6 +7,7 @@ from convexreg._certify.judge import Graded, grade
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._routing import table
+from convexreg._runtime.memory import counting_memory
 from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings, SolverFailure, best_proposal
 from convexreg._solvers.conic.solver import CONIC_NAMES
@@ -26,7 +27,8 @@ class Outcome:
 
 def solve(form: Form, name: str, settings: Settings, start: Candidate | None = None) -> Outcome:
     """The first certified answer of the solvers of that name (all, for "auto"), else the best."""
-    with serial_blas() if form.size <= _FEW_SITES else nullcontext():
+    threads = serial_blas() if form.size <= _FEW_SITES else nullcontext()
+    with threads, counting_memory():
         return _best_outcome(form, name, settings, start)
 
 
@@ -74,6 +76,8 @@ def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | 
             continue
         except SolverFailure as failure:
             failures.append(f"{chain.name} gave no answer, because {failure}")
+            if settings.expired:
+                break
             continue
         if graded.beats(best):
             best = graded

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
-from convexreg._runtime.arrays import require_number
+from convexreg._runtime.arrays import Array, require_number
 from convexreg.errors import InputError, TooLargeError
 
 NYSTROM_ADVICE = "Use kernel=kernels.Nystrom(kernel, rank=1000), which streams over the rows"
@@ -16,6 +17,8 @@ _DEFAULT_GB = 2.0
 # The file that holds a control group's limit, by the controller's name in cgroup v2 and in v1.
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 _gigabytes: ContextVar[float | None] = ContextVar("memory_budget", default=None)
+# The large arrays that the present solve keeps, by their ids. One that is freed drops out.
+_kept: ContextVar[WeakValueDictionary[int, Array] | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
@@ -88,13 +91,40 @@ def block_rows(width: int) -> int:
     return max(entries // max(width, 1), 1)
 
 
+@contextmanager
+def counting_memory() -> Iterator[None]:
+    """Inside the block, ``counted`` arrays take their size from the budget while they live."""
+    outer = _kept.get()
+    token = _kept.set(WeakValueDictionary() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
+def counted(array: Array) -> Array:
+    """Note an array that outlives the step that made it, such as a Gram matrix, and return it."""
+    kept = _kept.get()
+    if kept is not None:
+        kept[id(array)] = array
+    return array
+
+
+def _kept_bytes() -> int:
+    kept = _kept.get()
+    return sum(array.nbytes for array in kept.values()) if kept else 0
+
+
 def fits(size: float) -> bool:
-    return size <= budget_bytes()
+    """Whether so many bytes fit in the budget, beside what the present solve keeps."""
+    return size + _kept_bytes() <= budget_bytes()
 
 
 def require_memory(size: float, what: str, way_out: str = NYSTROM_ADVICE) -> None:
     if not fits(size):
+        in_use = _kept_bytes()
+        beside = f" beside the {in_use / 1e9:.3g} GB in use" if in_use else ""
         raise TooLargeError(
-            f"{what} needs {size / 1e9:.3g} GB of memory, and the budget is "
+            f"{what} needs {size / 1e9:.3g} GB of memory{beside}, and the budget is "
             f"{budget_bytes() / 1e9:.3g} GB. {way_out}, or raise convexreg.memory_budget."
         )

@@ -81,7 +81,7 @@ def best_proposal(
 
 
 # Only finite candidates are graded, so a solver's overflow needs no warning of its own.
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def best_graded(form: Form, candidates: Iterator[Candidate], settings: Settings) -> Graded:
     """The first candidate that is certified, or else the best."""
     best = None
@@ -94,7 +94,8 @@ def best_graded(form: Form, candidates: Iterator[Candidate], settings: Settings)
                 break
     if best is None:
         raise SolverFailure("its numbers overflowed")
-    if settings.polish and (best.certificate.relative_gap > 0.1 or not best.feasible):
+    is_far = best.certificate.relative_gap > 0.1 or not best.feasible
+    if settings.polish and is_far and not settings.expired:
         # If the optimum is 0, or only f = 0 is feasible, no model that is merely close will pass.
         for plain in _without_kernel(best.form, best.candidate):
             graded = grade(best.form, plain, settings.tol)

@@ -95,6 +95,10 @@ def test_a_line_escapes_about_tied_rows_that_differ_from_the_rest_in_their_last_
         checks.check_direction(case, problem, problem.existence().direction * [1, 1 + 1e-14])
 
 
+def test_a_division_by_zero_in_a_solver_gives_no_warning_of_its_own():
+    assert judge(FAMILIES["small"](100003033), time_limit=0.3) in ("certified", "warned")
+
+
 def test_a_basis_of_two_correct_digits_does_not_certify():
     assert judge(FAMILIES["small"](38000542), time_limit=1) == "warned"
 

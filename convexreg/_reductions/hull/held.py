@@ -9,7 +9,7 @@ from convexreg._gram.sites import Sites
 from convexreg._hulls.mixture import Mixture, grams, opened, products, shares_distances
 from convexreg._hulls.subsets import Subset
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.memory import fits
+from convexreg._runtime.memory import counted, fits
 from convexreg.kernels.base import Kernel
 
 
@@ -30,7 +30,7 @@ class HeldGrams:
             if not (quick or form.constraints) and fits(32.0 * (len(held) + 1) * rows**2):
                 held.append(kernel)
         self.numbers = {id(kernel): number for number, kernel in enumerate(held)}
-        self.grams = grams(held, self.X)
+        self.grams = counted(grams(held, self.X))
 
     def gram(self, member: Kernel) -> Array | None:
         """The member's Gram matrix, if some of its components are held."""

@@ -70,6 +70,7 @@ class ModelBasis:
         border, held = sum(self.sizes) - first, sum(self.sizes[len(self.splines) :])
         rows = form.size * (held + 10 * len(self.splines))
         size = self.outputs**2 * (24.0 * rows + 100.0 * border * (first + border) + 600.0 * first)
+        size -= sum(each.values[0].nbytes for each in self.features)  # Counted when they were made.
         what = f"Fitting {sum(self.sizes):,} basis functions to {form.rows:,} rows"
         require_memory(size, what, "Raise lam, or use fewer terms or outputs")
 

@@ -19,7 +19,7 @@ from convexreg._gram.section_sums import Cubic, split_cubics
 from convexreg._gram.sites import Sites
 from convexreg._runtime.arrays import EPS, Array, dense
 from convexreg._shapes.rule import Fitted, Rule
-from convexreg._solvers.base import Settings
+from convexreg._solvers.base import Settings, SolverFailure
 from convexreg._solvers.basis import spline_shapes
 from convexreg._solvers.basis.b_splines import BSplines, Splines, finer_knots
 from convexreg._solvers.basis.coordinates import FactorBasis, ModelBasis
@@ -130,7 +130,11 @@ class Refinement:
         self.cells = [np.unique(cubic.cells(form.sites[0])) for cubic in self.cubics]
         self.bases = [self._first_basis(form, k) for k in range(len(cubics))]
         self.form = self._aligned(form, [rule.on_grid(form.kernel) for rule in form.constraints])
-        self.features = [FactorBasis.of(t.kernel, self._groups(), most_rank) for t in others]
+        self.features: list[FactorBasis] = []
+        for term in others:
+            if self.features and settings.expired:
+                raise SolverFailure("the time ran out while it factored the kernel")
+            self.features.append(FactorBasis.of(term.kernel, self._groups(), most_rank))
         self.units = [rule.unit(form.gram.X) for rule in form.constraints]
         self.margins = [0.0] * len(form.constraints)
         #: The tolerance to aim for, and the margins' share of it, which is 0 if there is no room.
