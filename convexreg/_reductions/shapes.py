@@ -16,6 +16,7 @@ from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._reductions.base import Reduction
 from convexreg._shapes.rule import Fitted, Rule
+from convexreg._shapes.shape_rule import ShapeRule
 from convexreg._solvers.base import Settings, Solver, SolverFailure, best_proposal
 from convexreg.errors import TooLargeError
 
@@ -92,7 +93,7 @@ class ShapesOnRegions(Reduction):
 
 def _violation(rule: Rule, model: Fitted) -> float:
     """The largest violation on a shape's region. The inner solver has met the finite rules."""
-    return 0.0 if rule.finite else rule.violation(model, np.zeros(0))
+    return rule.violation(model) if isinstance(rule, ShapeRule) else 0.0
 
 
 def working_form(form: Form, margins: list[float]) -> Form:
@@ -100,7 +101,7 @@ def working_form(form: Form, margins: list[float]) -> Form:
     rules = []
     for rule, span, margin in zip(form.constraints, form.spans[1:], margins, strict=True):
         changeable = (form.norms[span] > 0) | form.offset.basis[span].any(axis=1)
-        rules.append(rule.tightened(margin, changeable))
+        rules.append(rule.tightened(margin, changeable) if isinstance(rule, ShapeRule) else rule)
     return replace(form, constraints=tuple(rules))
 
 
@@ -123,8 +124,10 @@ def _refined(
     form: Form, solved: Candidate, model: Fitted, floors: list[float]
 ) -> tuple[Form, Candidate]:
     """The form with new points wherever a shape fails, and a start for it."""
-    triples = zip(form.constraints, floors, solved.multipliers, strict=True)
-    pairs = [rule.refined(model, floor, old) for rule, floor, old in triples]
+    pairs = [
+        rule.refined(model, floor, old) if isinstance(rule, ShapeRule) else (rule, old)
+        for rule, floor, old in zip(form.constraints, floors, solved.multipliers, strict=True)
+    ]
     rules, multipliers = zip(*pairs, strict=True)
     form = form.with_constraints(rules)
     coef = form.with_lam(solved.lam).expand(solved.dual, multipliers)
@@ -135,10 +138,12 @@ def _patched(form: Form, candidate: Candidate, model: Fitted) -> Candidate | Non
     """The model plus a local correction at each violation, which costs less than a margin."""
     selections, coef, offset = [], [candidate.coef[: form.rows]], candidate.offset
     for rule, span in zip(form.constraints, form.spans[1:], strict=True):
-        rule, own, line = rule.patched(model)
+        coef.append(candidate.coef[span])
+        if isinstance(rule, ShapeRule):
+            rule, own, line = rule.patched(model)
+            coef += own
+            offset = offset + line
         selections.append(rule.selection)
-        coef += [candidate.coef[span], *own]
-        offset = offset + line
     if sum(map(len, coef)) == form.size:
         return None
     return replace(candidate, coef=np.vstack(coef), offset=offset, selections=tuple(selections))

@@ -126,10 +126,6 @@ class Rule:
         over = self.rows(values) - self.bound
         return np.where(self.equal, np.abs(over), over)
 
-    def violation(self, model: Fitted, values: Array) -> float:
-        """The largest of the ``breaches``, or 0."""
-        return float(self.breaches(model, values, 0.0).max(initial=0.0))
-
     def error(self, values: Array, errors: Array) -> Array:
         """How far these errors in the values can move each condition."""
         return abs(self.matrix) @ errors.ravel("F")
@@ -154,14 +150,6 @@ class Rule:
         """Whether a recession direction of the selected rows is one of the whole constraint."""
         return self.linear
 
-    def tightened(self, margin: float, live: Array) -> "Rule":
-        """The selected rows as a finite rule, with a margin where the model can move (``live``)."""
-        return self
-
-    def refined(self, model: Fitted, floor: float, multipliers: Array) -> tuple["Rule", Array]:
-        """With rows added where the model's violation is above ``floor``, and their multipliers."""
-        return self, multipliers
-
     def for_offset(self) -> "Rule":
         """The same constraint, for a model with no kernel."""
         return self
@@ -173,10 +161,6 @@ class Rule:
     def zoomed(self, model: Fitted) -> tuple["Rule", float]:
         """With a finer grid around each violation, and the largest of those."""
         return self, 0.0
-
-    def patched(self, model: Fitted) -> tuple["Rule", list[Array], Array | float]:
-        """With sites for bumps that fill each violation; their coefficients; their offset."""
-        return self, [], 0.0
 
     def conditions(self, values: Any) -> list[Any]:
         """The rule as CVXPY constraints."""

@@ -136,6 +136,7 @@ class ShapeRule(Rule):
         return abs(total) + 8 * EPS * float(np.abs(multipliers) @ terms)
 
     def tightened(self, margin: float, live: Array) -> Rule:
+        """The selected rows as a finite rule, with a margin at the sites marked ``live``."""
         changeable = abs(self.matrix) @ np.tile(live, self.shape.mix.shape[1]) > 0
         return Rule(self.sites, self.matrix, self.bound - margin * changeable, self.equal)
 
@@ -143,6 +144,10 @@ class ShapeRule(Rule):
         """For each line, an upper bound on its breach anywhere in the region."""
         peaks = self.shape.region.peaks(self.shape.probe(model), floor)
         return np.array([heights.max(initial=floor) for _, heights in peaks])
+
+    def violation(self, model: Fitted) -> float:
+        """An upper bound on the model's breach anywhere in the region, or 0."""
+        return _highest(self.shape.region.peaks(self.shape.probe(model), 0.0))
 
     def error(self, values: Array, errors: Array) -> Array:
         return self._for_lines(errors.max(axis=0))
@@ -162,7 +167,7 @@ class ShapeRule(Rule):
         function, sites = direction.function, self.shape.region.at(self.chosen.places)
         # The median, so that one far place excuses no other.
         size = np.median((abs(function.space.at(sites)) @ abs(function.offset)).max(axis=1))
-        return bool(cone.violation(direction, np.zeros(0)) <= 64 * EPS * size)
+        return bool(cone.violation(direction) <= 64 * EPS * size)
 
     def implied_at(self, points: Array) -> list[Rule]:
         """The shape as divided differences of the values at the points that its region covers."""
@@ -189,6 +194,7 @@ class ShapeRule(Rule):
         return [self, Rule(Sites(moved), matrix, bound, np.zeros(len(bound), bool))]
 
     def refined(self, model: Fitted, floor: float, multipliers: Array) -> tuple["ShapeRule", Array]:
+        """The rule with rows added where the violation exceeds ``floor``, and its multipliers."""
         region, old = self.shape.region, self.chosen
         peaks, active = region.peaks(self.shape.probe(model), floor), _active(multipliers)
 
@@ -222,7 +228,8 @@ class ShapeRule(Rule):
 
         return self._extended(np.ones(len(old.lines), bool), wanted), violation
 
-    def patched(self, model: Fitted) -> tuple[Rule, list[Array], Array | float]:
+    def patched(self, model: Fitted) -> tuple[Rule, list[Array], Array]:
+        """Bumps that cancel each violation: the rule with their sites, their coef and offset."""
         region, probe = self.shape.region, self.shape.probe(model)
         points, coef, offset = [], [], 0 * model.function.offset
         for line, (peaks, heights) in enumerate(region.peaks(probe, 0.0)):
