@@ -282,6 +282,7 @@ class Solution:
         points, number = self._uncertainty.points(X), self._uncertainty.term_number(term)
         return self._layout.shown(self._uncertainty.posterior().standard_errors(points, number))
 
+    @shares_parameters(standard_error)
     def band(
         self, X: Any, *, level: float = 0.95, simultaneous: bool = False, term: int | None = None
     ) -> tuple[Array, Array]:
@@ -292,14 +293,10 @@ class Solution:
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame
-            Rows with the training columns.
         level : float, default=0.95
             The posterior probability within the band.
         simultaneous : bool, default=False
             Cover all the rows of X at once. The multiple then comes from 10,000 seeded draws.
-        term : int, default=None
-            A column of ``predict_terms``, in place of the whole function.
 
         Returns
         -------

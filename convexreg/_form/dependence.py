@@ -61,7 +61,9 @@ def taking_part(combinations: Array, share: float = _NEGLIGIBLE) -> Array:
 
 
 def named(functions: Array) -> str:
-    listed = ", ".join(map(str, functions[:12])) + ", ..." * (len(functions) > 12)
+    listed = ", ".join(map(str, functions[:12]))
+    if len(functions) > 12:
+        listed += ", ..."
     return f"the offset's functions {listed} (in the order of offset_coef)"
 
 

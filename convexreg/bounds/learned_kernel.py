@@ -108,7 +108,7 @@ def rademacher(
     return _rademacher(form, _kappa(form, kappa), eta, draws, seed)
 
 
-@shares_parameters(SHARED)
+@shares_parameters(rademacher, SHARED)
 def generalization(
     solution: Solution,
     *,
@@ -141,8 +141,6 @@ def generalization(
         clipping adds to the training loss. The last term becomes (Φ(τ) + 2·Φ(κ·γ))·√(ln(4/η)/(2n)).
     y_max : float, default=None
         A bound on the size of y. By default, the least that fits the rows.
-    kappa : float, default=None
-        κ, with K(x, x) ≤ κ² for every x. By default, the least that fits the rows.
 
     Returns
     -------

@@ -124,21 +124,13 @@ class Function:
         """
         return self._at(X, self._read(X))
 
+    @shares_parameters(Model.derivative)
     def derivative(self, X: Any, column: Column | Sequence[Column], *, order: int = 1) -> Any:
         """The partial derivatives of f + g along one column, or mixed ones along several.
 
         Gaussian, periodic, linear and polynomial kernels have every order, Matérn kernels the total
         orders below ``nu``, and a spline of one column the first. Sums, products and ``Nystrom``
         inherit them, and a subclass of ``Kernel`` has those of its ``gram_derivative``.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or float
-            The rows at which to take them.
-        column : int, str or list
-            The column, by position or name. A list gives a mixed derivative: [0, 1] is ∂²/∂x₀∂x₁.
-        order : int, default=1
-            How many times to differentiate along each listed column.
 
         Returns
         -------
@@ -148,13 +140,9 @@ class Function:
         columns = derivative_columns(column, order)
         return self._at(X, replace(self._read(X), columns=columns))
 
+    @shares_parameters(Model.derivative)
     def gradient(self, X: Any) -> Any:
         """The first derivatives of f + g along each numeric column of X.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or float
-            The rows at which to take them.
 
         Returns
         -------
@@ -169,13 +157,9 @@ class Function:
         slopes = self._along_each_column(X, order=1)
         return cp.vstack(slopes).T if slopes[0].ndim else cp.hstack(slopes)
 
+    @shares_parameters(Model.derivative)
     def laplacian(self, X: Any) -> Any:
         """The sum of the second derivatives of f + g along each numeric column of X.
-
-        Parameters
-        ----------
-        X : array, sparse matrix, data frame or float
-            The rows at which to take it.
 
         Returns
         -------
