@@ -75,7 +75,10 @@ def is_infeasible(form: ProgramForm, ray: Sequence[Array], deadline: float) -> b
 
 
 def escape(compiled: CompiledProblem, deadline: float) -> Escape:
-    """A convex cost that never rises along a ray, and is strictly convex on it, falls forever."""
+    """Whether the cost keeps falling along some ray, and so never attains its infimum.
+
+    That is proved if it never rises along the ray, and is strictly convex on it.
+    """
     scaled = compiled.in_data_units
     found = witnesses.level_direction(scaled.program)
     if found is None:
@@ -97,7 +100,7 @@ def _is_strictly_convex(cost: cp.Expression, steps: dict[int, Any]) -> bool:
         leaf.save_value(steps.get(leaf.id, np.zeros(leaf.shape)))
 
     def marked(node: cp.Expression) -> cp.Expression | None:
-        """Sums and weights stay. Each entry under them is huge if it is such a term, or else 0."""
+        """Replace a term by a huge constant where it is strictly curved along the step, else 0."""
         if node.is_constant():
             return node
         if isinstance(node, AffAtom):

@@ -12,7 +12,7 @@ from convexreg._runtime.arrays import Array
 def rounding_floor(
     form: Form, model: Candidate, at: Evaluation, dual_coef: Array, tol: float
 ) -> float:
-    """It reads the fitted values alone, so large coefficients that cancel cannot raise it."""
+    """The gap that counts as 0. It reads fitted values only, which cancelling terms can't raise."""
     floor = _change_in_risk(form, at)
     if not (model.coef.any() or model.offset.any() or at.objective):
         # The zero model's P is exactly 0, and only the dual point's own last digits are left.
@@ -35,7 +35,7 @@ def _change_in_risk(form: Form, at: Evaluation) -> float:
 
 
 def _baseline(form: Form) -> float:
-    """What the best constant roughly costs, or else the model 0. It depends on the data alone."""
+    """About the objective of the best constant, or else of the model 0: the scale of the data."""
     for constant in _constants(form):
         losses = form.loss.value(form.y, np.broadcast_to(constant, form.y.shape))
         cost = abs(float((form.weights * losses).sum()))

@@ -51,7 +51,7 @@ class Graded:
 
     @property
     def broken(self) -> bool:
-        """Whether it surely breaks one. Where rounding hides the truth, it is neither."""
+        """Whether the model surely violates a constraint. If rounding hides that, it is False."""
         return any(each.broken for each in self.breaches)
 
     @property
@@ -247,7 +247,7 @@ def _rules_gap(form: Form, at: Evaluation, multipliers: tuple[Array, ...]) -> fl
 def _objective_error(
     form: Form, at: Evaluation, coef: Array, subgradients: Array, sums: Sums = ONE_PROBLEM
 ) -> Any:
-    """The rounding error of the computed P, which the gap does not share but primal − gap does.
+    """The rounding error that primal − gap, the reported dual value, takes from computing P.
 
     In that difference ℓ(u) cancels, so an error δ in the values counts as q·a·δ + lam·c·δ.
     """
@@ -326,7 +326,7 @@ def _offset_gap(form: Form, at: Evaluation, offset: Array, dual_coef: Array, sum
 
 
 def _leftover_about_targets(form: Form, at: Evaluation, dual_coef: Array) -> float:
-    """What the equalities' residual can cost, with no share from a large constant in y.
+    """A bound on what the dual's unmet equalities add to the gap, whatever constant y holds.
 
     The residual multiplies g − g*, and each g is y + (u − y) − f.
     """

@@ -38,11 +38,11 @@ class GradedProgram:
     certificate: Certificate
 
     def in_doubt(self) -> "GradedProgram":
-        """Not optimal, for a reason that the gap does not show."""
+        """A copy that is marked not optimal, for a reason that the gap does not show."""
         return replace(self, certificate=replace(self.certificate, optimal=False))
 
     def rank(self) -> tuple[bool, float, float, float]:
-        """Lower is better. A slight breach counts by its price, which the gap includes."""
+        """A sort key, lowest for the best: by verdict, gross violation, gap, and then cost."""
         measured = self.measured
         gross = max((each.size for each in measured.breaches if each.gross), default=0.0)
         merit = measured.cost + measured.allowance
@@ -65,10 +65,7 @@ class ProgramJudge:
     def best(
         self, candidates: Iterable[ProgramCandidate], known: float = -math.inf
     ) -> GradedProgram:
-        """The first that is certified, or else the best. The first one's dual point serves all.
-
-        ``known`` is from ``bound_from_factors``, and is tried before any relaxation is solved.
-        """
+        """The first certified candidate, or else the best. The first one's dual bounds them all."""
         measured = map(self.measure, candidates)
         seen = [next(measured)]
         for bound in self._bounds(seen[0], known):
@@ -81,7 +78,7 @@ class ProgramJudge:
 
     @np.errstate(all="ignore")
     def grade(self, measured: Measured) -> GradedProgram:
-        """Against the best bound so far."""
+        """The certificate of a measured candidate, against the best lower bound so far."""
         # A cost below the bound is as bad as one above it: the candidate is not feasible.
         cost = measured.cost
         gap = abs(cost - self.bound) + measured.allowance if cost or self.bound else 0.0
@@ -160,7 +157,7 @@ class ProgramJudge:
 
 
 def _replayed(seen: list[Measured], rest: Iterable[Measured]) -> Iterator[Measured]:
-    """Those seen so far, then new ones, which are measured only if they are needed."""
+    """Iterate over ``seen`` and then, lazily, over ``rest``, whose items join ``seen``."""
     yield from list(seen)
     for each in rest:
         seen.append(each)

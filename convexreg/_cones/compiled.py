@@ -162,7 +162,7 @@ class CompiledProblem:
         return data
 
     def _solve(self, scaled: ScaledProgram, accuracy: float, deadline: float, quick: bool) -> Reply:
-        """``quick`` spares the refinement of each step, which a quadratic program rarely needs."""
+        """Run the solver once. ``quick`` skips iterative refinement, which a QP rarely needs."""
         program = scaled.program
         options = solver_options(self.solver, accuracy, deadline - time.monotonic())
         if self.solver == "CLARABEL":

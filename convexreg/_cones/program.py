@@ -121,7 +121,7 @@ def rescaled(
 
 
 def _exponential(x: Array, y: Array, z: Array) -> tuple[Array, Array, Array]:
-    """Into the closure of y·exp(x/y) ≤ z, y > 0."""
+    """A nearby point of the exponential cone, the closure of y·exp(x/y) ≤ z, y > 0."""
     positive = y > 0
     least = np.where(positive, y * np.exp(x / np.where(positive, y, np.inf)), 0.0)
     return np.where(positive, x, np.minimum(x, 0.0)), np.maximum(y, 0.0), np.maximum(z, least)

@@ -34,7 +34,10 @@ class Units:
 
     @classmethod
     def estimated(cls, program: ConeProgram, groups: Array, objective: float = 0.0) -> "Units":
-        """From the data. Variables of one group share a unit. ``objective`` caps its size."""
+        """Units estimated from the program's data. The variables of one group share a unit.
+
+        A positive ``objective`` caps the objective's unit.
+        """
         variables = _estimated_sizes(program, groups)
         linear = np.abs(program.c) * variables
         terms = linear if linear.any() else program.P.diagonal() * variables**2
@@ -43,7 +46,7 @@ class Units:
         return cls(variables, objective / _HEADROOM)
 
     def around(self, x: Array, objective: float) -> "Units":
-        """From a solution that was found in these units."""
+        """New units, from the size of a solution that was found in these."""
         largest = min(float(np.abs(x / self.variables).max()), 1.0) or 1.0
         variables = np.maximum(np.abs(x), _LEAST_SHRINKAGE * largest * self.variables)
         return Units(variables, max(abs(objective) / _HEADROOM, 1e-9 * self.objective))
@@ -64,7 +67,7 @@ class ScaledProgram:
 
     @classmethod
     def of(cls, original: ConeProgram, units: Units, *, ordered: bool = True) -> "ScaledProgram":
-        """``ordered`` says that PSD and exponential cones are in Clarabel's order."""
+        """Rescale a program. ``ordered`` says that its curved cones are in Clarabel's order."""
         units = Units(_power_of_two(units.variables), float(_power_of_two(units.objective)))
         rotation, columns = original.cones.rotation, units.variables
         # One map at a time: their product would lose the smaller of p and q to rounding.
@@ -209,5 +212,5 @@ def _row_numbers(matrix: sparse.csr_array) -> Array:
 
 
 def _power_of_two(sizes: Array | float) -> Array:
-    """The nearest, since scaling by it does not round."""
+    """The nearest power of two, by which scaling is exact."""
     return np.exp2(np.round(np.log2(np.clip(sizes, 1e-100, 1e100))))

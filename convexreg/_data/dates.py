@@ -34,7 +34,7 @@ _DATE_AND_TIME = (
 
 
 def _season(match: re.Match[str]) -> str:
-    """2012-13 is a season or a fiscal year. It is read as December, as 2011-12 has to be."""
+    """Rewrite a season or fiscal year such as 2012-13 as December of its first year."""
     is_season = int(match[3]) == (int(match[2]) + 1) % 100 and not 1 <= int(match[3]) <= 12
     return f"{match[1]} 12" if is_season else match[0]
 
@@ -67,7 +67,7 @@ _TIME_REWRITES: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class DateReader(ValueReader):
-    """A period is read as its first day. A time with no zone is taken for UTC."""
+    """Reads dates. A period is its first day, and a time with no zone is taken for UTC."""
 
     unit: ClassVar[str] = "date"
     dtype_kinds: ClassVar[str] = "M"
@@ -84,7 +84,7 @@ class DateReader(ValueReader):
 
     @classmethod
     def learn(cls, cells: pd.Series, context: Context) -> Self:
-        """24-01-31, 24-02-15, ... are more likely days of 2024 than the 24th in many years."""
+        """Refuse dates such as 24-01-31, 24-02-15, ... that seem to begin with a two-digit year."""
         texts = _texts(sample(cells, 500) if cells.dtype.kind == "O" else [])
         texts = texts[texts.str.match(cls.dependent)]
         parts = texts.str.extract(r"^(\d\d)\D\d\d\D([0-2]\d|3[01])\b")
@@ -169,7 +169,7 @@ def _days(dates: pd.Series, pattern: str | None = None) -> pd.Series:
 
 
 def _durations(texts: pd.Series) -> pd.Series:
-    """In days, with NaN where a text is no time. pandas would take a number for nanoseconds."""
+    """Durations or times of day in days, with NaN where a text is neither."""
     codes, times = pd.factorize(texts.where(texts.str.contains(r"\d\s?[:a-z]"), ""))
     spans = pd.to_timedelta(_rewritten(pd.Series(times), _TIME_REWRITES), errors="coerce")
     return pd.Series((spans / _DAY).to_numpy()[codes], texts.index)

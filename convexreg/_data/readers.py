@@ -108,7 +108,7 @@ def why_unused(reader: Reader, cells: pd.Series) -> str | None:
 
 
 def _are_codes(cells: list[Any]) -> bool:
-    """Leading zeros mark codes, such as postal ones, unless they are rare among other widths."""
+    """Whether digit strings are codes, such as postal ones, as their leading zeros show."""
     texts = {cell.strip() for cell in cells if isinstance(cell, str)}
     digits = list(filter(str.isdecimal, texts))
     padded = sum(len(text) > 1 and text[0] == "0" for text in digits)

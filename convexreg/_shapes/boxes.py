@@ -28,7 +28,7 @@ _FIRST_PLACES, _GRID_PLACES = 64, 256
 
 @dataclass(frozen=True, eq=False)
 class Box(Region):
-    """A place is a point of the box."""
+    """A box on which a shape must hold. Each of its conditions is imposed at one point."""
 
     #: A training row, which supplies the other columns. They do not affect the shape.
     anchor: Array

@@ -22,7 +22,7 @@ class ConvexSet(Rule):
 
     @classmethod
     def of(cls, sites: Sites, size: int, fn: Callable[[Any], list[Any]]) -> "ConvexSet":
-        """``size`` counts the values: one for each site and output."""
+        """The set that ``fn`` constrains ``size`` values to: one for each site and output."""
         identity = sparse.eye_array(size, format="csr")
         return cls(sites, identity, np.zeros(size), np.ones(size, bool), fn)
 
@@ -48,7 +48,7 @@ class ConvexSet(Rule):
         return self._breaches_at([values])[0]
 
     def error(self, values: Array, errors: Array) -> Array:
-        """Sampled: several moves, since one may leave a difference of values unchanged."""
+        """How far these errors can move each condition, estimated from a few random signs."""
         signs = [np.sign(values), *np.random.default_rng(0).choice([-1, 1], (2, *values.shape))]
         moved = [values + way * errors * each for each in signs for way in (1, -1)]
         here, *there = self._breaches_at([values, *moved])

@@ -31,7 +31,7 @@ _GRID, _MOST_GRID, _ZOOM = 8, 2000, 16
 
 @dataclass(frozen=True, eq=False)
 class Interval(Region):
-    """A place is a value from ``low`` to ``high``."""
+    """An interval of one column on which a shape must hold. Each condition is at one value."""
 
     #: A training row, which supplies the other columns. They do not affect the shape.
     anchor: Array
@@ -109,7 +109,7 @@ class Interval(Region):
         )
 
     def _section_norm(self, kernel: Kernel) -> float:
-        """The size of the derivative if ‖f‖ = 1. Nyström's own is 0 far from its centres."""
+        """The largest that the shape's derivative can be at the ends, if ‖f‖ = 1."""
         sites = self.along(np.array([self.low, self.high]))
         return math.sqrt(max(sites.diagonal(unrestricted(kernel)).max(), 0.0))
 

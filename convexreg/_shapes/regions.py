@@ -18,7 +18,7 @@ Ranges = tuple[tuple[int, float, float], ...]
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A model, and the lines mix @ φ ≤ limits of a shape on its derivative φ."""
+    """A model, with the inequalities mix @ φ ≤ limits that a shape puts on its derivative φ."""
 
     function: Expansion
     kernel: Kernel
@@ -28,7 +28,7 @@ class Probe:
     limits: Array
 
     def breach(self, sites: Sites) -> Array:
-        """By how much each site breaks each line."""
+        """By how much the model violates each of the shape's inequalities at each site."""
         return self.function.at(sites) @ self.mix.T - self.limits
 
 
@@ -44,7 +44,10 @@ class Reading(NamedTuple):
 
 
 class Region(ABC):
-    """A set on which a shape must hold. Each place, a row of numbers, gives a linear condition."""
+    """A set on which a shape must hold, as an infinite family of linear conditions.
+
+    A *place* is the index of one condition: a row of numbers, such as a point's coordinates.
+    """
 
     #: The least relative gap that a solve should aim for by default.
     tolerance: ClassVar[float] = 0.0
@@ -92,7 +95,7 @@ class Region(ABC):
         return peaks
 
     def unreached(self) -> tuple["Region", ...]:
-        """The parts of the region that its own places can only approach."""
+        """Regions for boundary conditions that this one's conditions reach only in the limit."""
         return ()
 
     def patch(self, probe: Probe, line: int, peaks: Array, heights: Array) -> Expansion | None:
@@ -110,7 +113,7 @@ class Region(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Points(Region):
-    """Finitely many stated points. A place is the number of one."""
+    """A finite list of points at which a shape must hold. A place is an index into it."""
 
     sites: Sites
 

@@ -30,7 +30,10 @@ _MOST_PATCHES = 1000
 
 
 class Selection(NamedTuple):
-    """Line ``lines[j]`` of a shape at ``places[j]``, and further points for a model's terms."""
+    """The conditions now imposed: the shape's inequality ``lines[j]`` at ``places[j]``.
+
+    ``unread`` holds further points, at which the model has terms but no condition.
+    """
 
     places: Array
     lines: Array

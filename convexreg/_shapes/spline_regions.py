@@ -29,7 +29,7 @@ _END_SLOPES = 256
 
 
 class Tap(NamedTuple):
-    """weight·φ(x), or weight·φ′(x), as a limit from one side. φ is the shape's derivative."""
+    """One term of a condition: weight·φ(x) or weight·φ′(x), for the shape's derivative φ."""
 
     weight: Array | float
     x: Array
@@ -83,7 +83,7 @@ class SplineRegion(Interval):
 
 
 class SplineInterval(SplineRegion):
-    """A place is order + 1 increasing values."""
+    """An interval under a spline. Each condition is a divided difference of order + 1 values."""
 
     def places_on(self, knots: Array) -> Array:
         if len(knots) <= self.partial.order:
@@ -196,7 +196,7 @@ class SplineInterval(SplineRegion):
         return replace(function(coef), offset=offset)
 
     def _section_norm(self, kernel: Kernel) -> float:
-        """A spline's f″ is no bounded functional, so the other terms' rate stands in for it."""
+        """A scale for the shape's derivative, from the other terms: a spline's f″ has no bound."""
         return self._rate(kernel, 16) ** self.partial.order
 
     def _cells(self, probe: Probe, count: int) -> tuple[Array, float]:

@@ -70,7 +70,7 @@ def _merit(lines: list[str], source: str, separator: str, wanted: set[str]) -> t
 
 
 def _has_row_names(rows: list[GridRow], lines: list[str]) -> bool:
-    """R's write.table begins each row with its quoted name, for which the header has no cell."""
+    """Whether each row begins with a quoted name that has no header, as R's write.table does."""
     body = rows[1:]
     return (
         all(lines[row.line - 1].startswith('"') for row in rows)

@@ -128,7 +128,7 @@ def _lone_text(row: GridRow) -> str:
 
 
 def _require_width(row: GridRow, header: GridRow, source: str) -> None:
-    """A separator too many or too few would move cells into other columns."""
+    """Refuse a row of the wrong length, whose cells would land in other columns."""
     count = len(row.cells)
     if row.width <= header.width <= count:
         return

@@ -75,13 +75,13 @@ def _are_numbers(cells: Sequence[str]) -> bool:
 
 
 def _is_number(text: str) -> bool:
-    """Letters are not counted, since 850nm is as likely a name as a value."""
+    """Whether the text is a number with no unit in letters: 850nm may well be a name."""
     symbol = symbol_of(text)
     return symbol is not None and not re.search(r"[^\W\d]", symbol) and text.lower() not in BOOLEANS
 
 
 def _numbered_by_pandas(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    """0, 1, 2, ... above fractions is what pandas writes for the columns of an array."""
+    """Whether the header is 0, 1, 2, ... above fractions, as pandas writes an array."""
     names = [cell for cell in first if cell]
     counted = len(names) > 2 and names == [str(position) for position in range(len(names))]
     fractions = [any("." in cell and symbol_of(cell) == "" for cell in row) for row in rows]

@@ -33,7 +33,7 @@ def plain_column(name: str, reader: Reader, centre: float = 0.0, scale: float = 
 
 @dataclass(frozen=True)
 class RawColumns:
-    """For the table estimators, which take a typed frame with its gaps and unseen categories."""
+    """Inputs as a typed frame, with its gaps and unseen categories, for the table estimators."""
 
     columns: tuple[FileColumn, ...]
 
@@ -89,7 +89,7 @@ class CompleteColumns(RawColumns):
 
 
 class NamedColumns(CompleteColumns):
-    """For the estimators that take a matrix."""
+    """Inputs as a numeric matrix with no gaps, for the estimators that need one."""
 
     @property
     def widths(self) -> list[int]:

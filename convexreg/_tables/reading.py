@@ -52,7 +52,7 @@ class FileFormat:
 
 
 def read_table(path: Path, expected: Collection[str], stated: FileFormat) -> Table:
-    """The path "-" is standard input. The ``expected`` names tell the header from a title."""
+    """Read a file, or standard input for "-". ``expected`` names tell a header from a title."""
     source = "standard input" if str(path) == "-" else str(path)
     content = _unpacked(_content(path, source), source)
     wanted = set() if stated.has_header is False else set(map(folded, expected))

@@ -23,7 +23,7 @@ _ROWS_GLANCED = 30
 
 
 def without_totals(table: Table) -> Table:
-    """A label alone is not enough, since Total can be a firm and Average a grade."""
+    """The table less its rows of totals. Their numbers decide, since Total can be a firm."""
     if len(table) < 3:
         return table
     mentions, labels = _labels(table.frame)

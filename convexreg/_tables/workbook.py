@@ -27,14 +27,14 @@ _MERGED_RANGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def is_workbook(content: bytes) -> bool:
-    """A ZIP archive names its members in plain text."""
+    """Whether the bytes are a ZIP archive that names an Excel workbook among its members."""
     return content.startswith(b"PK\x03\x04") and b"xl/workbook.xml" in content
 
 
 def read_workbook(
     content: bytes, source: str, wanted: set[str], sheet: str | None, has_header: bool | None
 ) -> Table:
-    """A formula counts as the value that the spreadsheet last saved for it."""
+    """Read one sheet of a workbook. A formula counts as the value last saved for it."""
     try:
         rows, notes = _read_sheet(content, source, wanted, sheet)
     except ConvexRegError:

@@ -36,7 +36,7 @@ from convexreg.model import contents
 
 
 def model_and_table(options: ApplyOptions, target: str | None = None) -> tuple[TableModel, Table]:
-    """Columns are matched by name if the model and the table have names, and else by position."""
+    """Load a model and read a table, matching columns by name if both have names."""
     model = load(options.model)
     if isinstance(model, TableModel):
         names = list(encodings(model)[0].readers)
@@ -58,7 +58,7 @@ def model_and_table(options: ApplyOptions, target: str | None = None) -> tuple[T
 def _names_by_position(
     table: Table, inputs: list[str], header: tuple[str, ...], target: str | None
 ) -> list[str]:
-    """A file with no header has the training file's columns, or else the inputs alone."""
+    """Names for a file with no header: the training file's, or else the inputs' alone."""
     count = len(table.names)
     if count == len(header):
         return list(header)
@@ -127,7 +127,7 @@ class _Decoding:
 
 
 def _schema(model: Any) -> Schema:
-    """An estimator may keep the names that its model lacks."""
+    """A loaded model's schema, with the column names that its estimator keeps."""
     if not hasattr(model, "n_features_in_"):
         return contents(model).schema
     inner = contents(model.model_).schema if hasattr(model, "model_") else None

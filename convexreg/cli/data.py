@@ -85,7 +85,10 @@ def read(
 def prepare(
     table: Table, options: Options, task: str | None, *, tuned: bool, loss: Loss | None = None
 ) -> TrainingData:
-    """``task`` is None if the target is to decide it. A ``loss`` takes the target unscaled."""
+    """Turn a table into X and y. With no ``task``, the target decides it.
+
+    If a ``loss`` is given, the target is left unscaled.
+    """
     target = _target_name(table, options, task)
     as_text = {table.find(name) for name in options.text or ()}
     readers = {
@@ -181,7 +184,7 @@ def _typed(table: Table, readers: dict[str, Reader]) -> tuple[dict[str, Reader],
 def _raw_columns(
     table: Table, readers: dict[str, Reader], frame: pd.DataFrame, notes: list[str]
 ) -> RawColumns:
-    """A column that is of no use is left out, so that new files need not have it."""
+    """The useful columns only, so that new files need not have the others."""
     used: list[FileColumn] = []
     reasons = []
     for name, reader in readers.items():

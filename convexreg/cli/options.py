@@ -215,5 +215,5 @@ class ScoreOptions(ApplyOptions):
 
 
 def say(text: str) -> None:
-    """Progress and errors go to standard error."""
+    """Print progress or an error, on standard error."""
     print(text, file=sys.stderr, flush=True)

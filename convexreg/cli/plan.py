@@ -77,7 +77,7 @@ class Plan:
 
     @property
     def log_link(self) -> Loss | None:
-        """The loss, if it takes the target in its own units and has no use for their centre."""
+        """The network's loss if it has a log link, so that y must not be centred; else None."""
         loss = declaration("loss", _NETWORKS[self.network][0]) if self.network else None
         return loss if loss and loss.link == "log" else None
 
@@ -261,7 +261,7 @@ def _quantiles(text: str) -> tuple[float, ...]:
 
 
 def _folds(count: int, data: TrainingData) -> Any:
-    """Shuffled, since files are often sorted, but seeded."""
+    """The splitter for ``--cv``: shuffled with a fixed seed, since files are often sorted."""
     from sklearn.model_selection import KFold, StratifiedKFold
 
     assert data.y is not None

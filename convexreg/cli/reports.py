@@ -150,7 +150,7 @@ def as_json(found: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity: they become null, "inf" and "-inf"."""
+    """The value in JSON's types. NaN becomes null, and infinities "inf" and "-inf"."""
     if is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     if isinstance(value, np.ndarray | np.generic):

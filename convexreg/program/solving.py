@@ -57,7 +57,7 @@ class Answer:
 
 
 class GeneralRoute:
-    """Keeps the factors, and CVXPY's compiled problem, from one solve to the next."""
+    """Solves any program through CVXPY, keeping its factors and compilation between solves."""
 
     def __init__(self, form: ProgramForm) -> None:
         self.form = form
@@ -97,7 +97,7 @@ class _Attempts:
 
     @cached_property
     def clarabel(self) -> CompiledProblem:
-        """The witnesses are all sought in Clarabel's form, whichever solver was named."""
+        """The problem compiled for Clarabel, in which witnesses are sought under any solver."""
         return self.primal.compiled("CLARABEL")
 
     def run(self, solver: str) -> Answer:
@@ -185,13 +185,13 @@ class _Attempts:
         return escape(self.clarabel, self.deadline)
 
     def _keep_best(self, reply: Reply) -> None:
-        """A point that was sought with no cost has no dual point, so it gets no new bound."""
+        """Record the points of a feasibility solve, graded against the bound found so far."""
         for candidate in self.primal.candidates(self.clarabel, reply):
             graded = self.judge.grade(self.judge.measure(candidate))
             self.answers.append(Answer(graded, "clarabel"))
 
     def _raise_no_minimizer(self, reason: str) -> None:
-        """A direction proves nothing without a feasible point, so this returns if there is none."""
+        """Given a direction of descent, raise, unless feasibility is undecided."""
         if not self._has_feasible_point() and self._infeasible:
             raise _infeasible()
         if self._has_feasible_point():

@@ -267,7 +267,7 @@ class ProgramCandidate:
 
 
 def _length(vector: Any) -> Any:
-    """The Euclidean norm; a norm is its own."""
+    """The Euclidean norm, or the expression itself if it is a non-negative scalar."""
     return vector if vector.size == 1 and vector.is_nonneg() else cp.pnorm(vector, 2)
 
 

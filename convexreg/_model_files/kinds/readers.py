@@ -11,7 +11,7 @@ _MARK = Field("a point or a comma", lambda value: value in (".", ","))
 
 
 def reader_of_unit(unit: str, gaps: tuple[str, ...]) -> ValueReader:
-    """Version 2 stored only these two facts about a column of values."""
+    """The reader of a version 2 column, which stored only its unit and its missing values."""
     readers = {reader.unit: reader for reader in (NumberReader, DateReader, TimeReader)}
     require(unit in readers and several(TEXT).accepts(gaps), "a column's unit or gaps are wrong")
     return readers[unit](gaps)

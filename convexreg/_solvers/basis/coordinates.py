@@ -37,7 +37,7 @@ class FactorBasis:
         return cls(found[0], split_into(found[1], map(len, groups)))
 
     def moved(self, groups: Sequence[Sites], most_rank: int) -> "FactorBasis":
-        """For the same rows and other sites. The factor is kept if it covers them."""
+        """This basis at other constraint sites. It is factored anew only if it misses them."""
         factor = self.factor
         values = [factor.at(sites) for sites in groups[1:]]
         for sites, own in zip(groups[1:], values, strict=True):
@@ -48,7 +48,9 @@ class FactorBasis:
 
 @dataclass(frozen=True, eq=False)
 class ModelBasis:
-    """θ holds each spline's coefficients, each factor's, and the offset's γ and β.
+    """A finite basis for the whole model, with coordinates θ.
+
+    θ holds each spline's coefficients, each factor's, and the offset's γ and β.
 
     Each coordinate has an entry for each output, and so has each row of a matrix. The first
     spline is banded, and all the rest is the border.
@@ -85,11 +87,11 @@ class ModelBasis:
         return self.frame.penalized @ gamma + self.frame.free @ beta
 
     def of_offset(self, beta: Array) -> Array:
-        """The θ of a free offset alone."""
+        """The coordinates θ of the model with f = 0 and the free offset β."""
         return np.append(np.zeros(sum(self.sizes[:-1]) * self.outputs), beta)
 
     def at(self, sites: Sites, group: int, basis: Array) -> BorderedMatrix:
-        """The model at a group of the form's sites, where the offset's functions are ``basis``."""
+        """The matrix from θ to the values at one group of sites, where Ψ is ``basis``."""
         splines = []
         for cubic, own in self.splines:
             order = cubic.order(sites)
@@ -97,7 +99,7 @@ class ModelBasis:
         return self._joined(splines, [each.values[group] for each in self.features], basis)
 
     def along(self, column: int, sites: Sites, side: Side = "right") -> BorderedMatrix:
-        """The spline on one column and the offset, which are all that a shape on it reads."""
+        """The matrix from θ to one column's spline plus the offset, which is all a shape reads."""
         splines = [
             own.at(cubic.cells(sites), sites.partial.order, side)
             if cubic.column == column

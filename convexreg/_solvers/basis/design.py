@@ -20,7 +20,7 @@ _TASK_WORK, _MOST_TASKS = 30_000_000, 4
 
 @dataclass(frozen=True, eq=False)
 class BorderedMatrix:
-    """[band, border]. A row of ``band`` has a few entries close together; None has no columns."""
+    """A matrix [band, border]: columns with few, adjacent entries in each row; then the rest."""
 
     band: sparse.csr_array | None
     border: Matrix
@@ -62,7 +62,7 @@ class BorderedMatrix:
         return BorderedMatrix(None if self.band is None else -self.band, -self.border)
 
     def empty(self) -> "BorderedMatrix":
-        """No rows, of the same columns."""
+        """A matrix with the same columns and no rows."""
         return BorderedMatrix(None if self.band is None else self.band[:0], self.border[:0])
 
     def squared(self) -> "BorderedMatrix":
@@ -174,7 +174,7 @@ class NormalMatrix:
 
 @dataclass(frozen=True, eq=False)
 class NormalFactor:
-    """A solve with B, B⁻¹·cross, and the Cholesky factor of the Schur complement."""
+    """A factored ``NormalMatrix``: a solver for B, B⁻¹·cross, and the Schur complement's factor."""
 
     band: Callable[[Array], tuple[Array, int]] | None
     cross: Array

@@ -38,7 +38,7 @@ class SmoothTerm:
 
 
 class Hinges(NamedTuple):
-    """For each row of G, the coefficients of its term in the objective."""
+    """The piecewise-quadratic terms of the objective: the coefficients of each row of G."""
 
     target: Array
     lower: Array

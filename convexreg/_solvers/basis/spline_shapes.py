@@ -52,12 +52,12 @@ class SplineShape:
         return self.shape.everywhere_at(self._places(basis))
 
     def relaxed(self, coordinates: ModelBasis) -> Inequalities:
-        """The rows of ``rule``."""
+        """The relaxation: inequalities on the mean slope or curvature between knots."""
         places = self._places(coordinates.spline_on(self.column))
         return self._conditions([self.region.means(places)], coordinates)
 
     def enclosed(self, coordinates: ModelBasis) -> Inequalities:
-        """Rows that imply the shape."""
+        """The restriction: inequalities on Bernstein coefficients, which imply the shape."""
         basis, space = coordinates.spline_on(self.column), coordinates.frame.bound.space
         degree = max(3, int(space.degree_along(self.column, len(self.region.anchor))))
         sums = self.region.enclosure(self._knots(basis), basis.kinks, degree)

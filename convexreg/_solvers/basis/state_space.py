@@ -20,7 +20,10 @@ _SECOND, _VALUE, _SLOPE, _VALUE_LINK, _SLOPE_LINK, _NEXT = range(6)
 
 @dataclass(frozen=True, eq=False)
 class StateSpace(Splines):
-    """Derivatives are held in units of the knots' range. A kink is a piece of no width."""
+    """Splines with f, f′ and f″ at each knot as coordinates, in units of the knots' range.
+
+    A jump in f″ is a piece of no width.
+    """
 
     @property
     def size(self) -> int:

@@ -37,7 +37,7 @@ class Inequalities(NamedTuple):
         equal: Array,
         unit: Array | float,
     ) -> "Inequalities":
-        """``matrix`` reads one output after another, and ``design`` one site after another."""
+        """matrix @ design @ θ ≤ bound. ``matrix`` is ordered by output, and ``design`` by site."""
         if outputs > 1:
             matrix = matrix[:, np.arange(design.rows).reshape(outputs, -1).T.ravel()]
         return cls(design.combined(matrix), bound, equal, unit)
@@ -66,7 +66,7 @@ class BasisSolution(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BasisProblem:
-    """The loss and the penalty. The conditions come with each solve."""
+    """A form's loss and penalty in a finite basis. Constraints are given to each ``solve``."""
 
     form: Form
     coordinates: ModelBasis
@@ -120,7 +120,7 @@ class BasisProblem:
 
 
 def _hinge_signs(form: Form) -> list[float]:
-    """A loss with kinks is a hinge in u, or, if it has a flat tube, one in u and one in −u."""
+    """The signs s for which the loss has a hinge in s·u: one, or both if it has a flat tube."""
     if form.loss.quadratic or not form.loss.piecewise_quadratic:
         return []
     return [1.0, -1.0] if form.loss.dual_pieces(form.y).width else [1.0]

@@ -32,7 +32,10 @@ _SECONDS_PER_ENTRY, _SECONDS_PER_PRODUCT = 1e-6, 3e-10
 
 
 class ProgramPrimal:
-    """It is built once, and CVXPY keeps it compiled while only Parameters change."""
+    """A program in CVXPY, on the factors of its Gram matrices.
+
+    It is built once, and CVXPY keeps it compiled while only Parameters change.
+    """
 
     def __init__(self, form: ProgramForm, seconds: float = math.inf) -> None:
         self.form = form
@@ -69,7 +72,7 @@ class ProgramPrimal:
     def candidates_at(
         self, primal: Mapping[int, Any], duals: Mapping[int, Any]
     ) -> Iterator[ProgramCandidate]:
-        """The same for values by the id of each variable, and of each constraint."""
+        """As ``candidates``, from primal values by variable id and dual ones by constraint id."""
         for leaf in self.problem.variables():
             if leaf.size:
                 leaf.save_value(primal[leaf.id])

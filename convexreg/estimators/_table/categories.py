@@ -147,7 +147,7 @@ class ScoredCategory(Category):
         return f"{super().treatment()}, each with a shrunken score"
 
     def _ignorance(self) -> Array:
-        """Held-out errors already hold the uncertainty of a typical level."""
+        """Each level's uncertainty beyond a typical level's, which held-out errors already hold."""
         excess = self.uncertainty - self.frequencies @ self.uncertainty
         return excess.clip(0) / self._score_distance
 

@@ -77,7 +77,7 @@ class Column(ABC):
         return np.zeros(self.width)
 
     def grid(self, shares: Array, alone: bool) -> Grid:
-        """For the effect of this column alone, or of a pair."""
+        """The points at which to show the column's effect, ``alone`` or as one of a pair."""
         raise InputError(f"Column {self.name!r} has no effect: it is {self.treatment()}.")
 
 

@@ -45,7 +45,7 @@ class Inputs:
         decreasing: Any,
         targets: int,
     ) -> "Inputs":
-        """``targets`` is the number of scores that a level of a target-encoded column gets."""
+        """Learn how to encode each column. A target-encoded level gets ``targets`` scores."""
         names = [name if isinstance(name, str) else j for j, name in enumerate(frame.columns)]
         rising, falling = (_positions(names, each) for each in (increasing, decreasing))
         both = set(rising) & set(falling)
@@ -74,14 +74,14 @@ class Inputs:
 
     @property
     def width(self) -> int:
-        """At least 1, since a problem needs a column even if it reads none."""
+        """The number of features, but at least 1, since a problem needs a column."""
         return max(sum(column.width for column in self.columns), 1)
 
     def position(self, column: Any) -> int:
         return _positions([each.name for each in self.columns], [column])[0]
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
-        """The features, and a column of ignorance for each column."""
+        """The features; and for each column, the extra uncertainty of cells unlike training's."""
         what = f"A table of {len(frame):,} rows, as {self.width:,} numbers each,"
         require_memory(16.0 * len(frame) * self.width, what, "Give fewer rows or text columns")
         features = np.zeros((len(frame), self.width))

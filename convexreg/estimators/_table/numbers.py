@@ -122,7 +122,7 @@ class Number(Column):
             return (_warp(values, self.anchor, self.knee) - self.centre) / self.scale
 
     def _extrapolation(self, values: Array) -> Array:
-        """Ignorance of whether an effect goes on, which grows with the distance from the data.
+        """The extra uncertainty of values beyond the training range, which grows with distance.
 
         The model's own standard error is trusted for one length of the training range. A monotone
         column's features do not move beyond that range, so its standard error cannot be.

@@ -16,7 +16,7 @@ _MOST_NAMES = 30
 
 @dataclass(frozen=True, eq=False)
 class EffectCurve:
-    """``table`` is what ``effects`` gives: the columns' values come first, and the band last."""
+    """A panel with one column's effect and its band, from the ``table`` that ``effects`` gives."""
 
     table: pd.DataFrame
     column: Any
@@ -107,5 +107,5 @@ def panels(estimator: TableEstimator, columns: Any, level: float) -> list[Effect
 
 
 def _drawable(values: pd.Series) -> Any:
-    """matplotlib knows dates, and not durations."""
+    """The values as an array for matplotlib, with durations in days."""
     return (values / pd.Timedelta(days=1) if values.dtype.kind == "m" else values).to_numpy()
