@@ -45,7 +45,7 @@ class Enclosure:
         self.extents = []
         if frame.rhs.size and self.radius < np.inf:
             for moves in self._free_moves():
-                self.extents.append([moves.extent(axis) for axis in np.eye(len(frame.rhs))])
+                self.extents.append([moves.extent(axis)[1] for axis in np.eye(len(frame.rhs))])
 
     def errors(self, norms: Array, basis: Array) -> tuple[Array, Array]:
         """Lower and upper bounds on the optimum's values less ours, at some functionals.

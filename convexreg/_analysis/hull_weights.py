@@ -127,7 +127,7 @@ def _has_room(weights: Array, ties: Array) -> bool:
         return False
     ties = np.where(np.abs(ties) > 1e-9, ties, 0.0)
     moves = Polyhedron(ties, -weights, np.full(len(weights), np.inf))
-    return any(_DISTINCT < np.ptp(moves.extent(row)) < np.inf for row in ties)
+    return any(_DISTINCT < np.ptp(moves.extent(row)[0]) < np.inf for row in ties)
 
 
 def _cancel(kernels: list[Kernel], ties: Array, form: Form) -> bool:

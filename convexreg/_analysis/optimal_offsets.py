@@ -94,7 +94,8 @@ def settled(graded: Graded) -> Graded:
             negligible = 1e-10 * np.abs(row).max() * np.abs(directions).max(initial=0.0)
             if np.abs(goal).max(initial=0.0) <= negligible:
                 continue
-            ends = [x for _, x in (moves.extreme(goal), moves.extreme(-goal)) if x is not None]
+            ends = [moves.extreme(goal).point, moves.extreme(-goal).point]
+            ends = [end for end in ends if end is not None]
             step = np.mean(ends, axis=0) if ends else _reach(moves, goal, -float(row @ point))
             rest = linalg.null_space(goal[None])
             point = point + directions @ step
@@ -128,5 +129,5 @@ def _reach(moves: Polyhedron, goal: Array, value: float) -> Array:
         np.append(moves.low, -abs(value)),
         np.append(moves.high, abs(value)),
     )
-    point = capped.extreme(np.sign(value) * goal)[1]
+    point = capped.extreme(np.sign(value) * goal).point
     return np.zeros(len(goal)) if point is None else point

@@ -133,7 +133,7 @@ def optimal_moves(graded: Graded, declared: Array) -> Array:
 
 
 def _extents(graded: Graded, declared: Array) -> Array:
-    """How far each coefficient can move among the optimal offsets; NaN if rounding hides it."""
+    """How far each coefficient can move among the optimal offsets; NaN where that is not proved."""
     form, at, sets = graded.form, graded.evaluation, optimal_offsets(graded)
     rows = np.kron(np.eye(form.outputs // len(sets)), declared)
     # A range that moves no fitted value beyond its rounding error is a point. One that passes the
@@ -147,10 +147,16 @@ def _extents(graded: Graded, declared: Array) -> Array:
         for row in rows:
             size = np.abs(row).max() * np.abs(each.directions).max(initial=0.0)
             goal = row @ each.directions
-            low, high = each.moves.extent(np.where(np.abs(goal) > 1e-10 * size, goal, 0.0))
-            if (flattened and size) or usual * size < high - low <= largest * size:
-                low = high = np.nan
-            extents.append((0.0, 0.0) if high - low <= usual * size else (low, high))
+            reached, bounds = each.moves.extent(np.where(np.abs(goal) > 1e-10 * size, goal, 0.0))
+            is_proved = np.allclose(reached, bounds, rtol=1e-8, atol=usual * size)
+            if flattened and size:
+                extents.append((np.nan, np.nan))
+            elif np.ptp(bounds) <= usual * size:
+                extents.append((0.0, 0.0))
+            elif is_proved and np.ptp(reached) > largest * size:
+                extents.append(tuple(reached))
+            else:
+                extents.append((np.nan, np.nan))
     return np.reshape(extents, (-1, 2))
 
 
