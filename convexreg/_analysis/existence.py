@@ -113,11 +113,11 @@ def existence_by_dual_point(graded: Graded) -> Existence | None:
 
 
 def is_coercive(form: Form) -> bool:
-    """Whether the objective is proved to rise without bound along every offset direction."""
-    return not form.offset.idle.size and (
-        not form.offset.free.size
-        or _recession(form).interior_or_falling(form.offset.bound.noise) is True
-    )
+    """Whether the objective is proved to rise without bound in f and in the whole offset."""
+    frame = form.offset
+    if frame.idle.size or not form.regularizer.strongly_convex:
+        return False
+    return not frame.free.size or _recession(form).interior_or_falling(frame.bound.noise) is True
 
 
 def escaping_direction(graded: Graded) -> Array | None:

@@ -16,6 +16,7 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.pnorm import Pnorm
 
+from convexreg._certify.judge import Graded
 from convexreg._certify.program import GradedProgram, ProgramJudge
 from convexreg._compiler.affine import NotSeparable
 from convexreg._form.program.atoms import Norm, brief
@@ -23,7 +24,7 @@ from convexreg._form.program.form import Guess, ProgramCandidate, ProgramForm
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg.errors import NoMinimizerError
-from convexreg.program.compiled import CompiledRoute
+from convexreg.program.compiled import CompiledAnswer, CompiledRoute
 from convexreg.program.solving import Answer
 
 # Each curved constraint costs a compilation to try, so a program with more is not tried.
@@ -55,7 +56,25 @@ class _Trial:
     log_multiplier: float
     excess: float
     candidate: ProgramCandidate
-    answer: Answer
+    answer: CompiledAnswer
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BudgetAnswer(Answer):
+    #: The Lagrangian's solution that gave the bound.
+    lagrangian: CompiledAnswer
+
+    def enclosing(self) -> Graded:
+        """That solution, with a gap so wide that it covers both this answer and the optimum.
+
+        At any feasible point the Lagrangian is at most the cost.
+        """
+        solution, own = self.lagrangian.solution, self.lagrangian.solution.certificate
+        gap = self.graded.certificate.gap / self.lagrangian.compiled.standard.unit + own.gap
+        radius = math.inf
+        if solution.form.regularizer.strongly_convex and not self.graded.measured.violated:
+            radius = own.error_bound + math.sqrt(gap / solution.form.lam)
+        return replace(solution, certificate=replace(own, gap=gap, error_bound=radius))
 
 
 class BudgetRoute:
@@ -84,7 +103,8 @@ class BudgetRoute:
         rigorous = True
         for trial, candidate in self._search(name, replace(settings, tol=_FINER * settings.tol)):
             own = trial.answer.graded.certificate
-            judge.bound = max(judge.bound, self.program.sign * float(own.dual))
+            if not seen or self.program.sign * own.dual > judge.bound:
+                judge.bound, lagrangian = self.program.sign * float(own.dual), trial.answer
             rigorous = rigorous and own.rigorous
             seen.append(judge.grade(judge.measure(candidate)))
             is_lost = own.relative_gap > _ROUGHEST * settings.tol
@@ -95,8 +115,10 @@ class BudgetRoute:
             raise NotSeparable(f"no multiplier was found at which it meets {brief(self.budget)}")
         if best.certificate.optimal:
             self._start = trial.log_multiplier
-        best = replace(best, certificate=replace(best.certificate, rigorous=rigorous))
-        return Answer(best, trial.answer.solver, settings.expired)
+        answer = BudgetAnswer(best, trial.answer.solver, settings.expired, lagrangian=lagrangian)
+        radius = 2 * answer.enclosing().certificate.error_bound
+        certificate = replace(best.certificate, rigorous=rigorous, error_bound=radius)
+        return replace(answer, graded=replace(best, certificate=certificate))
 
     def _search(self, name: str, settings: Settings) -> Iterator[tuple[_Trial, ProgramCandidate]]:
         """Each trial, with the best candidate that is known after it."""

@@ -92,13 +92,14 @@ def _without_noise(solution: Graded) -> Graded:
     return grade(solution.form, cleaned, solution.certificate.tol)
 
 
-def _with_true_multipliers(solution: Graded) -> Graded:
-    """The solution with the dual point 0, if its norm bound is slack and that is certified.
+def with_true_multipliers(solution: Graded) -> Graded:
+    """The judge may have proved a perfect fit by the dual point 0, and not by the solver's.
 
-    The solver's own multipliers would price a norm that costs nothing.
+    The solver's multipliers are then noise, or price a norm whose bound is slack.
     """
     form, candidate = solution.form, solution.candidate
-    if not form.regularizer.is_slack(solution.evaluation.norm):
+    is_exact = solution.certificate.relative_gap == 0
+    if not (is_exact or form.regularizer.is_slack(solution.evaluation.norm)):
         return solution
     multipliers = tuple(0 * each for each in candidate.multipliers)
     zero = replace(candidate, dual=0 * candidate.dual, multipliers=multipliers)
@@ -142,7 +143,7 @@ def applicable_solver(form: Form, name: str, settings: Settings) -> str:
 
 def _solution(form: Form, name: str, settings: Settings, start: Candidate | None) -> Graded:
     try:
-        return _with_true_multipliers(solving.solve(form, name, settings, start).graded)
+        return with_true_multipliers(solving.solve(form, name, settings, start).graded)
     except NoMinimizerError:
         raise NoMinimizerError(
             "The objective improves without end along a variable or a free offset. Penalize or "

@@ -24,6 +24,7 @@ from convexreg.model import Model
 from convexreg.program.checks.solved import Solved
 from convexreg.program.checks.uniqueness import ProgramUniqueness
 from convexreg.program.function import Function
+from convexreg.solution import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,17 +207,11 @@ class ProgramResult:
         """Whether this is the only solution, and the range of each variable's optimal values."""
         return self._solved.uniqueness()
 
+    @shares_parameters(Solution.prove)
     def prove(self, *, tol: float | None = None, progress: bool | None = None) -> Proof:
         """Bound the optimum, and the objective at this answer, in ball arithmetic.
 
         The bound on the answer reads your own expressions. That on the optimum trusts the compiler.
-
-        Parameters
-        ----------
-        tol : float, default=None
-            The relative gap that counts as optimal; by default, the certificate's.
-        progress : bool, default=None
-            Whether to show progress. None shows it in a terminal, once the work runs long.
 
         Returns
         -------

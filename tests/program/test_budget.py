@@ -89,3 +89,14 @@ def test_a_budget_that_cannot_be_met_is_left_to_the_general_route():
         program.solve("native")
     with pytest.raises(InfeasibleError):
         program.solve()
+
+
+def test_a_budget_has_a_minimizer_and_bounds_on_its_predictions():
+    f = Function(KERNEL)
+    program = Program(cp.Minimize(f.norm_squared), [cp.norm(f(X) - Y) <= 1.5])
+    assert program.existence().exists
+    exact = program.solve(tol=1e-12)[f].predict(2 * X)
+    rough = Program(program.objective, program.constraints).solve(tol=1e-3)[f]
+    low, high = rough.predict_bounds(2 * X)
+    assert np.abs(rough.predict(2 * X) - exact).max() > 1e-6
+    assert (low < exact).all() and (exact < high).all() and (high - low).max() < 2

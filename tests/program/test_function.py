@@ -46,7 +46,7 @@ def test_outputs_have_the_kronecker_closed_form(name, solver):
 
 def test_outputs_share_one_gram_matrix():
     f = Function(K, outputs=3)
-    first, *others = Program(cp.Minimize(cp.sum_squares(f(X) - Y) + f.norm))._form.unknowns
+    first, *others = Program(cp.Minimize(cp.sum_squares(f(X) - Y) + f.norm))._routes.form.unknowns
     assert len(others) == 2 and all(each.grams is first.grams for each in others)
 
 

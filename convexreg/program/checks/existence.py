@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import cvxpy as cp
 import numpy as np
 
-from convexreg._analysis.existence import Existence, existence_by_dual_point
+from convexreg._analysis.existence import Existence, existence_by_dual_point, is_coercive
 from convexreg._compiler.affine import NotSeparable
 from convexreg._compiler.compiler import Compiled
 from convexreg._compiler.standard import standard_form
@@ -16,6 +16,7 @@ from convexreg._routing.existence import decide_existence
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg.errors import ConvexRegError, InfeasibleError, NoMinimizerError, TooLargeError
+from convexreg.program.budget import BudgetAnswer
 from convexreg.program.checks.readouts import offsets_by_function
 from convexreg.program.checks.state import values_kept
 from convexreg.program.checks.structure import (
@@ -106,17 +107,20 @@ def _by_solving(routes: Routes | ShapeExchange) -> ProgramExistence:
     """Decide by solving. A feasible program that is coercive, or a bounded QP, has one."""
     program = routes.form
     try:
-        graded = routes.solve("auto", Settings(routes.default_tol)).graded
+        answer = routes.solve("auto", Settings(routes.default_tol))
     except (InfeasibleError, NoMinimizerError) as error:
         return ProgramExistence(False, str(error))
     except ConvexRegError as error:
         return ProgramExistence(None, str(error))
+    graded = answer.graded
     if graded.measured.violated or not math.isfinite(graded.measured.cost):
         return ProgramExistence(None, "No point was shown to meet the constraints.")
     if is_strongly_convex(program) and not has_free_part(program):
         reason = "Proposition 5: with no free offset or variable, the penalty bounds the model."
         return ProgramExistence(True, reason)
-    if coercive_relaxation(program):
+    # Where the constraints hold, a Lagrangian is a lower bound on the objective.
+    priced = isinstance(answer, BudgetAnswer) and is_coercive(answer.lagrangian.solution.form)
+    if priced or coercive_relaxation(program):
         reason = "The constraints leave a closed set of models, on which the objective is coercive."
         return ProgramExistence(True, reason)
     if graded.certificate.optimal and isinstance(routes, Routes) and _is_quadratic(routes):

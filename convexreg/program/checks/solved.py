@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from convexreg._analysis.enclosure import Enclosure
+from convexreg._certify.judge import Graded
 from convexreg._certify.proof import require_flint
 from convexreg._certify.proof.refusal import uncovered
 from convexreg._compiler.affine import NotSeparable
+from convexreg._compiler.compiler import Compiled
 from convexreg._compiler.penalties import has_kernel
 from convexreg._form.program.requests import AtPoints
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg.certificate import Proof
+from convexreg.program.budget import BudgetAnswer
 from convexreg.program.checks import uniqueness
 from convexreg.program.checks.state import parameter_values, values_kept
 from convexreg.program.compiled import CompiledAnswer, CompiledRoute
@@ -47,13 +50,22 @@ class Solved:
 
     def prediction_errors(self, function: Function, X: Any) -> tuple[Array, Array]:
         """Bounds below and above on the optimum's predictions less ours, for each output."""
-        unknowns = self.program.unknowns
+        answer = self.answer
+        if isinstance(answer, BudgetAnswer):
+            # Ours and the optimum both lie within these bounds of the Lagrangian's solution.
+            below, above = self._errors(answer.lagrangian.compiled, answer.enclosing(), function, X)
+            return below - above, above - below
+        if isinstance(answer, CompiledAnswer):
+            return self._errors(answer.compiled, answer.solution, function, X)
+        infinite = np.full((AtPoints.read(X).rows.shape[0], function._outputs.count), np.inf)
+        return -infinite, infinite
+
+    def _errors(
+        self, compiled: Compiled, solution: Graded, function: Function, X: Any
+    ) -> tuple[Array, Array]:
+        unknowns, enclosure = self.program.unknowns, Enclosure(solution)
         own = [n for n, each in enumerate(unknowns) if each.functionals[0].function is function]
         sites = unknowns[own[0]].space.sites(AtPoints.read(X))
-        if not isinstance(self.answer, CompiledAnswer):
-            infinite = np.full((len(sites), len(own)), np.inf)
-            return -infinite, infinite
-        compiled, enclosure = self.answer.compiled, Enclosure(self.answer.solution)
         offset_rows = compiled.offset_moves(np.eye(compiled.form.offset.basis.shape[1]))
         below, above = np.zeros((2, len(sites), len(own)))
         for weights, number in zip(function._outputs.mixing.T, own, strict=True):

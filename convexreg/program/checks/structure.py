@@ -43,7 +43,7 @@ def coercive_relaxation(program: ProgramForm) -> Form | None:
         form = Compiler(relaxed).compile().form
     except (NotSeparable, TooLargeError):
         return None
-    return form if form.regularizer.strongly_convex and is_coercive(form) else None
+    return form if is_coercive(form) else None
 
 
 def _weight_of_square(cost: cp.Expression, unknown: Unknown) -> float:

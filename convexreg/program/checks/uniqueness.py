@@ -26,7 +26,7 @@ from convexreg.program.checks.structure import (
     has_free_part,
     is_strongly_convex,
 )
-from convexreg.program.compiled import CompiledAnswer
+from convexreg.program.compiled import CompiledAnswer, with_true_multipliers
 from convexreg.program.function import Function
 from convexreg.program.solving import Answer
 
@@ -90,7 +90,7 @@ class ProgramUniqueness:
 
 def of_compiled(answer: CompiledAnswer) -> ProgramUniqueness:
     """Uniqueness for a compiled program, where only the form's offset can vary."""
-    compiled, solution = answer.compiled, exact(answer.solution)
+    compiled, solution = answer.compiled, with_true_multipliers(exact(answer.solution))
     program, reader = compiled.compiler.program, compiled.compiler.reader
     identity = np.eye(len(solution.candidate.offset))
     x_moves = compiled.variable_moves(solution, identity)
