@@ -22,8 +22,9 @@ _MOST_STEPS, _MOST_STALLS = 100, 6
 # No row's weight in the normal equations may pass this many times their first diagonal, so that
 # Cholesky keeps some digits. The cap is a proximal term in b, so it does not move the solution.
 _LARGEST_WEIGHT = 1e12
-# The smooth part's Hessian is kept while no row's curvature has changed by more than this share.
-_STALE = 0.02
+# The smooth part's Hessian is kept while no row's curvature has changed by more than this share. A
+# step then still removes all but this share of the error, which keeps pace with the central path.
+_STALE = 0.2
 # A multiplier is put on its bound if it is this much nearer to it than its row is to a kink.
 _SNAP = 1e-4
 
