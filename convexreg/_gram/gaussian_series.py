@@ -69,6 +69,8 @@ def _moments(s: Array, weights: Array) -> Array:
 def _differentiated(series: Array, order: int) -> Array:
     """(p·exp(−t²))′ = (p′ − 2t·p)·exp(−t²)."""
     for _ in range(order):
-        slope = series[1:] * np.arange(1, len(series))[:, None]
-        series = np.pad(slope, ((0, 2), (0, 0))) - 2 * np.pad(series, ((1, 0), (0, 0)))
+        derivative = np.zeros((len(series) + 1, series.shape[1]))
+        derivative[:-2] = series[1:] * np.arange(1, len(series))[:, None]
+        derivative[1:] -= 2 * series
+        series = derivative
     return series
