@@ -17,7 +17,7 @@ from convexreg._form.formula import formula
 from convexreg._form.nystrom import under_full_kernel
 from convexreg._routing import solving
 from convexreg._routing.comparison import Comparison, compare
-from convexreg._routing.cvxpy_problem import CvxpyProblem, at_enough_places
+from convexreg._routing.cvxpy_problem import CvxpyProblem, at_enough_locations
 from convexreg._routing.existence import decide_existence
 from convexreg._runtime.arrays import Array, as_settings, require_number
 from convexreg._runtime.docstrings import shares_parameters
@@ -365,7 +365,7 @@ class Problem:
 
         form = self._form
         settings = Settings(solving.tolerance(form, None))
-        return dual_problem(at_enough_places(form, settings)[0])
+        return dual_problem(at_enough_locations(form, settings)[0])
 
     def to_program(self) -> "Program":
         """The same problem, P itself, as a ``Program`` to extend.

@@ -27,7 +27,7 @@ from convexreg.errors import InfeasibleError, InputError, NoMinimizerError
 Answer = TypeVar("Answer")
 
 
-def at_enough_places(form: Form, settings: Settings) -> tuple[Form, Form]:
+def at_enough_locations(form: Form, settings: Settings) -> tuple[Form, Form]:
     """Find by a first solve the points at which each shape must be imposed.
 
     Gives the form with those points, and the same with finite, slightly tightened constraints.
@@ -35,8 +35,8 @@ def at_enough_places(form: Form, settings: Settings) -> tuple[Form, Form]:
     if all(rule.finite for rule in form.constraints):
         return form, form
     graded = solving.solve(form, "auto", settings).graded
-    placed = form.selecting(graded.candidate.selections)
-    return placed, working_form(placed, affordable_margins(graded, settings.tol / 2))
+    finite = form.selecting(graded.candidate.selections)
+    return finite, working_form(finite, affordable_margins(graded, settings.tol / 2))
 
 
 def _statement(form: Form, settings: Settings) -> Primal | Formulation:
@@ -89,7 +89,7 @@ class CvxpyProblem(HandedProblem, Generic[Answer]):
     """A problem's primal in CVXPY, and the way back to a ``Solution``.
 
     It minimizes n·P, for the n rows of positive weight, since solvers do better on a sum than on
-    a mean. A shape is imposed at the places that a first solve found to be enough.
+    a mean. A shape is imposed at the locations that a first solve found to be enough.
     """
 
     #: The ``cvxpy.Problem``.
@@ -107,7 +107,7 @@ class CvxpyProblem(HandedProblem, Generic[Answer]):
         learned_kernel.require_formulation(form, formulation)
         self._settings = Settings(solving.tolerance(form, None), formulation=formulation)
         self._finish = finish
-        self._declared, form = at_enough_places(form, self._settings)
+        self._declared, form = at_enough_locations(form, self._settings)
         self._form = unshifted(form)
         self._primal = _statement(self._form, self._settings)
         super().__init__(self._primal.problem)

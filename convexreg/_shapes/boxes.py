@@ -22,8 +22,8 @@ from convexreg.offsets.spaces import Space
 
 #: The most columns that a shape on a box may depend on.
 MOST_INPUTS = 4
-# The first places are a grid of about this many points.
-_FIRST_PLACES, _GRID_PLACES = 64, 256
+# The first locations are a grid of about this many points.
+_FIRST_LOCATIONS, _GRID_LOCATIONS = 64, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,19 +42,19 @@ class Box(Region):
     def ranges(self) -> Ranges:
         return tuple(zip(self.columns, self.low.tolist(), self.high.tolist(), strict=True))
 
-    def at(self, places: Array) -> Sites:
-        points = np.tile(self.anchor, (len(places), 1))
-        points[:, self.columns] = places
+    def at(self, locations: Array) -> Sites:
+        points = np.tile(self.anchor, (len(locations), 1))
+        points[:, self.columns] = locations
         return Sites(points, self.partial)
 
-    def contains(self, places: Array) -> bool:
-        return bool(((self.low <= places) & (places <= self.high)).all())
+    def contains(self, locations: Array) -> bool:
+        return bool(((self.low <= locations) & (locations <= self.high)).all())
 
-    def first_places(self) -> Array:
-        return self._lattice(_FIRST_PLACES)
+    def first_locations(self) -> Array:
+        return self._lattice(_FIRST_LOCATIONS)
 
     def grid(self, kernel: Kernel) -> Array:
-        return self._lattice(_GRID_PLACES)
+        return self._lattice(_GRID_LOCATIONS)
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         width, function = len(self.anchor), probe.function

@@ -25,7 +25,7 @@ _MOST_CELLS = 100_000
 _PARTS, _MOST_CUTS = 8, 10
 # The share of its height to which a peak is enclosed.
 _RESOLUTION = 1e-6
-# Places for each unit of (span × rate of change) at first, and between two old places later.
+# Locations for each unit of (span × rate of change) at first, and between two old locations later.
 _GRID, _MOST_GRID, _ZOOM = 8, 2000, 16
 
 
@@ -49,8 +49,8 @@ class Interval(Region):
     def ranges(self) -> Ranges:
         return ((self.partial.column, self.low, self.high),)
 
-    def at(self, places: Array) -> Sites:
-        return self.along(places.mean(axis=1))
+    def at(self, locations: Array) -> Sites:
+        return self.along(locations.mean(axis=1))
 
     def along(self, values: Array, order: int | None = None) -> Sites:
         """The shape's derivative, or another, at these values of the column."""
@@ -58,10 +58,12 @@ class Interval(Region):
         points[:, self.partial.column] = values
         return Sites(points, self.partial if order is None else Partial(self.partial.column, order))
 
-    def contains(self, places: Array) -> bool:
-        return places.shape[1] == 1 and bool(((self.low <= places) & (places <= self.high)).all())
+    def contains(self, locations: Array) -> bool:
+        return locations.shape[1] == 1 and bool(
+            ((self.low <= locations) & (locations <= self.high)).all()
+        )
 
-    def first_places(self) -> Array:
+    def first_locations(self) -> Array:
         return np.unique(np.linspace(self.low, self.high, 33))[:, None]
 
     def grid(self, kernel: Kernel) -> Array:
@@ -81,20 +83,20 @@ class Interval(Region):
         series = (_to_series(count) @ samples.reshape(count, -1)).reshape(count, len(middles), -1)
         found = []
         for line in series.T:
-            places, heights = _maxima(line, middles, halves, floor - error)
-            found.append((places.clip(self.low, self.high)[:, None], heights + error))
+            locations, heights = _maxima(line, middles, halves, floor - error)
+            found.append((locations.clip(self.low, self.high)[:, None], heights + error))
         return found
 
     def around(self, peaks: Array, active: Array) -> Array:
-        """The peaks, and places on both sides, which make the next peaks much lower."""
+        """The peaks, and locations on both sides, which make the next peaks much lower."""
         fence = np.union1d(active, np.linspace(self.low, self.high, 33))
         after = np.clip(np.searchsorted(fence, peaks), 0, len(fence) - 1)
         sides = fence[np.maximum(after - 1, 0)] - peaks, fence[after] - peaks
         return np.concatenate([peaks, *(peaks + side * f for side in sides for f in (0.5, 0.1))])
 
-    def zoomed(self, peaks: Array, places: Array) -> Array:
-        """A finer grid on both sides of the place nearest to each peak."""
-        fence = np.unique(places)
+    def zoomed(self, peaks: Array, locations: Array) -> Array:
+        """A finer grid on both sides of the location nearest to each peak."""
+        fence = np.unique(locations)
         nearest = np.unique(np.searchsorted((fence[1:] + fence[:-1]) / 2, peaks[:, 0]))
         starts = np.union1d(nearest - 1, nearest)
         starts = starts[(starts >= 0) & (starts < len(fence) - 1)]
@@ -138,7 +140,7 @@ def _maxima(series: Array, middles: Array, halves: Array, floor: float) -> tuple
     degrees = np.arange(count)
     if not np.isfinite(series).all():
         return middles[:1], np.full(1, np.inf)
-    places = [middles - halves, middles + halves]
+    locations = [middles - halves, middles + halves]
     heights = [series @ (-1.0) ** degrees, series.sum(axis=1)]
     for cut in range(_MOST_CUTS + 1):
         sizes = np.abs(series)
@@ -147,7 +149,7 @@ def _maxima(series: Array, middles: Array, halves: Array, floor: float) -> tuple
         open_ = (top > floor) & (sizes[:, 1] <= sizes[:, 2:] @ degrees[2:] ** 2)
         doubt = 2 * sizes[:, 1:].sum(axis=1)
         settled = (doubt <= _RESOLUTION * (top - floor)) | (cut == _MOST_CUTS)
-        places.append(middles[open_ & settled])
+        locations.append(middles[open_ & settled])
         heights.append(top[open_ & settled])
         going = open_ & ~settled
         if not going.any():
@@ -155,14 +157,14 @@ def _maxima(series: Array, middles: Array, halves: Array, floor: float) -> tuple
         series = (series[going] @ _to_parts(count)).reshape(-1, count)
         middles = (middles[going, None] + halves[going, None] * _part_middles()).ravel()
         halves = np.repeat(halves[going] / _PARTS, _PARTS)
-    place = np.concatenate(places)
-    order = np.argsort(place, kind="stable")
-    place, height = place[order], np.concatenate(heights)[order]
+    location = np.concatenate(locations)
+    order = np.argsort(location, kind="stable")
+    location, height = location[order], np.concatenate(heights)[order]
     # Neighbouring cells share an end, so a maximum must also top the entries next but one.
     padded = np.concatenate([[-np.inf] * 2, height, [-np.inf] * 2])
     before, after = np.maximum(padded[:-4], padded[1:-3]), np.maximum(padded[3:-1], padded[4:])
     kept = (height > floor) & (height > before) & (height >= after)
-    return place[kept], height[kept]
+    return location[kept], height[kept]
 
 
 def _part_middles() -> Array:

@@ -1,4 +1,4 @@
-"""Where a shape must hold, and the search there for the places where it fails."""
+"""Where a shape must hold, and the search there for the locations where it fails."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Probe:
 
 
 class Reading(NamedTuple):
-    """weights @ steps takes the model at the sites to one number for each place.
+    """weights @ steps takes the model at the sites to one number for each location.
 
     A row of ``steps`` is one value or the difference of two, so it rounds only its own result.
     """
@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 class Region(ABC):
     """A set on which a shape must hold, as an infinite family of linear conditions.
 
-    A *place* is the index of one condition: a row of numbers, such as a point's coordinates.
+    A *location* is the index of one condition: a row of numbers, such as a point's coordinates.
     """
 
     #: The least relative gap that a solve should aim for by default.
@@ -55,20 +55,20 @@ class Region(ABC):
     piecewise: ClassVar[bool] = False
 
     @abstractmethod
-    def at(self, places: Array) -> Sites:
-        """The shape's derivative at each place."""
+    def at(self, locations: Array) -> Sites:
+        """The shape's derivative at each location."""
 
     @abstractmethod
-    def first_places(self) -> Array:
-        """A few places, spread over the region."""
+    def first_locations(self) -> Array:
+        """A few locations, spread over the region."""
 
     @abstractmethod
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """For each line, where its breach peaks above ``floor``, and upper bounds on it there."""
 
     @abstractmethod
-    def contains(self, places: Array) -> bool:
-        """Whether the shape implies the conditions of all these places."""
+    def contains(self, locations: Array) -> bool:
+        """Whether the shape implies the conditions of all these locations."""
 
     def ranges(self) -> Ranges:
         """The region's extent, or nothing if it is a finite set of points."""
@@ -83,15 +83,15 @@ class Region(ABC):
         return self
 
     def grid(self, kernel: Kernel) -> Array:
-        """A dense initial grid, for a solver to which places are cheap."""
-        return self.first_places()
+        """A dense initial grid, for a solver to which locations are cheap."""
+        return self.first_locations()
 
     def around(self, peaks: Array, active: Array) -> Array:
-        """The places to add for these peaks, given those whose multipliers are not 0."""
+        """The locations to add for these peaks, given those whose multipliers are not 0."""
         return peaks
 
-    def zoomed(self, peaks: Array, places: Array) -> Array:
-        """A finer grid around each peak, for a solver to which places are cheap."""
+    def zoomed(self, peaks: Array, locations: Array) -> Array:
+        """A finer grid around each peak, for a solver to which locations are cheap."""
         return peaks
 
     def unreached(self) -> tuple["Region", ...]:
@@ -102,9 +102,9 @@ class Region(ABC):
         """A function that covers these peaks and vanishes elsewhere, if the kernel has one."""
         return None
 
-    def conditions(self, places: Array) -> Reading:
-        identity = sparse.eye_array(len(places), format="csr")
-        return Reading(self.at(places), identity, identity)
+    def conditions(self, locations: Array) -> Reading:
+        identity = sparse.eye_array(len(locations), format="csr")
+        return Reading(self.at(locations), identity, identity)
 
     def rounding(self, at_sites: Array) -> Array:
         """The rounding error of the shape's derivative, given that at the conditions' sites."""
@@ -113,14 +113,14 @@ class Region(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Points(Region):
-    """A finite list of points at which a shape must hold. A place is an index into it."""
+    """A finite list of points at which a shape must hold. A location is an index into it."""
 
     sites: Sites
 
-    def at(self, places: Array) -> Sites:
-        return self.sites.take(places[:, 0].astype(np.intp))
+    def at(self, locations: Array) -> Sites:
+        return self.sites.take(locations[:, 0].astype(np.intp))
 
-    def first_places(self) -> Array:
+    def first_locations(self) -> Array:
         return self._spread(32)
 
     def stated_points(self) -> Matrix:
@@ -129,8 +129,8 @@ class Points(Region):
     def grid(self, kernel: Kernel) -> Array:
         return self._spread(256)
 
-    def contains(self, places: Array) -> bool:
-        return bool(((places >= 0) & (places < len(self.sites))).all())
+    def contains(self, locations: Array) -> bool:
+        return bool(((locations >= 0) & (locations < len(self.sites))).all())
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         found = []

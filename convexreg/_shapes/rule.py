@@ -154,14 +154,6 @@ class Rule:
         """The same constraint, for a model with no kernel."""
         return self
 
-    def on_grid(self, kernel: Kernel) -> "Rule":
-        """The constraint on a dense initial grid, for a solver to which rows are cheap."""
-        return self
-
-    def zoomed(self, model: Fitted) -> tuple["Rule", float]:
-        """With a finer grid around each violation, and the largest of those."""
-        return self, 0.0
-
     def conditions(self, values: Any) -> list[Any]:
         """The rule as CVXPY constraints."""
         over = self.matrix @ values.flatten("F") - self.bound

@@ -1,7 +1,7 @@
 """A shape: infinitely many inequalities, of which a solver sees a changing, finite selection.
 
 A shape has one or more *lines*, such as a lower and an upper bound for each output. Each line must
-hold at every *place* of a region: a point or, under a spline, the nodes of a divided difference.
+hold at every *location* of a region: a point or, under a spline, the nodes of a divided difference.
 """
 
 import math
@@ -24,18 +24,18 @@ from convexreg.kernels.base import Kernel
 # one must reach. Smaller ones usually vanish once the largest is mended.
 _MOST_PEAKS = 48
 _LEAST_SHARE = 0.03
-# A rule of more places than this drops those whose multipliers are 0.
-_MOST_PLACES = 500
+# A rule of more locations than this drops those whose multipliers are 0.
+_MOST_LOCATIONS = 500
 _MOST_PATCHES = 1000
 
 
 class Selection(NamedTuple):
-    """The conditions now imposed: the shape's inequality ``lines[j]`` at ``places[j]``.
+    """The conditions now imposed: the shape's inequality ``lines[j]`` at ``locations[j]``.
 
     ``unread`` holds further points, at which the model has terms but no condition.
     """
 
-    places: Array
+    locations: Array
     lines: Array
     unread: tuple[Array, ...] = ()
 
@@ -49,18 +49,18 @@ class Shape:
     limits: Array
 
     def first_rule(self) -> "ShapeRule":
-        return self.everywhere_at(self.region.first_places())
+        return self.everywhere_at(self.region.first_locations())
 
-    def everywhere_at(self, places: Array) -> "ShapeRule":
-        """Every line at each of these places."""
-        lines = np.repeat(np.arange(len(self.mix)), len(places))
-        return self.rule(Selection(np.tile(places, (len(self.mix), 1)), lines))
+    def everywhere_at(self, locations: Array) -> "ShapeRule":
+        """Every line at each of these locations."""
+        lines = np.repeat(np.arange(len(self.mix)), len(locations))
+        return self.rule(Selection(np.tile(locations, (len(self.mix), 1)), lines))
 
     def rule(self, selection: Selection) -> "ShapeRule":
-        places, lines, unread = selection
-        if not self.region.contains(places):
+        locations, lines, unread = selection
+        if not self.region.contains(locations):
             raise InputError("A shape was imposed outside its region.")
-        sites, weights, steps = self.region.conditions(places)
+        sites, weights, steps = self.region.conditions(locations)
         if unread:
             sites = Sites(np.vstack([sites.points, *unread]), sites.partial)
             parts = steps.data, steps.indices, steps.indptr
@@ -70,7 +70,7 @@ class Shape:
         if by_output[1:]:
             weights = sparse.hstack(by_output, "csr")
             steps = sparse.block_diag([steps] * len(by_output), "csr")
-        bound, equal = self.limits[lines], np.zeros(len(places), bool)
+        bound, equal = self.limits[lines], np.zeros(len(locations), bool)
         return ShapeRule(sites, weights @ steps, bound, equal, self, selection, weights, steps)
 
     def probe(self, model: Fitted) -> Probe:
@@ -84,7 +84,7 @@ class ShapeRule(Rule):
 
     shape: Shape
     chosen: Selection
-    #: The matrix's factors, as in a ``Reading``. Their product cancels between close places.
+    #: The matrix's factors, as in a ``Reading``. Their product cancels between close locations.
     weights: sparse.csr_array
     steps: sparse.csr_array
     finite = False
@@ -99,7 +99,7 @@ class ShapeRule(Rule):
 
     @property
     def partial(self) -> Partial:
-        return self.shape.region.at(self.chosen.places[:1]).partial
+        return self.shape.region.at(self.chosen.locations[:1]).partial
 
     @property
     def piecewise(self) -> bool:
@@ -123,7 +123,7 @@ class ShapeRule(Rule):
         return tuple(replace(self.shape, region=part).first_rule() for part in parts)
 
     def multiplier_points(self) -> Matrix:
-        return self.shape.region.at(self.chosen.places).points
+        return self.shape.region.at(self.chosen.locations).points
 
     def read(self, columns: Array) -> Array:
         return self.weights @ (self.steps @ columns)
@@ -133,7 +133,7 @@ class ShapeRule(Rule):
         return product.reshape((len(self.sites), self.shape.mix.shape[1]), order="F")
 
     def slack(self, multipliers: Array, values: Array) -> float:
-        """Summed with its signs, since the values' errors cancel between neighbouring places."""
+        """Summed with its signs, since the values' errors cancel between neighbouring locations."""
         terms = abs(self.weights) @ np.abs(self.steps @ values.ravel("F")) + np.abs(self.bound)
         total = math.fsum(multipliers * (self.bound - self.rows(values)))
         return abs(total) + 8 * EPS * float(np.abs(multipliers) @ terms)
@@ -156,7 +156,7 @@ class ShapeRule(Rule):
         return self._for_lines(errors.max(axis=0))
 
     def allowance(self, values: Array, allowed: Array) -> Array:
-        """The least of any site's, so that a large value at one place excuses no other."""
+        """The least of any site's, so that a large value at one location excuses no other."""
         return self._for_lines(allowed.min(axis=0))
 
     def with_room(self, margins: Array) -> "ShapeRule":
@@ -167,8 +167,8 @@ class ShapeRule(Rule):
 
     def surely_recedes(self, direction: Fitted) -> bool:
         cone = replace(self.shape, limits=0 * self.shape.limits).first_rule()
-        function, sites = direction.function, self.shape.region.at(self.chosen.places)
-        # The median, so that one far place excuses no other.
+        function, sites = direction.function, self.shape.region.at(self.chosen.locations)
+        # The median, so that one far location excuses no other.
         size = np.median((abs(function.space.at(sites)) @ abs(function.offset)).max(axis=1))
         return bool(cone.violation(direction) <= 64 * EPS * size)
 
@@ -190,8 +190,8 @@ class ShapeRule(Rule):
         steps = [np.diff(cells[:, -1])[first + k] for k in range(order)]
         weights, factor = _differences(len(first), *steps)
         rows = np.tile(np.arange(len(first)), order + 1)
-        places = np.concatenate([first + k for k in range(order + 1)])
-        line = sparse.csr_array((weights.ravel(), (rows, places)), (len(first), len(cells)))
+        locations = np.concatenate([first + k for k in range(order + 1)])
+        line = sparse.csr_array((weights.ravel(), (rows, locations)), (len(first), len(cells)))
         bound = np.outer(self.shape.limits, factor).ravel()
         matrix = sparse.csr_array(sparse.kron(self.shape.mix, line))
         return [self, Rule(Sites(moved), matrix, bound, np.zeros(len(bound), bool))]
@@ -202,14 +202,14 @@ class ShapeRule(Rule):
         peaks, active = region.peaks(self.shape.probe(model), floor), _active(multipliers)
 
         def wanted(line: int) -> Array:
-            places, heights = peaks[line]
+            locations, heights = peaks[line]
             worst = np.argsort(-heights)[:_MOST_PEAKS]
             worst = worst[heights[worst] >= _LEAST_SHARE * heights.max(initial=0.0)]
-            return region.around(places[worst], old.places[(old.lines == line) & active])
+            return region.around(locations[worst], old.locations[(old.lines == line) & active])
 
         kept = np.ones(len(active), bool)
-        if len(kept) > _MOST_PLACES:
-            kept = active | _among(old.places, region.first_places())
+        if len(kept) > _MOST_LOCATIONS:
+            kept = active | _among(old.locations, region.first_locations())
         rule = self._extended(kept, wanted)
         return rule, np.pad(multipliers[kept], (0, len(rule.bound) - kept.sum()))
 
@@ -217,9 +217,11 @@ class ShapeRule(Rule):
         return replace(self.shape, region=self.shape.region.without_knots()).first_rule()
 
     def on_grid(self, kernel: Kernel) -> "ShapeRule":
+        """The shape on a dense initial grid, for a solver to which rows are cheap."""
         return self.shape.everywhere_at(self.shape.region.grid(kernel))
 
     def zoomed(self, model: Fitted) -> tuple["ShapeRule", float]:
+        """The rule with a finer grid around each violation, and the largest of those."""
         region, old = self.shape.region, self.chosen
         peaks = region.peaks(self.shape.probe(model), 0.0)
         violation = _highest(peaks)
@@ -227,7 +229,7 @@ class ShapeRule(Rule):
             return self, 0.0
 
         def wanted(line: int) -> Array:
-            return region.zoomed(peaks[line][0], old.places[old.lines == line])
+            return region.zoomed(peaks[line][0], old.locations[old.lines == line])
 
         return self._extended(np.ones(len(old.lines), bool), wanted), violation
 
@@ -247,12 +249,12 @@ class ShapeRule(Rule):
 
     def _extended(self, kept: Array, wanted: Callable[[int], Array]) -> "ShapeRule":
         old = self.chosen
-        places, lines = [old.places[kept]], [old.lines[kept]]
+        locations, lines = [old.locations[kept]], [old.lines[kept]]
         for line in range(len(self.shape.mix)):
             new = np.unique(wanted(line), axis=0)
-            places.append(new[~_among(new, old.places[kept & (old.lines == line)])])
-            lines.append(np.full(len(places[-1]), line))
-        return self.shape.rule(Selection(np.concatenate(places), np.concatenate(lines)))
+            locations.append(new[~_among(new, old.locations[kept & (old.lines == line)])])
+            lines.append(np.full(len(locations[-1]), line))
+        return self.shape.rule(Selection(np.concatenate(locations), np.concatenate(lines)))
 
 
 def _differences(count: int, *steps: Array) -> tuple[Array, Array]:
@@ -274,6 +276,6 @@ def _active(multipliers: Array) -> Array:
     return multipliers > 1e-7 * multipliers.max(initial=0.0)
 
 
-def _among(places: Array, others: Array) -> Array:
+def _among(locations: Array, others: Array) -> Array:
     known = set(map(tuple, others.tolist()))
-    return np.array([tuple(place) in known for place in places.tolist()], bool)
+    return np.array([tuple(location) in known for location in locations.tolist()], bool)

@@ -46,34 +46,34 @@ class SplineRegion(Interval):
     piecewise = True
 
     @abstractmethod
-    def means(self, places: Array) -> list[Tap]:
-        """Terms that add up to each place's condition, with no cancellation, for cubic pieces."""
+    def means(self, locations: Array) -> list[Tap]:
+        """Terms that add up to each location's condition on cubic pieces, with no cancellation."""
 
     def enclosure(self, knots: Array, kinks: Array, degree: int) -> list[list[Tap]]:
         """Sums of terms whose range holds φ's, for a spline of this degree on these knots."""
         return []
 
     @abstractmethod
-    def places_on(self, knots: Array) -> Array:
-        """The places that line up with these knots, which run from ``low`` to ``high``."""
+    def locations_on(self, knots: Array) -> Array:
+        """The locations that line up with these knots, which run from ``low`` to ``high``."""
 
-    def first_places(self) -> Array:
+    def first_locations(self) -> Array:
         ranks = np.linspace(0, len(self.knots) - 1, _MOST_FIRST_KNOTS).round().astype(np.intp)
-        return self.places_on(self._apart(self.knots[ranks]))
+        return self.locations_on(self._apart(self.knots[ranks]))
 
     def without_knots(self) -> Interval:
         return Interval(self.anchor, self.partial, self.low, self.high)
 
     def grid(self, kernel: Kernel) -> Array:
-        return self.first_places()
+        return self.first_locations()
 
-    def subdivided(self, places: Array, peaks: Array) -> Array:
-        """The places of a finer set of knots: the three pieces on each side of a peak are cut."""
-        knots = np.unique(places)
+    def subdivided(self, locations: Array, peaks: Array) -> Array:
+        """The locations for finer knots: the three pieces on each side of a peak are cut."""
+        knots = np.unique(locations)
         pieces = np.searchsorted(knots, peaks)[:, None] + np.arange(-3, 3)
         pieces = np.unique(pieces.clip(0, len(knots) - 2))
         cuts = knots[pieces, None] + np.outer(np.diff(knots)[pieces], [0.25, 0.5, 0.75])
-        return self.places_on(self._apart(np.append(knots, cuts)))
+        return self.locations_on(self._apart(np.append(knots, cuts)))
 
     def _apart(self, values: Array) -> Array:
         """The distinct values and the ends, without those that crowd another."""
@@ -85,29 +85,29 @@ class SplineRegion(Interval):
 class SplineInterval(SplineRegion):
     """An interval under a spline. Each condition is a divided difference of order + 1 values."""
 
-    def places_on(self, knots: Array) -> Array:
+    def locations_on(self, knots: Array) -> Array:
         if len(knots) <= self.partial.order:
             knots = np.linspace(self.low, self.high, self.partial.order + 1)
         return sliding_window_view(knots, self.partial.order + 1)
 
-    def contains(self, places: Array) -> bool:
-        rising = places.shape[1] == self.partial.order + 1 and (np.diff(places) > 0).all()
-        return bool(rising) and super().contains(places.reshape(-1, 1))
+    def contains(self, locations: Array) -> bool:
+        rising = locations.shape[1] == self.partial.order + 1 and (np.diff(locations) > 0).all()
+        return bool(rising) and super().contains(locations.reshape(-1, 1))
 
-    def conditions(self, places: Array) -> Reading:
+    def conditions(self, locations: Array) -> Reading:
         if not self.partial.order:
-            return super().conditions(places)
-        values, index = np.unique(places, return_inverse=True)
-        index, weights = index.reshape(places.shape), 1 / np.diff(places)
+            return super().conditions(locations)
+        values, index = np.unique(locations, return_inverse=True)
+        index, weights = index.reshape(locations.shape), 1 / np.diff(locations)
         if self.partial.order == 2:
-            weights *= [-2, 2] / np.ptp(places, axis=1, keepdims=True)
+            weights *= [-2, 2] / np.ptp(locations, axis=1, keepdims=True)
         pairs, step = np.unique(index[:, :-1] * len(values) + index[:, 1:], return_inverse=True)
         ends = np.column_stack(np.divmod(pairs, len(values)))
         steps = _rows(np.tile([-1.0, 1.0], (len(ends), 1)), ends)
         return Reading(Sites(self.along(values).points), _rows(weights, step), steps)
 
-    def means(self, places: Array) -> list[Tap]:
-        x, widths = places.T, np.diff(places).T
+    def means(self, locations: Array) -> list[Tap]:
+        x, widths = locations.T, np.diff(locations).T
         if self.partial.order == 0:
             return [Tap(1.0, x[0])]
         if self.partial.order == 1:
@@ -146,7 +146,7 @@ class SplineInterval(SplineRegion):
         return at_sites * (4 / self.span) ** self.partial.order
 
     def around(self, peaks: Array, active: Array) -> Array:
-        """Places that end at or near a peak, which is where the flat part's end should be."""
+        """Locations that end at or near a peak, which is where the flat part's end should be."""
         order, tops = self.partial.order, peaks[:, 0]
         after = np.clip(np.searchsorted(self.knots, tops), 1, len(self.knots) - 1)
         enclosing = np.concatenate([self.knots[after - 1], self.knots[after]])
@@ -166,9 +166,9 @@ class SplineInterval(SplineRegion):
                 pairs = np.broadcast_arrays(new[:, None], np.append(old, new))
                 found.append(np.sort(np.stack(pairs, axis=-1).reshape(-1, 2)))
             else:
-                found.append(self.places_on(np.union1d(old, new)))
-        places = np.vstack(found)
-        return places[np.diff(places).min(axis=1) > _SHORTEST * (self.high - self.low)]
+                found.append(self.locations_on(np.union1d(old, new)))
+        locations = np.vstack(found)
+        return locations[np.diff(locations).min(axis=1) > _SHORTEST * (self.high - self.low)]
 
     def patch(self, probe: Probe, line: int, peaks: Array, heights: Array) -> Expansion:
         """A B-spline over each peak: a high difference of the kernel's sections."""
@@ -211,36 +211,36 @@ class SplineInterval(SplineRegion):
 class SplineEnds(SplineRegion):
     """The interval's ends, where alone f″ can jump. That takes conditions on slopes.
 
-    A place is an end and a value further in. Its condition is the slope at the end or, for a
+    A location is an end and a value further in. Its condition is the slope at the end or, for a
     curvature, the mean of the curvatures from the end to many points on the way to that value.
     """
 
-    def places_on(self, knots: Array) -> Array:
+    def locations_on(self, knots: Array) -> Array:
         return np.array([knots[:2], knots[:-3:-1]])
 
-    def at(self, places: Array) -> Sites:
-        return self.along(places[:, 0])
+    def at(self, locations: Array) -> Sites:
+        return self.along(locations[:, 0])
 
-    def contains(self, places: Array) -> bool:
-        apart = places.shape[1] == 2 and np.diff(places).all()
-        return bool(apart) and super().contains(places.reshape(-1, 1))
+    def contains(self, locations: Array) -> bool:
+        apart = locations.shape[1] == 2 and np.diff(locations).all()
+        return bool(apart) and super().contains(locations.reshape(-1, 1))
 
-    def conditions(self, places: Array) -> Reading:
+    def conditions(self, locations: Array) -> Reading:
         if self.partial.order == 1:
-            return super().conditions(places)
+            return super().conditions(locations)
         shares = np.append(0.0, (np.arange(_END_SLOPES) + 0.5) / _END_SLOPES)
-        values = (places[:, :1] + np.diff(places) * shares).clip(self.low, self.high)
+        values = (locations[:, :1] + np.diff(locations) * shares).clip(self.low, self.high)
         weights = np.append(-_END_SLOPES, np.ones(_END_SLOPES))
-        weights = weights / (values - places[:, :1]).sum(axis=1, keepdims=True)
+        weights = weights / (values - locations[:, :1]).sum(axis=1, keepdims=True)
         values, index = np.unique(values, return_inverse=True)
         identity = sparse.eye_array(len(values), format="csr")
         return Reading(self.along(values, 1), _rows(weights, index), identity)
 
-    def means(self, places: Array) -> list[Tap]:
+    def means(self, locations: Array) -> list[Tap]:
         near, far = (1.0, 0.0) if self.partial.order == 1 else (2 / 3, 1 / 3)
-        rising = places[:, 0] < places[:, 1]
+        rising = locations[:, 0] < locations[:, 1]
         first, last = np.where(rising, near, far), np.where(rising, far, near)
-        return [Tap(first, places.min(axis=1)), Tap(last, places.max(axis=1), "left")]
+        return [Tap(first, locations.min(axis=1)), Tap(last, locations.max(axis=1), "left")]
 
     def peaks(self, probe: Probe, floor: float) -> list[tuple[Array, Array]]:
         """None: the search of the whole interval covers its ends."""

@@ -85,15 +85,15 @@ def guarantee_of(
     column = named(rule.partial.column) if rule.partial.order else None
     box = {named(position): (low, high) for position, low, high in rule.ranges()}
     acting: list[Any] = [each.multiplier_points() for each in rules]
-    places = np.vstack(acting) if companions else acting[0]
-    return Guarantee(constraint, column, box or None, rule.stated_points(), places, holds)
+    locations = np.vstack(acting) if companions else acting[0]
+    return Guarantee(constraint, column, box or None, rule.stated_points(), locations, holds)
 
 
 def decoded(guarantee: Guarantee, schema: Schema) -> Guarantee:
     """The guarantee, with its points turned back into the user's columns and labels."""
     both = guarantee.points, guarantee.multiplier_points
-    points, places = (None if rows is None else schema.decode(rows) for rows in both)
-    return replace(guarantee, points=points, multiplier_points=places)
+    points, locations = (None if rows is None else schema.decode(rows) for rows in both)
+    return replace(guarantee, points=points, multiplier_points=locations)
 
 
 def kept_by_model(guarantees: Sequence[Guarantee]) -> tuple[Guarantee, ...]:

@@ -1,4 +1,4 @@
-"""A shape of a program at finitely many places, and what its prover finds of an answer."""
+"""A shape of a program at finitely many locations, and what its prover finds of an answer."""
 
 from dataclasses import dataclass, replace
 from typing import cast
@@ -27,7 +27,7 @@ from convexreg.program.solving import Answer
 
 @dataclass(frozen=True, eq=False)
 class Imposed:
-    """One shape at its present places. The first rule has the prover; the rest only add rows."""
+    """One shape at its present locations. The first rule has the prover; the rest only add rows."""
 
     shape: ShapeOn
     space: FunctionSpace
@@ -57,14 +57,14 @@ class Imposed:
         return [number for number, owner in enumerate(owners) if owner in self.shape.functions]
 
     def refined(self, graded: GradedProgram, multipliers: Array) -> "Imposed":
-        """With places added where this answer breaks the shape."""
+        """With locations added where this answer breaks the shape."""
         first, *rest = self.rules
         return replace(
-            self, rules=(_with_more_places(first, self.model(graded), multipliers), *rest)
+            self, rules=(_with_more_locations(first, self.model(graded), multipliers), *rest)
         )
 
     def rows(self, margins: Array | float) -> list[cp.Constraint]:
-        """For each rule, the shape at its places, with a margin on each of the shape's lines."""
+        """For each rule, the shape at its locations, with a margin on each of the shape's lines."""
         margins = np.broadcast_to(margins, len(self.rules[0].shape.limits))
         rows = []
         for rule in self.rules:
@@ -110,18 +110,18 @@ class Finding:
     excess: Array
 
 
-def _with_more_places(rule: ShapeRule, model: Fitted, multipliers: Array) -> ShapeRule:
+def _with_more_locations(rule: ShapeRule, model: Fitted, multipliers: Array) -> ShapeRule:
     region = rule.shape.region
     if not (isinstance(region, SplineRegion) and rule.partial.order):
         return rule.refined(model, 0.0, multipliers)[0]
     # A spline's conditions span neighbouring knots, so they are refined all together.
     found = region.peaks(rule.shape.probe(model), 0.0)
-    peaks = [places[heights >= heights.max(initial=0.0) / 30, 0] for places, heights in found]
-    return rule.shape.everywhere_at(region.subdivided(rule.chosen.places, np.concatenate(peaks)))
+    peaks = [locations[heights >= heights.max(initial=0.0) / 30, 0] for locations, heights in found]
+    return rule.shape.everywhere_at(region.subdivided(rule.chosen.locations, np.concatenate(peaks)))
 
 
 def certified(inner: Answer, findings: list[Finding], bound: float, settings: Settings) -> Answer:
-    """An answer at some places, as one of the program with its shapes."""
+    """An answer at some locations, as one of the program with its shapes."""
     guarantees, breaches = [], list(inner.graded.measured.breaches)
     for each in findings:
         shape, excess = each.imposed.shape, float(each.excess.max())
@@ -133,7 +133,7 @@ def certified(inner: Answer, findings: list[Finding], bound: float, settings: Se
     measured = replace(inner.graded.measured, breaches=breaches)
     judge = ProgramJudge(measured.at.form, settings.tol)
     judge.bound = bound
-    judge.basis = "not rigorous: the bound is that of the shapes at finitely many places"
+    judge.basis = "not rigorous: the bound is that of the shapes at finitely many locations"
     graded = judge.grade(measured)
     if inner.doubt:
         graded = graded.in_doubt()

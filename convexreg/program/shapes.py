@@ -1,9 +1,9 @@
 """Shapes in a program: the exchange method, around whichever route solves the finite programs.
 
-A shape imposed at finitely many places is a relaxation, so its dual bound holds for the shape.
-``Problem``'s provers then search the region, and the places where the answer fails are added. Once
-the failures are slight, a solve with a margin at each place gives a function that keeps the shape
-everywhere. The certificate is that function's cost, against the best bound with no margin.
+A shape imposed at finitely many locations is a relaxation, so its dual bound holds for the shape.
+``Problem``'s provers then search the region, and the locations where the answer fails are added.
+Once the failures are slight, a solve with a margin at each location gives a function that keeps the
+shape everywhere. The certificate is that function's cost, against the best bound with no margin.
 """
 
 import math
@@ -34,7 +34,7 @@ from convexreg.program.routes import Routes
 from convexreg.program.solving import Answer
 
 _MOST_ROUNDS = 20
-_MOST_PLACES = 800
+_MOST_LOCATIONS = 800
 # The rounds that may pass, once bound and breach stop improving, before the shape comes first.
 _PATIENCE = 2
 _WIDENINGS = 4
@@ -57,7 +57,7 @@ class _Round:
 
     @property
     def margins(self) -> list[Array]:
-        """For each shape's lines, enough to cover this answer's failures between the places."""
+        """For each shape's lines, enough to cover this answer's failures between the locations."""
         return [1.5 * each.excess for each in self.findings]
 
     def price(self, margins: list[Array]) -> float:
@@ -69,7 +69,7 @@ class _Round:
         return total
 
     def refined(self) -> list[Imposed]:
-        """The shapes with places added where this answer breaks them."""
+        """The shapes with locations added where this answer breaks them."""
         return [
             each.imposed.refined(self.answer.graded, group[0])
             if each.excess.any()
@@ -139,12 +139,12 @@ class ShapeExchange:
         rounds: list[_Round] = []
         relaxed: _Round | None = None
         for number in range(_MOST_ROUNDS):
-            places = sum(len(rule.bound) for each in imposed for rule in each.rules)
-            settings.tell(f"shapes: round {number}, {places:,} places")
+            locations = sum(len(rule.bound) for each in imposed for rule in each.rules)
+            settings.tell(f"shapes: round {number}, {locations:,} locations")
             latest = self._round(imposed, [0.0] * len(imposed), name, settings)
             certificate = latest.answer.graded.certificate
             if relaxed and certificate.relative_gap > math.sqrt(settings.tol):
-                break  # So many close places have defeated the solver.
+                break  # So many close locations have defeated the solver.
             relaxed = latest
             dual, allowed = (
                 self.form.sign * certificate.dual,
@@ -161,7 +161,7 @@ class ShapeExchange:
                 rounds += self._with_margins(imposed, relaxed.margins, name, settings)
                 if _best(rounds, bound, settings).graded.certificate.optimal:
                     break
-            if stalls >= _PATIENCE or places > _MOST_PLACES or settings.expired:
+            if stalls >= _PATIENCE or locations > _MOST_LOCATIONS or settings.expired:
                 break
         if relaxed and not any(each.holds for each in rounds):
             # In the end the shape comes first, and the gap says what it cost.
@@ -201,7 +201,7 @@ class ShapeExchange:
         except NoMinimizerError:
             raise ConvexRegError(
                 "There may be no minimizer: the objective improves without end when the shapes are "
-                "imposed at finitely many places. Penalize or bound the functions' norms, and look "
+                "imposed at finitely many points. Penalize or bound the functions' norms, and look "
                 "for a variable or a free offset that nothing holds back."
             ) from None
         duals = answer.graded.measured.at.candidate.multipliers

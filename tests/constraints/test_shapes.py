@@ -25,7 +25,7 @@ def fit(*shapes, X=X, y=WAVY, loss=losses.Square(), solver="auto", **options):  
 
 
 def worst_breach(solution, margin, low=0.0, high=1.0):
-    """On a grid much finer than the solver's places, and on coarser ones, which round less."""
+    """On a grid much finer than the solver's locations, and on coarser ones, which round less."""
     count = min(100 * len(solution.guarantees[0].multiplier_points), 20_000)
     u = solution.predict(np.linspace(low, high, count))
     return -min(margin(u[::step]).min() for step in (1, 10, 100))

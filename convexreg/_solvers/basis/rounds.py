@@ -19,6 +19,7 @@ from convexreg._gram.section_sums import Cubic, split_cubics
 from convexreg._gram.sites import Sites
 from convexreg._runtime.arrays import EPS, Array, dense
 from convexreg._shapes.rule import Fitted, Rule
+from convexreg._shapes.shape_rule import ShapeRule
 from convexreg._solvers.base import Settings, SolverFailure
 from convexreg._solvers.basis import spline_shapes
 from convexreg._solvers.basis.b_splines import BSplines, Splines, finer_knots
@@ -93,12 +94,17 @@ class RefinementRound:
                 if shape and shape.column == cubic.column:
                     slack = self.conditions[index].slack(self.inner.theta) - self.margins[index]
                     # Half of each constraint's gap goes to its first piece, and half to its last.
-                    ends = np.sort(form.selections[index].places)
+                    ends = np.sort(form.selections[index].locations)
                     positions += [ends[:, 0], np.nextafter(ends[:, -1], -np.inf)]
                     gaps += [outer.multipliers[index] * np.abs(slack) / 2] * 2
             piece = np.searchsorted(basis.knots[1:-1], np.concatenate(positions), "right")
             found.append(np.bincount(piece, np.concatenate(gaps), len(basis.knots) - 1))
         return found
+
+    def margin_cost(self) -> float:
+        """What the margins add to the objective, to first order."""
+        pairs = zip(self.margins, self.outer.multipliers, strict=True)
+        return float(sum(margin * multipliers.sum() for margin, multipliers in pairs))
 
     def model(self) -> Fitted:
         candidate = self.candidate
@@ -129,7 +135,11 @@ class Refinement:
         self.cubics = sorted(cubics, key=lambda cubic: ranks.get(cubic.column, 0))
         self.cells = [np.unique(cubic.cells(form.sites[0])) for cubic in self.cubics]
         self.bases = [self._first_basis(form, k) for k in range(len(cubics))]
-        self.form = self._aligned(form, [rule.on_grid(form.kernel) for rule in form.constraints])
+        rules = [
+            rule.on_grid(form.kernel) if isinstance(rule, ShapeRule) else rule
+            for rule in form.constraints
+        ]
+        self.form = self._aligned(form, rules)
         self.features: list[FactorBasis] = []
         for term in others:
             if self.features and settings.expired:
@@ -151,26 +161,23 @@ class Refinement:
             if not solved:
                 break
             size, gaps = abs(solved.inner.value), solved.knot_gaps()
-            pairs = zip(solved.margins, solved.outer.multipliers, strict=True)
-            gap = sum(each.sum() for each in gaps) + sum(
-                m * multipliers.sum() for m, multipliers in pairs
-            )
+            gap = sum(each.sum() for each in gaps) + solved.margin_cost()
             rules, violations = self._violated(solved)
-            if not any(violations) and (best is None or gap < best[0]):
+            holds = not any(violations)
+            if holds and (best is None or gap < best[0]):
                 best = gap, solved
-            if not any(violations) and gap <= (_MARGIN_SHARE + 1.5 * _KNOT_SHARE) * self.tol * size:
+            if holds and gap <= (_MARGIN_SHARE + 1.5 * _KNOT_SHARE) * self.tol * size:
                 yield solved.candidate
                 best = 0.0, None
                 offered += 1
                 self.tol /= 8
-            depth = sum(
-                violation / np.max(unit)
-                for violation, unit in zip(violations, self.units, strict=True)
-            )
+            # Progress is measured by the gap plus the violations, both in the objective's units.
+            pairs = zip(violations, self.units, strict=True)
+            depth = sum(violation / np.max(unit) for violation, unit in pairs)
             cost = gap + depth * size / solved.inner.scale
             stalls = 0 if cost < 0.8 * least else stalls + 1
             least = min(least, cost)
-            stalled = stalls > (3 * _PATIENCE if any(violations) else _PATIENCE)
+            stalled = stalls > (_PATIENCE if holds else 3 * _PATIENCE)
             if offered == _MOST_CANDIDATES or self.settings.expired or stalled:
                 break
             self.margins = self._affordable_margins(solved.outer)
@@ -256,7 +263,7 @@ class Refinement:
         rules, violations, model = [], [], None
         for rule in self.form.constraints:
             violation = 0.0
-            if not (rule.finite or rule.piecewise):
+            if isinstance(rule, ShapeRule) and not rule.piecewise:
                 model = model or solved.model()
                 rule, violation = rule.zoomed(model)
             rules.append(rule)
@@ -287,8 +294,8 @@ class Refinement:
         """The form with these rules, and with the splines' shapes lined up with the knots."""
         bases = {cubic.column: basis for cubic, basis in zip(self.cubics, self.bases, strict=True)}
         pairs = zip(self.shapes, rules, strict=True)
-        placed = tuple(shape.rule(bases[shape.column]) if shape else rule for shape, rule in pairs)
-        return form.with_constraints(placed) if rules else form
+        aligned = tuple(shape.rule(bases[shape.column]) if shape else rule for shape, rule in pairs)
+        return form.with_constraints(aligned) if rules else form
 
     def _groups(self) -> list[Sites]:
         """The sites at which the factors are needed."""

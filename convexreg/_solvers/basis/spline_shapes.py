@@ -49,12 +49,12 @@ class SplineShape:
         return self.region.partial.column
 
     def rule(self, basis: Splines) -> Rule:
-        return self.shape.everywhere_at(self._places(basis))
+        return self.shape.everywhere_at(self._locations(basis))
 
     def relaxed(self, coordinates: ModelBasis) -> Inequalities:
         """The relaxation: inequalities on the mean slope or curvature between knots."""
-        places = self._places(coordinates.spline_on(self.column))
-        return self._conditions([self.region.means(places)], coordinates)
+        locations = self._locations(coordinates.spline_on(self.column))
+        return self._conditions([self.region.means(locations)], coordinates)
 
     def enclosed(self, coordinates: ModelBasis) -> Inequalities:
         """The restriction: inequalities on Bernstein coefficients, which imply the shape."""
@@ -66,8 +66,8 @@ class SplineShape:
     def _knots(self, basis: Splines) -> Array:
         return basis.knots[(self.region.low <= basis.knots) & (basis.knots <= self.region.high)]
 
-    def _places(self, basis: Splines) -> Array:
-        return self.region.places_on(self._knots(basis))
+    def _locations(self, basis: Splines) -> Array:
+        return self.region.locations_on(self._knots(basis))
 
     def _conditions(self, sums: list[list[Tap]], coordinates: ModelBasis) -> Inequalities:
         order, outputs = self.region.partial.order, coordinates.outputs
