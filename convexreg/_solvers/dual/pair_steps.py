@@ -162,6 +162,52 @@ def _diagonal_and_masks(
     return diagonal, above, below
 
 
+@inner
+def _update_and_select(
+    matrix: Array,
+    i: int,
+    j: int,
+    move: float,
+    shift: float,
+    gradient: Array,
+    above: Array,
+    span: tuple[int, int],
+) -> int:
+    """Apply the last step to a range of the gradient, and find the least slope in that range."""
+    prefer_wide_vectors()
+    own = slice(span[0], span[1])
+    row, other, slopes, masks = matrix[i][own], matrix[j][own], gradient[own], above[own]
+    best = np.int32(-(2**31))
+    for k in range(len(slopes)):
+        slopes[k] += move * (row[k] - other[k]) - shift
+        best = max(best, _ranked(-(slopes[k] + masks[k]), k))
+    return span[0] + (int(best) & INDEX_MASK)
+
+
+@inner
+def _select_partner(
+    matrix: Array,
+    i: int,
+    slope: float,
+    gradient: Array,
+    below: Array,
+    diagonal: Array,
+    span: tuple[int, int],
+) -> tuple[int, float]:
+    """The variable of a range that gains most by falling as i rises, and the largest violation."""
+    prefer_wide_vectors()
+    own = slice(span[0], span[1])
+    row, slopes, masks, others = matrix[i][own], gradient[own], below[own], diagonal[own]
+    best, worst, first = np.int32(0), np.int32(0), diagonal[i]
+    for k in range(len(slopes)):
+        violation = max(slopes[k] + masks[k] - slope, np.float32(0.0))
+        both = first + others[k]
+        curvature = max(both - row[k] - row[k], _FLAT * both)
+        best = max(best, _ranked_if_positive(violation * violation / curvature, k))
+        worst = max(worst, np.float32(violation).view(np.int32))
+    return span[0] + (int(best) & INDEX_MASK), np.int32(worst).view(np.float32)
+
+
 @compiled
 def sum_steps(
     matrix: Array,
@@ -181,46 +227,28 @@ def sum_steps(
     prefer_wide_vectors()
     size, zero = len(w), np.float32(0.0)
     diagonal, above, below = _diagonal_and_masks(matrix, w, lower, upper)
-    # The ranges of the variables whose turn it is, and of the others. The loops vectorize only if
-    # max shows the compiler that no index is negative.
-    start, stop = 0, split
-    idle_start, idle_stop = split, size
+    # The variables whose turn it is, and the others.
+    turn, idle = (0, split), (split, size)
     i, j, move, shift = 0, 0, zero, zero
     others_done = split == size
     for step in range(most_steps):
-        row, other = matrix[i], matrix[j]
         if split < size:
-            start, stop, idle_start, idle_stop = idle_start, idle_stop, start, stop
-            for k in range(max(idle_start, 0), idle_stop):
-                gradient[k] += move * (row[k] - other[k]) - shift
+            turn, idle = idle, turn
+            _update_and_select(matrix, i, j, move, shift, gradient, above, idle)
             shift = zero
-
-        # One pass applies the last step to the gradient, and finds the next step's first variable.
-        best = np.int32(-(2**31))
-        for k in range(max(start, 0), stop):
-            gradient[k] += move * (row[k] - other[k]) - shift
-            best = max(best, _ranked(-(gradient[k] + above[k]), k))
-        i = int(best) & INDEX_MASK
-
+        i = _update_and_select(matrix, i, j, move, shift, gradient, above, turn)
         # Centring the gradient on the next pair keeps the scores' leading bits meaningful.
-        row, shift, own = matrix[i], gradient[i] + above[i], diagonal[i]
-        best, worst = np.int32(0), np.int32(0)
-        for k in range(max(start, 0), stop):
-            violation = max(gradient[k] + below[k] - shift, zero)
-            both = own + diagonal[k]
-            curvature = max(both - row[k] - row[k], _FLAT * both)
-            best = max(best, _ranked_if_positive(violation * violation / curvature, k))
-            worst = max(worst, np.float32(violation).view(np.int32))
-        if np.int32(worst).view(np.float32) <= tolerance:
+        shift = gradient[i] + above[i]
+        j, violation = _select_partner(matrix, i, shift, gradient, below, diagonal, turn)
+        if violation <= tolerance:
             if others_done:
                 return step
             move, shift, others_done = zero, zero, True
             continue
         others_done = split == size
-        j = max(int(best) & INDEX_MASK, start)
 
-        both = own + diagonal[j]
-        curvature = max(both - row[j] - row[j], _FLAT * both)
+        both = diagonal[i] + diagonal[j]
+        curvature = max(both - matrix[i, j] - matrix[i, j], _FLAT * both)
         ideal = _relaxation(curvature, both) * (gradient[j] + below[j] - shift) / curvature
         length = min(ideal, upper[i] - w[i], w[j] - lower[j])
         w[i] = upper[i] if length >= upper[i] - w[i] else w[i] + length
