@@ -11,8 +11,10 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 from convexreg._runtime.fortran import PLAIN, TRANSPOSED, gemm, gemv
 from convexreg._tiles.recipe import CHANGE, CORRECTED, DIFFERENCES, JOIN
+from convexreg._tiles.short_product import BLOCK_ROWS, MOST_BYTES, short_product
 
-_TILE_ROWS = 128
+#: A multiple of ``BLOCK_ROWS``.
+TILE_ROWS = 132
 # A strip holds some rows of every panel at once.
 _STRIP_BYTES = 2**20
 
@@ -48,8 +50,11 @@ def _tile(
         if kind != DIFFERENCES:
             # The last lifted column of a corrected product is its limit, and no term.
             terms = stop - start - 1 if kind == CORRECTED else stop - start
-            z, x = columns[start], rows[0][start:]
-            gemm(PLAIN, PLAIN, width, count, terms, 1, z, width, x, length, 0, tile, width)
+            if count >= BLOCK_ROWS and terms * rows.itemsize <= MOST_BYTES:
+                short_product(rows, start, columns[start : start + terms], tile)
+            else:
+                z, x = columns[start], rows[0][start:]
+                gemm(PLAIN, PLAIN, width, count, terms, 1, z, width, x, length, 0, tile, width)
         for i in range(count):
             if kind == DIFFERENCES:
                 row, own = tile[i * width : (i + 1) * width], rows[i][start:stop]
@@ -100,7 +105,7 @@ def fill(
     coef, product, back, mirrored = sums_of
     prefer_wide_vectors()
     _, length, width = right[0].shape
-    height, outputs, real = min(len(left[2]), _TILE_ROWS), len(coef), coef.dtype
+    height, outputs, real = min(len(left[2]), TILE_ROWS), len(coef), coef.dtype
     stack, room = np.empty((plan[2], height * width), real), np.empty((height, length), real)
     sums, tile = np.empty((max(height, width), outputs), real), stack[0]
     for top in range(0, len(left[2]), height):

@@ -11,7 +11,7 @@ from convexreg._runtime.addresses import address_of
 from convexreg._runtime.arrays import Array, blocks, read_only
 from convexreg._runtime.threads import parallel_map, serial_blas
 from convexreg._tiles import steps
-from convexreg._tiles.loops import PlanArrays, Side, fill, normal_product, transpose
+from convexreg._tiles.loops import TILE_ROWS, PlanArrays, Side, fill, normal_product, transpose
 from convexreg._tiles.measures import Measure
 from convexreg._tiles.recipe import CORRECTED, DIFFERENCES, JOIN, PRODUCT, Recipe
 
@@ -177,7 +177,7 @@ class Tiles:
 
         if count * cost > 2 * _SMALLEST_TASK:
             entries = min(max(count * cost // 16, _SMALLEST_TASK), _LARGEST_TASK)
-            height = min(128 * -(-entries // (128 * cost)), count)
+            height = min(TILE_ROWS * -(-entries // (TILE_ROWS * cost)), count)
             # A product's sums must not depend on the threads, so only a matrix is split across.
             across = panels if len(coef) else -(-panels * entries // (height * cost))
             parallel_map(task, list(product(blocks(count, height), blocks(panels, across))))

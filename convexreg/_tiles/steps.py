@@ -25,8 +25,17 @@ def _power_of_two(degree: int, real: type) -> tuple[float, ...]:
 
 
 _DOUBLE, _SINGLE = _power_of_two(11, float), _power_of_two(5, np.float32)
-# Adding one of these rounds to a whole number, and leaves its biased exponent in the last bits.
-_ROUND_DOUBLE, _ROUND_SINGLE = 1.5 * 2**52 + 1023, np.float32(1.5 * 2**23 + 127)
+# Adding one of these rounds to a whole number, and leaves that in the last bits.
+_ROUND_DOUBLE, _ROUND_SINGLE = 1.5 * 2**52, np.float32(1.5 * 2**23)
+
+
+@inner_in_order
+def _polynomial(series: tuple[float, ...], r: Any) -> Any:
+    """Horner's rule in r², on pairs of terms, halves the chain of dependent operations."""
+    total, square = series[0] * r + series[1], r * r
+    for k in range(2, len(series), 2):
+        total = total * square + (series[k] * r + series[k + 1])
+    return total
 
 
 @inner_in_order
@@ -35,22 +44,15 @@ def _decay(s: Any) -> Any:
 
     Results are floored far below rounding error, clear of slow subnormal numbers.
     """
-    power: Any
     if isinstance(s, np.float32):
-        power, series = (s if s < 40 else np.float32(40)) * np.float32(-_LOG2_E), _SINGLE
-        rounded = power + _ROUND_SINGLE
-        r = power - (rounded - _ROUND_SINGLE)
-        scale = np.int32(np.float32(rounded).view(np.int32) << 23).view(np.float32)
-    else:
-        power, series = (s if s < 300 else 300.0) * -_LOG2_E, _DOUBLE
-        rounded = power + _ROUND_DOUBLE
-        r = power - (rounded - _ROUND_DOUBLE)
-        scale = np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
-    # Horner's rule in r², on pairs of terms, halves the chain of dependent operations.
-    total, square = series[0] * r + series[1], r * r
-    for k in range(2, len(series), 2):
-        total = total * square + (series[k] * r + series[k + 1])
-    return total * scale
+        single = (s if s < 40 else np.float32(40)) * np.float32(-_LOG2_E)
+        whole = np.float32(single + _ROUND_SINGLE)
+        mantissa = np.float32(_polynomial(_SINGLE, single - (whole - _ROUND_SINGLE)))
+        return np.int32(mantissa.view(np.int32) + (whole.view(np.int32) << 23)).view(np.float32)
+    double = (s if s < 300 else 300.0) * -_LOG2_E
+    rounded = np.float64(double + _ROUND_DOUBLE)
+    fraction = np.float64(_polynomial(_DOUBLE, double - (rounded - _ROUND_DOUBLE)))
+    return np.int64(fraction.view(np.int64) + (rounded.view(np.int64) << 52)).view(np.float64)
 
 
 @compiled

@@ -191,18 +191,21 @@ def _select_partner(
     slope: float,
     gradient: Array,
     below: Array,
-    diagonal: Array,
+    halves: Array,
     span: tuple[int, int],
 ) -> tuple[int, float]:
-    """The variable of a range that gains most by falling as i rises, and the largest violation."""
+    """The variable of a range that gains most by falling as i rises, and the largest violation.
+
+    ``halves`` is half the diagonal.
+    """
     prefer_wide_vectors()
     own = slice(span[0], span[1])
-    row, slopes, masks, others = matrix[i][own], gradient[own], below[own], diagonal[own]
-    best, worst, first = np.int32(0), np.int32(0), diagonal[i]
+    row, slopes, masks, others = matrix[i][own], gradient[own], below[own], halves[own]
+    best, worst = np.int32(0), np.int32(0)
+    first, least = halves[i], np.float32(2 * _FLAT * halves[i])
     for k in range(len(slopes)):
         violation = max(slopes[k] + masks[k] - slope, np.float32(0.0))
-        both = first + others[k]
-        curvature = max(both - row[k] - row[k], _FLAT * both)
+        curvature = max(first + others[k] - row[k], least)  # Half of the pair's.
         best = max(best, _ranked_if_positive(violation * violation / curvature, k))
         worst = max(worst, np.float32(violation).view(np.int32))
     return span[0] + (int(best) & INDEX_MASK), np.int32(worst).view(np.float32)
@@ -227,6 +230,9 @@ def sum_steps(
     prefer_wide_vectors()
     size, zero = len(w), np.float32(0.0)
     diagonal, above, below = _diagonal_and_masks(matrix, w, lower, upper)
+    halves = np.empty(size, np.float32)
+    for k in range(size):
+        halves[k] = diagonal[k] / 2
     # The variables whose turn it is, and the others.
     turn, idle = (0, split), (split, size)
     i, j, move, shift = 0, 0, zero, zero
@@ -239,7 +245,7 @@ def sum_steps(
         i = _update_and_select(matrix, i, j, move, shift, gradient, above, turn)
         # Centring the gradient on the next pair keeps the scores' leading bits meaningful.
         shift = gradient[i] + above[i]
-        j, violation = _select_partner(matrix, i, shift, gradient, below, diagonal, turn)
+        j, violation = _select_partner(matrix, i, shift, gradient, below, halves, turn)
         if violation <= tolerance:
             if others_done:
                 return step
