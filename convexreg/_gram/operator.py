@@ -183,9 +183,11 @@ class Gram:
             return self.block(columns, None, dtype).T
         return self.held.take(rows, axis=0).take(columns, axis=1).astype(dtype, copy=False)
 
-    def columns(self, members: Array) -> Callable[[Array, Array], object]:
+    def columns(
+        self, members: Array, dtype: DTypeLike = np.float64
+    ) -> Callable[[Array, Array], object]:
         """A function that writes K[rows, members] to an array, for a cache to call many times."""
-        return lambda rows, out: np.copyto(out, self.block(rows, members))
+        return lambda rows, out: np.copyto(out, self.block(rows, members, dtype))
 
     def product(
         self, rows: Array | None, columns: Array, coef: Array, dtype: DTypeLike = np.float64
@@ -268,14 +270,18 @@ class TiledGram(Gram):
         values[others] = self.tiles(others, columns, dtype).product(coef.ravel())
         return values.reshape(-1, *coef.shape[1:])
 
-    def columns(self, members: Array) -> Callable[[Array, Array], object]:
+    def columns(
+        self, members: Array, dtype: DTypeLike = np.float64
+    ) -> Callable[[Array, Array], object]:
         if self.held is not None:
-            return super().columns(members)
+            return super().columns(members, dtype)
         if self.size <= _TINY and self.rank < math.inf:
             return lambda rows, out: np.copyto(out, self.kernel.gram(self.X[rows], self.X[members]))
         from convexreg._tiles.matrix import Tiles
 
-        lifted = self._lift(np.float64)
+        lifted = self._lift(dtype)
+        if lifted.rows.dtype != dtype:
+            return super().columns(members, dtype)
         panels = lifted.panels(members)
         return lambda rows, out: Tiles(lifted, rows, panels).matrix(out)
 

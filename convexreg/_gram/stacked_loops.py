@@ -42,16 +42,36 @@ def add_rows(cache: Array, starts: Array, split: int, rows: Array, coef: Array, 
                 part[j] += (wa * ra[j] + wb * rb[j]) + (wc * rc[j] + wd * rd[j])
 
 
+@inner
+def list_support(
+    arrays: tuple[Array, ...], problem: int, coef: Array, rows: Array, weights: Array
+) -> int:
+    """List the variables whose rows K @ coef needs, and their weights; gives their count.
+
+    If a problem has the same group twice, each row's copies count as one, and may cancel.
+    """
+    is_doubled = arrays[3][problem, 0] == arrays[3][problem, 1]
+    distinct, count = len(coef) // 2 if is_doubled else len(coef), 0
+    for k in range(distinct):
+        rows[count] = k
+        weights[count] = coef[k] + coef[distinct + k] if is_doubled else coef[k]
+        count += weights[count] != 0
+    return count
+
+
 @compiled
 def multiply(arrays: tuple[Array, ...], first: int, last: int, coef: Array, out: Array) -> None:
     """Add K @ coef to ``out`` in a range of the problems, or NaN if a row is not in the cache."""
     for problem in range(first, last):
-        start, stop = arrays[4][problem], arrays[4][problem + 1]
-        starts, weights = np.empty((3, stop - start), np.int64), np.empty(stop - start)
-        split, count = locate(arrays, problem, starts), 0
-        for k in range(stop - start):
-            if coef[start + k] and min(starts[0, k], starts[1, k]) < 0:
-                out[start + k] = np.nan
-            elif coef[start + k]:
-                starts[2, count], weights[count], count = k, coef[start + k], count + 1
-        add_rows(arrays[0], starts, split, starts[2][:count], weights, out[start:stop])
+        own = slice(arrays[4][problem], arrays[4][problem + 1])
+        size = len(out[own])
+        starts, weights = np.empty((3, size), np.int64), np.empty(size)
+        split = locate(arrays, problem, starts)
+        rows = starts[2][: list_support(arrays, problem, coef[own], starts[2], weights)]
+        is_cached = True
+        for k in rows:
+            is_cached &= min(starts[0, k], starts[1, k]) >= 0
+        if is_cached:
+            add_rows(arrays[0], starts, split, rows, weights, out[own])
+        else:
+            out[own] = np.nan

@@ -4,10 +4,18 @@ import numpy as np
 
 from convexreg._runtime.arrays import EPS, Array
 
+#: On fewer rows, a method in the dual is fast whatever the rank.
+TALL_ROWS = 1000
+
 
 def has_few_features(rank: float, rows: int) -> bool:
     """Whether there are no more features than rows, and a rank × rank matrix is small."""
     return rank <= min(rows, 2048)
+
+
+def is_tall(rank: float, rows: int) -> bool:
+    """Whether there are so many more rows than features that the primal may beat the dual."""
+    return rows >= max(TALL_ROWS, 8 * rank) and has_few_features(rank, rows)
 
 
 def cheaper_by_features(rank: float, rows: int) -> bool:

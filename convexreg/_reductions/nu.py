@@ -210,9 +210,9 @@ def _widened(form: Form, basis: Array, weights: Array, column: Array, reward: fl
     """
     bound = form.offset.bound
     linear = np.append(bound.linear, -reward * weights.sum() / form.lam)
-    root = np.pad(bound.root, ((0, 0), (0, 1)))
+    root = np.hstack([bound.root, np.zeros((len(bound.root), 1))])
     wider = replace(bound, space=Span((bound.space, KinkShift())), root=root, linear=linear)
-    last = np.pad(column, ((0, len(basis) - len(column)), (0, 0)))
+    last = np.vstack([column, np.zeros((len(basis) - len(column), 1))])
     return OffsetFrame.of(wider, np.hstack([basis, last]), weights[:, 0])
 
 

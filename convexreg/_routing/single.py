@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from convexreg._certify.evaluation import Evaluation
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
@@ -19,7 +21,7 @@ class SingleFit(NamedTuple):
     coef: Array
     intercept: float
     certificate: Certificate
-    #: What the judge found at the rows.
+    #: What the judge found at the rows, in any order.
     evaluation: Evaluation
     subgradients: Array
     #: The steps of SMO, if they were limited.
@@ -34,7 +36,7 @@ def solve_single(form: Form, width: Width, settings: Settings, most_steps: int |
     batch = solver and solver.solve_one(form, width.copies, settings, width.apply_to_stack)
     certificate = batch and batch.grades.worst(batch.solved)
     if batch and certificate:
-        coef = batch.point.w.reshape(width.copies, -1, 1).sum(axis=0)
+        coef = np.bincount(batch.stack.gram.rows, batch.point.w[:, 0])[:, None]
         intercept = width.offset_of(batch.intercepts)[0, 0]
         grades = batch.grades
         return SingleFit(coef, intercept, certificate, grades.evaluation, grades.subgradients)
@@ -44,7 +46,9 @@ def solve_single(form: Form, width: Width, settings: Settings, most_steps: int |
         outcome, steps = solve_within(reduced, most_steps, settings)
     elif batch:
         offset = width.offset_of(batch.intercepts)
-        start = Candidate.of(reduced, batch.point.w, offset, batch.point.w.copy())
+        order = np.argsort(batch.stack.gram.rows[: form.rows])
+        w = batch.point.w.reshape(width.copies, -1)[:, order].reshape(-1, 1)
+        start = Candidate.of(reduced, w, offset, w.copy())
         outcome = solving.solve_after_batch(reduced, "auto", settings, start)
     else:
         outcome = solving.solve(reduced, "auto", settings)

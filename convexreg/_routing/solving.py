@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from convexreg._runtime.arrays import EPS, require_number
 from convexreg._runtime.progress import progress_line
 from convexreg._shapes.box_search import searching_until
 from convexreg._solvers.base import Settings
-from convexreg._solvers.vanishing import vanishing_candidates
+from convexreg._solvers.vanishing import zero_model_at, zero_model_by_features
 from convexreg.errors import (
     InfeasibleError,
     InputError,
@@ -97,7 +98,7 @@ def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None =
 
 def solve_after_batch(form: Form, solver: str, settings: Settings, start: Candidate) -> Outcome:
     """``solve`` from the point of a batch, whose judge cannot certify an optimum of 0."""
-    for candidate in vanishing_candidates(form, start):
+    for candidate in chain(zero_model_at(form, start), zero_model_by_features(form, settings)):
         graded = grade(form, candidate, settings.tol)
         if graded.certificate.optimal:
             return Outcome(graded, "native")

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from convexreg._form.form import Form
-from convexreg._linalg.low_rank import has_few_features
+from convexreg._linalg.low_rank import is_tall
 from convexreg._reductions.base import Chain, Reduction
 from convexreg._reductions.hull import alternating, conic, newton, smoothing
 from convexreg._reductions.hull.task_barrier import TaskBarrier
@@ -88,8 +88,7 @@ def _is_tall(form: Form) -> bool:
     """Whether there are so many more rows than features that the primal is the cheaper."""
     if form.kernel.has_centres:
         return True
-    rank = form.gram.rank
-    return form.rows >= max(1000, 8 * rank) and has_few_features(rank, form.rows)
+    return is_tall(form.gram.rank, form.rows)
 
 
 def _is_short(form: Form) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from convexreg._certify.judge import StackGrades, grade_stack
 from convexreg._form.form import Form
 from convexreg._form.stack import Stack, can_stack
+from convexreg._linalg.low_rank import TALL_ROWS
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.spans import split_into
 from convexreg._solvers.base import Settings
@@ -56,7 +57,7 @@ class StackedSmo:
 
         cache = np.empty(min(form.rows**2, cache_entries()))  # Unwritten pages cost no memory.
         all_groups, all_pairs = _groups(labels, code)
-        for columns, groups, pairs in _batches(all_groups, all_pairs, len(cache), most_rows(form)):
+        for columns, groups, pairs in _batches(all_groups, all_pairs, len(cache), _most_rows(form)):
             if settings.expired:
                 return
             gram = StackedGram(form.gram, groups, pairs, cache)
@@ -69,12 +70,19 @@ class StackedSmo:
         """Fit the form itself, on one or two copies of its rows, if it is small enough."""
         from convexreg._gram.stacked import StackedGram
 
-        if form.rows > most_rows(form):
+        if form.rows > _most_rows(form):
             return None
         cache = np.empty(min(form.rows**2, cache_entries()))
+        # SMO starts with the first variables highest, which suits the highest targets.
+        rows = (-form.y[:, 0]).argsort(kind="stable")
         pair = np.array([[0, 0 if copies == 2 else -1]])
-        gram = StackedGram(form.gram, [np.arange(form.rows)], pair, cache)
+        gram = StackedGram(form.gram, [rows], pair, cache)
         return BatchFit.of(rewrite(Stack(form, gram, form.y[gram.rows])), settings)
+
+
+def _most_rows(form: Form) -> int:
+    """On many rows with few features, the table of solvers may have a better choice than SMO."""
+    return int(min(most_rows(form), max(TALL_ROWS - 1, 8 * form.gram.rank)))
 
 
 def _groups(labels: Array, code: Array) -> tuple[list[Array], Array]:

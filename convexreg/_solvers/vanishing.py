@@ -1,50 +1,98 @@
-"""Candidates for an optimum at which f and the offset are 0.
+"""Optima at which f and the offset are 0.
 
 A nu-SVM has one if its classes overlap too much for a margin, and a one-class SVM if its rows
 surround the origin. No gap is small relative to 0, so the model must be exactly 0, and the dual
-point's own function must vanish to rounding.
+point's own function must vanish to rounding. With features Φ, that point solves
+
+    lower ≤ w ≤ upper,    normals'w = rhs,    Φ'w = 0
+
+SMO is slow on this, since it sees the square of Φ's condition number. Newton's method is not: it
+finds the solution of greatest entropy, w = lower + (upper − lower)·σ([normals, Φ]·μ).
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg, special
 
 from convexreg._form.candidate import Candidate
 from convexreg._form.dual_set import DualSet
 from convexreg._form.form import Form
+from convexreg._linalg.cholesky import shifted_cholesky
 from convexreg._linalg.low_rank import has_few_features
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.memory import fits
+from convexreg._solvers.base import Settings
 
-_PROJECTIONS = 8
+_MOST_STEPS = 60
 
 
-def vanishing_candidates(form: Form, near: Candidate) -> Iterator[Candidate]:
-    """The zero model with the dual point of ``near``, if the loss has its kinks at 0."""
-    if form.constraints or form.loss.dual_pieces(form.y).target.any():
+def zero_model_at(form: Form, near: Candidate) -> Iterator[Candidate]:
+    """The zero model with the dual point of ``near``, if the form may have such an optimum."""
+    if _rewards_a_margin(form):
+        yield replace(near, coef=np.zeros(near.coef.shape), offset=np.zeros(near.offset.shape))
+
+
+def zero_model_by_features(form: Form, settings: Settings) -> Iterator[Candidate]:
+    """The zero model with a dual point that proves it, if one is found."""
+    rank = form.gram.rank
+    if form.kernel.has_centres or not has_few_features(rank, form.rows):
         return
-    zero = replace(near, coef=np.zeros(near.coef.shape), offset=np.zeros(near.offset.shape))
-    yield zero
-    if has_few_features(form.gram.rank, form.rows):
-        yield replace(zero, dual=_without_function(form, near.dual[:, 0])[:, None])
+    if _rewards_a_margin(form) and fits(40.0 * rank * form.rows):
+        features = form.kernel.normal_form.feature_map(form.gram.X)
+        w = _greatest_entropy(DualSet.of(form), features, settings)
+        if w is not None:
+            yield replace(Candidate.zero(form), dual=w[:, None])
 
 
-def _without_function(form: Form, w: Array) -> Array:
-    """A nearby dual point with Φ'w = 0. The features Φ resolve twice the digits that K does."""
-    box = DualSet.of(form)
-    features = form.kernel.normal_form.feature_map(form.gram.X)
-    normals = np.hstack([box.normals, features])
+def _rewards_a_margin(form: Form) -> bool:
+    """Whether the zero model has no loss, and only the offset's linear term can do better."""
+    if form.constraints or form.outputs > 1:
+        return False
+    if not (form.loss.piecewise_quadratic and form.offset.rhs.any()):
+        return False
+    pieces = form.loss.dual_pieces(form.y)
+    is_kinked = not (np.any(pieces.target) or np.any(pieces.width) or np.any(pieces.softness))
+    return is_kinked and bool(np.isfinite(pieces.upper - pieces.lower).all())
+
+
+def _greatest_entropy(box: DualSet, features: Array, settings: Settings) -> Array | None:
+    """Minimize Σ span·softplus(A·μ) − goal·μ. It turns negative if there is no such point."""
+    A = np.hstack([box.normals, features])
     rhs = np.append(box.rhs, np.zeros(features.shape[1]))
-    inside = 0
-    for _ in range(_PROJECTIONS):
-        # Each variable moves in proportion to its room, as in affine scaling.
-        room = np.minimum(w - box.lower, box.upper - w)
-        free = np.flatnonzero(room > 0)
-        step = np.linalg.lstsq(room[free] * normals[free].T, rhs - w @ normals)[0]
-        w = w.copy()
-        w[free] += room[free] * step
-        w = box.clip(w)
-        inside += np.abs(step).max(initial=0.0) < 1
-        if inside == 2:  # The second removes the rounding errors of the first.
+    sizes = np.abs(A).max(axis=0) + 1e-300
+    A, rhs = A / sizes, rhs / sizes
+    span = box.upper - box.lower
+    goal = rhs - box.lower @ A
+    scores, linear_term = np.zeros(len(span)), 0.0
+    value = span.sum() * np.log(2)
+    for _ in range(_MOST_STEPS):
+        shares = special.expit(scores)
+        curvature = span * shares * (1 - shares)
+        w = box.lower + span * shares
+        weighted = A * np.sqrt(curvature)[:, None]
+        hessian = weighted.T @ weighted
+        hessian += EPS * hessian.diagonal().max() * np.eye(len(rhs))
+        factor = shifted_cholesky(hessian.copy, 16 * EPS * len(rhs))[0], True
+        missing = rhs - w @ A
+        step = linalg.cho_solve(factor, missing, check_finite=False)
+        change = A @ step
+        if np.abs(change).max() < 0.5 or step @ missing < EPS * value:
             break
-    return w
+        length = 1.0
+        while True:
+            reached = span @ np.logaddexp(0.0, scores + length * change)
+            reached -= linear_term + length * goal @ step
+            if reached < value or length < 1e-6:
+                break
+            length /= 2
+        scores += length * change
+        linear_term += length * goal @ step
+        value = reached
+        if value < 0 or settings.expired:
+            return None
+    # The last steps are linear in w, and so are refined to rounding.
+    for _ in range(4):
+        w = w + curvature * (A @ linalg.cho_solve(factor, rhs - w @ A, check_finite=False))
+    return box.clip(w)

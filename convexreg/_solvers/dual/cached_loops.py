@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexreg._gram.stacked_loops import add_rows, locate
+from convexreg._gram.stacked_loops import add_rows, list_support, locate
 from convexreg._runtime.addresses import call_at
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.compilation import compiled, inner, inner_in_order, prefer_wide_vectors
@@ -106,7 +106,9 @@ def advance(
         cut = _count_before(cached, split)
         moved = 0
         if record[STATUS] == NEW:
-            moved = _begin(v, split, totals[problem], chosen, change)
+            _fill(v, 0, split, totals[problem, 0])
+            _fill(v, split, size, totals[problem, -1])
+            moved = list_support(arrays, problem, v.w, chosen, change)
             if _request(arrays, problem, first_group, chosen[:moved], wanted):
                 continue
             _start_gradient(v, terms[4][own], record)
@@ -197,35 +199,34 @@ def _count_before(rising: Array, end: int) -> int:
 
 
 @inner
-def _begin(v: _Variables, split: int, totals: Array, moved: Array, change: Array) -> int:
-    """Put w at a feasible start, and list that as a move from 0. Returns the list's length."""
-    _fill(v, 0, split, totals[0])
-    _fill(v, split, len(v.w), totals[-1])
-    count = 0
-    for k in range(len(v.w)):
-        moved[count], change[count] = k, v.w[k]
-        count += v.w[k] != 0
-    return count
-
-
-@inner
 def _fill(v: _Variables, start: int, stop: int, total: float) -> None:
-    """Give a range of w this sum, as LIBSVM does: one variable after another crosses its box."""
+    """Give a range of w this sum, as LIBSVM does: one variable after another crosses its box.
+
+    The first variables end up the highest.
+    """
     for k in range(start, stop):
         origin = v.lower[k] if total > 0 else v.upper[k]
         at_bound = total != 0 and v.width[k] == v.ridge[k] == 0 and abs(origin) < np.inf
         v.w[k] = origin if at_bound else min(max(v.lower[k], 0.0), v.upper[k])
     missing = _missing(v.w[start:stop], total)
-    for k in range(start, stop):
-        wanted = v.w[k] + missing
-        reached = min(max(wanted, v.lower[k]), v.upper[k])
-        missing -= reached - v.w[k]
-        v.w[k] = reached
-        if reached == wanted:
-            # The running sum has gathered rounding errors.
-            wanted += _missing(v.w[start:stop], total)
-            v.w[k] = min(max(wanted, v.lower[k]), v.upper[k])
-            break
+    if not missing:
+        return
+    rising = missing > 0
+    for turn in range(stop - start):
+        k = start + turn if rising else stop - 1 - turn
+        origin, end = v.w[k], v.upper[k] if rising else v.lower[k]
+        if abs(missing) > abs(end - origin):
+            missing -= end - origin
+            v.w[k] = end
+            continue
+        # The running sum has gathered rounding errors. Those of the total must not free a variable.
+        wanted = min(max(origin + _missing(v.w[start:stop], total), v.lower[k]), v.upper[k])
+        rounding = 0.0
+        for other in v.w[start:stop]:
+            rounding += 4 * EPS * abs(other)
+        v.w[k] = end if abs(wanted - end) < rounding else wanted
+        v.w[k] = origin if abs(wanted - origin) < rounding else v.w[k]
+        return
 
 
 @inner

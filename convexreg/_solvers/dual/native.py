@@ -14,6 +14,7 @@ import numpy as np
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._gram.operator import Gram
+from convexreg._linalg.low_rank import is_tall
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.threads import serial_blas
 from convexreg._solvers.base import Settings, Solver
@@ -26,7 +27,7 @@ from convexreg._solvers.dual.program import (
     why_no_program,
 )
 from convexreg._solvers.smooth.ridge_system import MOST_ROWS, require_streamable
-from convexreg._solvers.vanishing import vanishing_candidates
+from convexreg._solvers.vanishing import zero_model_at, zero_model_by_features
 
 # Up to this many variables, the polish sees them all, and even a cheap Gram matrix is held.
 _SMALL = 400
@@ -44,6 +45,8 @@ _SINGLE_PRECISION = 1e-5
 _DAMPING = 2e-5
 # Up to this many free variables, factoring them costs less than any further stage.
 _FEW_FREE = 1500
+# Up to this rank² for each row, a few Newton steps in the features cost less than a pass over K.
+_CHEAP_FEATURES = 8
 
 
 class Native(Solver):
@@ -62,12 +65,16 @@ class Native(Solver):
     def propose(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
+        rank = form.gram.rank
+        if start is None and is_tall(rank, form.rows) and rank**2 <= _CHEAP_FEATURES * form.rows:
+            yield from zero_model_by_features(form, settings)
         budget_spent = False
         if start is None and settings.polish and suits_cache(form):
             start, solved = solve_cached(form, settings)
             if solved or settings.expired:
                 yield start
-                yield from vanishing_candidates(form, start)
+                yield from zero_model_at(form, start)
+                yield from zero_model_by_features(form, settings)
             budget_spent = settings.budget < math.inf
         program = DualProgram.of(form)
         _hold_if_small(form, program)

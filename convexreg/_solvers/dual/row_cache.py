@@ -18,11 +18,12 @@ class RowCache:
         capacity = int(np.clip(budget_bytes() / 2 // (4 * gram.size), 1, gram.size))
         # Pages that are never written cost no memory.
         self.store = np.empty((capacity, gram.size), np.float32)
-        #: Each row's place in the store, and each place's row; −1 for none.
+        #: Each row's slot in the store, and each slot's row; −1 for none.
         self.slot_of = np.full(gram.size, -1)
         self.owner = np.full(capacity, -1)
         self.last_use = np.zeros(capacity, np.int64)
         self.clock = 0
+        self._compute = gram.columns(np.arange(gram.size), np.float32)
 
     def block(self, rows: Array | None, columns: Array | None, dtype: DTypeLike) -> Array:
         if rows is None or columns is None:
@@ -53,7 +54,7 @@ class RowCache:
         return sums.sum(axis=0)
 
     def _slots(self, wanted: Array) -> Array:
-        """The places of some rows, which are computed if they are not in the store."""
+        """The slots of some rows, which are computed if they are not in the store."""
         self.clock += 1
         held = self.slot_of[wanted]
         self.last_use[held[held >= 0]] = self.clock
@@ -62,7 +63,10 @@ class RowCache:
             slots = np.argsort(self.last_use, kind="stable")[: len(missing)]
             evicted = self.owner[slots]
             self.slot_of[evicted[evicted >= 0]] = -1
-            self.store[slots] = self.gram.block(missing, None, np.float32)
+            if (np.diff(slots) == 1).all():  # So it is until the store is full, and saves a copy.
+                self._compute(missing, self.store[slots[0] : slots[-1] + 1])
+            else:
+                self.store[slots] = self.gram.block(missing, None, np.float32)
             self.slot_of[missing] = slots
             self.owner[slots] = missing
             self.last_use[slots] = self.clock

@@ -21,6 +21,7 @@ from convexreg._solvers.low_rank.design import FeatureDesign
 from convexreg._solvers.low_rank.newton import PrimalNewton
 from convexreg._solvers.low_rank.squares import least_squares
 from convexreg._solvers.smooth.iterate import Iterate
+from convexreg._solvers.vanishing import zero_model_by_features
 from convexreg.kernels.nystrom import centre_rows
 
 # Up to this many entries in the design matrix, going on to rounding error costs next to nothing.
@@ -49,6 +50,7 @@ class LowRank(Solver):
     def propose(
         self, form: Form, settings: Settings, start: Candidate | None
     ) -> Iterator[Candidate]:
+        yield from zero_model_by_features(form, settings)
         design = FeatureDesign(form)
         frame, kernel = form.offset, form.kernel
         centres = centre_rows(kernel, form.gram.X)
