@@ -15,6 +15,7 @@ from convexreg.errors import InputError, TooLargeError
 
 # On so few, BLAS's threads gain nothing, and on a busy machine each call waits for one of them.
 _FEW_SITES = 600
+_QUICK_IN_CVXPY = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,13 @@ def _why_not(route: table.Route, form: Form, settings: Settings) -> str | None:
     return route.chain.why_not(form)
 
 
+def _cannot_improve(route: table.Route, best: Graded | None) -> bool:
+    """CVXPY would take seconds to reach the same point, whose gap is mostly rounding error."""
+    if best is None or not route.solver.uses_cvxpy or best.form.size <= _QUICK_IN_CVXPY:
+        return False
+    return best.feasible and best.rounding_gap > best.certificate.gap / 2
+
+
 def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | None) -> Outcome:
     automatic = name == "auto"
     best: Graded | None = None
@@ -65,7 +73,7 @@ def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | 
         chain = route.chain
         allowed = replace(settings, budget=route.budget(form)) if route.budget else settings
         try:
-            if _why_not(route, form, settings):
+            if _why_not(route, form, settings) or _cannot_improve(route, best):
                 continue
             if automatic:
                 chain.require_affordable(best.form if best else form, retry=best is not None)

@@ -37,7 +37,7 @@ class Machine:
         cls, coef: Array, labels: Array, intercept: Array, steps: Array, certificate: Certificate
     ) -> Self:
         """``coef`` has a row for each training row, and ``labels`` the number of its class."""
-        used = coef.any(axis=1).nonzero()[0]
+        used = np.flatnonzero(coef.any(axis=1))
         support = used[labels[used].argsort(kind="stable")].astype(np.int32)
         counts = np.bincount(labels[used], minlength=labels.max() + 1).astype(np.int32)
         dual_coef = np.ascontiguousarray(coef[support].T)

@@ -169,3 +169,13 @@ def test_a_product_from_half_of_the_tiles_is_the_whole_product(support, dtype):
     expected = by_differences(1.0, X, X[columns]) @ coef
     found = Gram.of(Gaussian(1.0), X).product(None, columns, coef, dtype)
     assert found == pytest.approx(expected, abs=1000 * float(np.finfo(dtype).eps))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [5, 6, 7, 133, 139])
+@pytest.mark.parametrize("width", [1, 38, 39, 90])
+def test_products_in_registers_and_in_blas_give_the_same_entries(dtype, rows, width):
+    X = np.random.default_rng(0).normal(size=(400, width))
+    tiles = Gram.of(kernels.Gaussian(1 / width), X).tiles(np.arange(rows), np.arange(390), dtype)
+    expected = np.exp(-((X[:rows, None] - X[:390]) ** 2).sum(axis=2) / width)
+    assert np.abs(tiles.matrix() - expected).max() < 64 * np.finfo(dtype).eps

@@ -164,6 +164,7 @@ def spent(row):
 
 def test_the_polish_does_not_follow_rounding_errors_where_f_is_zero(monkeypatch):
     runs = count_calls(monkeypatch, ActiveSet, "run")
+    monkeypatch.setattr("convexreg._solvers.vanishing._rewards_a_margin", lambda form: False)
     X, y = labelled(2500, class_sep=0.2)
     with pytest.warns(UserWarning, match="the margin are 0"):
         networks.nu_svm(X, y, kernel=kernels.Linear(), nu=0.2).solve()
