@@ -176,6 +176,6 @@ def test_a_product_from_half_of_the_tiles_is_the_whole_product(support, dtype):
 @pytest.mark.parametrize("width", [1, 38, 39, 90])
 def test_products_in_registers_and_in_blas_give_the_same_entries(dtype, rows, width):
     X = np.random.default_rng(0).normal(size=(400, width))
-    tiles = Gram.of(kernels.Gaussian(1 / width), X).tiles(np.arange(rows), np.arange(390), dtype)
+    tiles = Gram.of(Gaussian(1 / width), X).tiles(np.arange(rows), np.arange(390), dtype)
     expected = np.exp(-((X[:rows, None] - X[:390]) ** 2).sum(axis=2) / width)
     assert np.abs(tiles.matrix() - expected).max() < 64 * np.finfo(dtype).eps

@@ -193,7 +193,7 @@ def _select_partner(
     below: Array,
     halves: Array,
     span: tuple[int, int],
-) -> tuple[int, float]:
+) -> tuple[int, np.float32]:
     """The variable of a range that gains most by falling as i rises, and the largest violation.
 
     ``halves`` is half the diagonal.
