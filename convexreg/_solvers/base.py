@@ -4,7 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -15,9 +15,6 @@ from convexreg._form.candidate import Candidate
 from convexreg._form.dual_set import feasible_dual
 from convexreg._form.form import Form
 from convexreg.errors import ConvexRegError, InputError
-
-# What a factorization, or arithmetic on Python's floats, raises once its numbers are spoiled.
-_BREAKDOWNS = np.linalg.LinAlgError, ArithmeticError
 
 
 class SolverFailure(ConvexRegError):
@@ -114,12 +111,23 @@ def _grade(form: Form, candidate: Candidate, tol: float) -> Graded:
 
 def _until_failure(candidates: Iterator[Candidate]) -> Iterator[Candidate]:
     """Pass on a failure or a numerical breakdown only if it comes before the first candidate."""
-    try:
+    with _breakdown_as_failure():
         yield from islice(candidates, 1)
-    except _BREAKDOWNS as error:
-        raise SolverFailure("rounding errors or overflow broke its arithmetic") from error
-    with suppress(SolverFailure, *_BREAKDOWNS):
+    with suppress(SolverFailure), _breakdown_as_failure():
         yield from candidates
+
+
+@contextmanager
+def _breakdown_as_failure() -> Iterator[None]:
+    """Turn what factorizations and Python's floats raise on spoiled numbers into a failure."""
+    try:
+        yield
+    except (ArithmeticError, ValueError) as error:
+        # SciPy's check_finite raises a plain ValueError, which only its text tells from others.
+        is_numerical = isinstance(error, ArithmeticError | np.linalg.LinAlgError)
+        if not (is_numerical or "infs or NaNs" in str(error)):
+            raise
+        raise SolverFailure("rounding errors or overflow broke its arithmetic") from error
 
 
 def _without_kernel(form: Form, near: Candidate) -> Iterator[Candidate]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy import linalg
 from sklearn.datasets import load_iris
 
 from convexreg import Problem, constraints, kernels, losses, memory_budget, networks, offsets
@@ -52,7 +53,12 @@ def test_an_unfinished_solve_is_no_worse_than_the_offset_alone(monkeypatch, loss
 
 
 @pytest.mark.parametrize(
-    "breakdown", [lambda: shifted_cholesky(lambda: -np.eye(2), 0.0), lambda: math.exp(1e3)]
+    "breakdown",
+    [
+        lambda: shifted_cholesky(lambda: -np.eye(2), 0.0),
+        lambda: math.exp(1e3),
+        lambda: linalg.solve_triangular(np.eye(1), [np.nan]),
+    ],
 )
 def test_a_solver_that_breaks_down_gives_way_to_the_next(monkeypatch, breakdown):
     monkeypatch.setattr(Wild, "propose", lambda *arguments: (breakdown() for _ in range(1)))
