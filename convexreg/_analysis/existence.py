@@ -17,10 +17,9 @@ from scipy import linalg
 
 from convexreg._certify.caveats import BASIS_NOISE
 from convexreg._certify.judge import Graded
-from convexreg._certify.tolerances import RESOLUTION
-from convexreg._certify.witnesses import Direction, Recession, without_rounding
+from convexreg._cones.witnesses.linear import Direction, Recession, without_rounding
 from convexreg._form.form import Form
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import RESOLUTION, Array
 from convexreg._runtime.memory import require_memory
 from convexreg._runtime.report import report
 from convexreg._shapes.rule import Fitted

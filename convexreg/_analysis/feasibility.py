@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from convexreg._certify.tolerances import allowed_breach, usual_spread
-from convexreg._certify.witnesses import balanced, farkas_ray, without_rounding
+from convexreg._cones.witnesses.linear import balanced, farkas_ray, without_rounding
 from convexreg._form.form import Form
 from convexreg._gram.combined import CombinedKernel
 from convexreg._gram.joint import JointGram

@@ -12,9 +12,9 @@ from cvxpy.atoms.elementwise.power import Power
 from scipy import sparse
 
 from convexreg._certify.relaxation import relaxations
-from convexreg._certify.witnesses import farkas_ray
-from convexreg._cones import witnesses
 from convexreg._cones.compiled import CompiledProblem, Reply
+from convexreg._cones.witnesses import conic
+from convexreg._cones.witnesses.linear import farkas_ray
 from convexreg._form.program.atoms import placeholders, rewritten
 from convexreg._form.program.conditions import domains, is_linear
 from convexreg._form.program.form import ProgramForm
@@ -67,7 +67,7 @@ def is_infeasible(form: ProgramForm, ray: Sequence[Array], deadline: float) -> b
     conditions = replace(form, cost=cp.Constant(0.0), constraints=(*form.constraints, *implied))
     for relaxed in relaxations(conditions, ray, ()):
         for reply in relaxed.attempts(_ACCURACY, deadline, feasibility=True):
-            if witnesses.proves_infeasible(reply.scaled.program, reply.z):
+            if conic.proves_infeasible(reply.scaled.program, reply.z):
                 return True
             if reply.status == cp.OPTIMAL:
                 break
@@ -80,7 +80,7 @@ def escape(compiled: CompiledProblem, deadline: float) -> Escape:
     That is proved if it never rises along the ray, and is strictly convex on it.
     """
     scaled = compiled.in_data_units
-    found = witnesses.level_direction(scaled.program)
+    found = conic.level_direction(scaled.program)
     if found is None:
         return Escape.NONE
     direction, relaxed_cones = found
@@ -90,7 +90,7 @@ def escape(compiled: CompiledProblem, deadline: float) -> Escape:
         return Escape.PROVED
     reply = next(compiled.attempts(_ACCURACY, deadline))
     program = reply.scaled.program
-    binding = (witnesses.binds_off_its_face(program, reply.x, reply.z, r) for r in relaxed_cones)
+    binding = (conic.binds_off_its_face(program, reply.x, reply.z, r) for r in relaxed_cones)
     return Escape.LIKELY if reply.has_point and any(binding) else Escape.NONE
 
 
@@ -113,7 +113,7 @@ def _is_strictly_convex(cost: cp.Expression, steps: dict[int, Any]) -> bool:
         if isinstance(node, cp.log_sum_exp):  # It is linear along a shift of all its entries.
             size = size.max(axis=node.axis, keepdims=node.keepdims)
             change = np.ptp(change, axis=node.axis, keepdims=node.keepdims)
-        moves = np.abs(change) > np.maximum(witnesses.DISTINCT * size, _FAR**0.5)
+        moves = np.abs(change) > np.maximum(conic.DISTINCT * size, _FAR**0.5)
         return cp.Constant(np.where(moves, _FAR if node.is_convex() else -_FAR, 0.0))
 
     return bool(rewritten([cost], marked)[0].value > _FAR**0.5)

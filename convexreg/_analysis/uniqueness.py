@@ -9,10 +9,10 @@ from convexreg._analysis import hull_weights
 from convexreg._analysis.existence import existence
 from convexreg._analysis.optimal_offsets import decidable, optimal_offsets
 from convexreg._certify.judge import Graded
-from convexreg._certify.tolerances import usual_size, usual_spread
+from convexreg._certify.tolerances import usual_spread
 from convexreg._form.form import Form
 from convexreg._gram.definite import are_distinct, is_definite
-from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.arrays import EPS, Array, usual_size
 from convexreg._runtime.memory import fits
 from convexreg._runtime.report import report
 from convexreg.losses import Hinge

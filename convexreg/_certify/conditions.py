@@ -15,7 +15,6 @@ from convexreg._certify.evaluation import Evaluation
 from convexreg._certify.tolerances import (
     CEILING,
     FEASIBILITY,
-    RESOLUTION,
     STRICT,
     allowed_breach,
     usual_spread,
@@ -23,7 +22,7 @@ from convexreg._certify.tolerances import (
 )
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import RESOLUTION, Array
 from convexreg._shapes.rule import Fitted, Rule
 
 # A breach of this many times its estimated error is no rounding error.

@@ -12,11 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from convexreg._certify.relaxation import square_rounding
-from convexreg._certify.tolerances import RESOLUTION
 from convexreg._cones.compiled import CompiledProblem, Reply
 from convexreg._form.program.form import FactoredProgram, ProgramForm
 from convexreg._form.variables import Coordinates
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import RESOLUTION, Array
 
 # Under a cone the check must factor F too. Past this many entries, the relaxation is cheaper.
 _MOST_UNDER_A_CONE = 20_000

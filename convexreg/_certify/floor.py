@@ -3,10 +3,10 @@
 import numpy as np
 
 from convexreg._certify.evaluation import Evaluation
-from convexreg._certify.tolerances import RESOLUTION, allowed_gap, usual_size
+from convexreg._certify.tolerances import allowed_gap
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
-from convexreg._runtime.arrays import Array
+from convexreg._runtime.arrays import RESOLUTION, Array, usual_size
 
 
 def rounding_floor(

@@ -18,13 +18,13 @@ from convexreg._certify.caveats import BASIS_NOISE, assumptions, inexact_objecti
 from convexreg._certify.conditions import Breaches
 from convexreg._certify.evaluation import ONE_PROBLEM, Evaluation, Sums
 from convexreg._certify.floor import rounding_floor
-from convexreg._certify.tolerances import RESOLUTION, STRICT, is_known
+from convexreg._certify.tolerances import STRICT, is_known
 from convexreg._form.candidate import Candidate
 from convexreg._form.dual_set import feasible_dual
 from convexreg._form.form import Form
 from convexreg._form.regularizers import KernelRange
 from convexreg._form.stack import Stack
-from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.arrays import EPS, RESOLUTION, Array
 from convexreg.certificate import Certificate
 from convexreg.offsets.expansion import Expansion
 

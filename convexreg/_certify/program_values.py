@@ -16,7 +16,6 @@ import numpy as np
 from convexreg._certify.relaxation import square_rounding
 from convexreg._certify.tolerances import (
     CEILING,
-    RESOLUTION,
     STRICT,
     allowed_breach,
     allowed_gap,
@@ -26,7 +25,7 @@ from convexreg._certify.tolerances import (
 from convexreg._form.program.atoms import placeholders, terms
 from convexreg._form.program.conditions import excess
 from convexreg._form.program.form import Guess, ProgramCandidate, ProgramForm, Unknown
-from convexreg._runtime.arrays import EPS, LARGEST, Array, dense
+from convexreg._runtime.arrays import EPS, LARGEST, RESOLUTION, Array, dense
 
 # A value near 0, such as an active derivative, has no size of its own. Its unit is this share of
 # what a function of the same size has at such a site.

@@ -7,14 +7,12 @@ a ceiling that does not depend on how well the problem is conditioned.
 
 import numpy as np
 
-from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.arrays import RESOLUTION, Array, lower_median, usual_size
 
 #: The share of its own unit by which a condition may be broken.
 FEASIBILITY = 1e-8
 #: The same for a shape as computed, since a shape is promised to rounding error.
 STRICT = 1e-12
-#: A few units in the last place: float64 cannot place a number closer than this share of its size.
-RESOLUTION = 8 * EPS
 #: The share of its own unit past which no rounding is excused, in a condition or in the objective.
 CEILING = 1e-5
 
@@ -59,24 +57,12 @@ def is_known(objective: Array | float, error: Array | float) -> Array:
     return np.less_equal(error, CEILING * np.abs(objective))
 
 
-def usual_size(values: Array) -> float:
-    """The median size of the entries that are not 0, which a few far ones cannot raise."""
-    sizes = np.abs(values[values != 0])
-    return _median(sizes) if sizes.size else 0.0
-
-
 def varies(values: Array) -> bool:
     """Whether more than a few outliers differ from the median."""
-    return bool(4 * np.count_nonzero(values != _median(values)) > values.size)
+    return bool(4 * np.count_nonzero(values != lower_median(values)) > values.size)
 
 
 def usual_spread(values: Array) -> float:
     """The usual distance from the median; at most the usual size, if most values are equal."""
-    spread = usual_size(values - _median(values))
+    spread = usual_size(values - lower_median(values))
     return spread if varies(values) else min(spread or np.inf, usual_size(values))
-
-
-def _median(values: Array) -> float:
-    """The lower median, which is one of the values."""
-    middle = (values.size - 1) // 2
-    return float(np.partition(values, middle, axis=None)[middle])

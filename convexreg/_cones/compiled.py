@@ -13,7 +13,7 @@ from scipy import sparse
 
 from convexreg._cones.program import ConeProgram, Cones, rescaled
 from convexreg._cones.scaling import ScaledProgram, Units
-from convexreg._cones.witnesses import DualPoint, dual_point
+from convexreg._cones.witnesses.conic import DualPoint, dual_point
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.cvxpy_call import raw_answer, solver_options
 from convexreg._runtime.spans import split_into

@@ -15,6 +15,8 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
+#: A few units in the last place: float64 cannot place a number closer than this share of its size.
+RESOLUTION = 8 * EPS
 # Squares of larger numbers, summed over many rows, overflow.
 LARGEST = 1e150
 # Types that a cast to float would silently change, each with its description and the way out.
@@ -149,3 +151,15 @@ def blocks(count: int, size: int) -> list[slice]:
     """Cut ``range(count)`` into consecutive slices of at most ``size``."""
     size = max(size, 1)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def usual_size(values: Array) -> float:
+    """The median size of the entries that are not 0, which a few far ones cannot raise."""
+    sizes = np.abs(values[values != 0])
+    return lower_median(sizes) if sizes.size else 0.0
+
+
+def lower_median(values: Array) -> float:
+    """The lower median, which is one of the values."""
+    middle = (values.size - 1) // 2
+    return float(np.partition(values, middle, axis=None)[middle])

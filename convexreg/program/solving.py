@@ -16,8 +16,8 @@ from convexreg._certify import diagnosis
 from convexreg._certify.factored_bound import bound_from_factors
 from convexreg._certify.program import GradedProgram, ProgramJudge
 from convexreg._certify.tolerances import FEASIBILITY
-from convexreg._cones import witnesses
 from convexreg._cones.compiled import CompiledProblem, Reply
+from convexreg._cones.witnesses import conic
 from convexreg._form.program.atoms import brief
 from convexreg._form.program.form import ProgramForm
 from convexreg._solvers.conic.program import ProgramPrimal
@@ -110,7 +110,7 @@ class _Attempts:
                 self.answers.append(Answer(graded, compiled.solver.lower()))
                 if may_escape and known > -math.inf and self._is_first_of_clarabel(compiled, reply):
                     program = reply.scaled.program
-                    may_escape = not witnesses.rules_out_level_direction(program, reply.dual_point)
+                    may_escape = not conic.rules_out_level_direction(program, reply.dual_point)
             elif status.startswith("infeasible") and self._infeasible:
                 raise _infeasible()
             elif "unbounded" in status and self._unbounded:
@@ -178,7 +178,7 @@ class _Attempts:
     @cached_property
     def _unbounded(self) -> bool:
         replies = self.clarabel.attempts(self.accuracy, self.deadline)
-        return any(witnesses.proves_unbounded(each.scaled.program, each.x) for each in replies)
+        return any(conic.proves_unbounded(each.scaled.program, each.x) for each in replies)
 
     @cached_property
     def _escape(self) -> Escape:

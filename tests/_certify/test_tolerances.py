@@ -1,12 +1,7 @@
 import numpy as np
 
-from convexreg._certify.tolerances import (
-    allowed_breach,
-    allowed_gap,
-    is_met,
-    usual_size,
-    usual_spread,
-)
+from convexreg._certify.tolerances import allowed_breach, allowed_gap, is_met, usual_spread
+from convexreg._runtime.arrays import usual_size
 
 
 def test_each_condition_has_its_own_allowance():

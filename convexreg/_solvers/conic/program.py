@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from convexreg._cones import witnesses
 from convexreg._cones.compiled import CompiledProblem, Reply
+from convexreg._cones.witnesses import conic
 from convexreg._form.program.form import (
     FactoredProgram,
     Guess,
@@ -63,7 +63,7 @@ class ProgramPrimal:
         # A solver leaves a variable at −1e-13 for a bound of 0, which in its own units is a breach.
         if self.form.variables and self.form.conditions:
             yield next(self.candidates_at(primal, duals))  # It often does without the repair.
-            repaired = witnesses.feasible_point(reply.scaled.program, reply.x, reply.z)
+            repaired = conic.feasible_point(reply.scaled.program, reply.x, reply.z)
             if repaired is not None:
                 moved, _ = compiled.values(replace(reply, x=repaired))
                 primal |= {leaf.id: moved[leaf.id] for leaf in self.form.variables if leaf.size}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from convexreg import Problem, kernels, losses, networks, offsets
-from convexreg._certify.witnesses import Recession, farkas_ray, is_ray
+from convexreg._cones.witnesses.linear import Recession, farkas_ray, is_ray
 from convexreg.constraints import At, Bounded, Concave, Convex, Decreasing, Increasing
 from convexreg.errors import InfeasibleError, NoMinimizerError
 

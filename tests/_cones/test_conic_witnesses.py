@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from convexreg._cones import witnesses
 from convexreg._cones.compiled import CompiledProblem
 from convexreg._cones.scaling import Units
+from convexreg._cones.witnesses import conic
 
 
 def compiled(cost, *constraints):
@@ -28,7 +28,7 @@ REPLY = next(EVERY_CONE.attempts(1e-10, np.inf))
 
 
 def bound(x, z):
-    return REPLY.scaled.units.objective * witnesses.dual_point(REPLY.scaled.program, x, z).bound
+    return REPLY.scaled.units.objective * conic.dual_point(REPLY.scaled.program, x, z).bound
 
 
 def test_solvers_dual_point_gives_a_tight_bound():
@@ -58,19 +58,19 @@ def test_any_units_keep_a_point_inside_the_cones_and_keep_its_cost(seed):
 def test_variable_with_a_tiny_cost_and_a_huge_range_is_not_overlooked():
     v = cp.Variable()
     program = compiled(1e-20 * v, v >= -1e20).program
-    assert witnesses.dual_point(program, np.zeros(1), np.zeros(1)).bound == -np.inf
-    assert witnesses.dual_point(program, np.zeros(1), np.array([3e-20])).bound == pytest.approx(-1)
+    assert conic.dual_point(program, np.zeros(1), np.zeros(1)).bound == -np.inf
+    assert conic.dual_point(program, np.zeros(1), np.array([3e-20])).bound == pytest.approx(-1)
 
 
 @pytest.mark.parametrize(("slope", "infeasible"), [(0.0, True), (1e-15, False)])
 def test_ray_must_vanish_on_every_variable(slope, infeasible):
     x = cp.Variable(2)
     program = compiled(0, x[0] >= 1, x[0] <= slope * x[1]).program
-    assert witnesses.proves_infeasible(program, np.ones(2)) == infeasible
+    assert conic.proves_infeasible(program, np.ones(2)) == infeasible
 
 
 @pytest.mark.parametrize(("slope", "unbounded"), [(0.0, True), (1e-15, False)])
 def test_direction_must_keep_every_constraint(slope, unbounded):
     x = cp.Variable(2)
     program = compiled(-x[0], slope * x[0] + x[1] <= 1, x[1] >= 0).program
-    assert witnesses.proves_unbounded(program, np.array([1.0, 0.0])) == unbounded
+    assert conic.proves_unbounded(program, np.array([1.0, 0.0])) == unbounded

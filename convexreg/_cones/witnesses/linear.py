@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from convexreg._certify.tolerances import RESOLUTION, usual_size
-from convexreg._runtime.arrays import EPS, Array, Matrix, dense
+from convexreg._runtime.arrays import EPS, RESOLUTION, Array, Matrix, dense, usual_size
 
 # Operations on fractions after which a check gives up. They take a few seconds.
 _MOST_WORK = 200_000

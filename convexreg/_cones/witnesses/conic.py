@@ -1,35 +1,21 @@
-"""The checks that turn a solver's vectors into a bound, or into a verdict.
+"""Witnesses for cone programs: dual points, Farkas rays and recession directions.
 
-A witness is a point of a cone that solves some linear equations. A solver meets them only relative
-to its largest entries, which proves nothing about a variable in small units. So we repair the
-point, and accept it only if each equation holds to ``_EXACT`` of its own terms. It is then exact
-for a program whose entries each differ from ours by at most that share.
+Each is a solver's vector after ``repair``.
 """
 
 import math
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
-from scipy.sparse.linalg import splu
 
 from convexreg._cones.program import ConeProgram, Cones
+from convexreg._cones.witnesses.repair import EXACT, Domain, repaired
 from convexreg._runtime.arrays import EPS, Array
 
-_EXACT = 1e-12
 #: A sum has a sign only if it is this share of its terms, far above what a repair can change.
 DISTINCT = 1e-9
-_MOST_ROUNDS = 8
-# An entry becomes 0 if a step leaves less than this share of it.
-_CANCELLED = 1e-3
-# If a repair fails, it starts again without the entries below these shares of the largest. Noise is
-# of the size of the solver's accuracy, or of its square root where the solution is degenerate.
-_NOISE = 1e-8, 1e-4
 _LONG = 12
-# A step that solves its equations to this share is good enough for a repair, which iterates.
-_ACCURATE = 1e-6
 # The linear program for directions cannot see a growth below this share of the direction.
 _LEAST_GROWTH = 1e-10
 
@@ -52,8 +38,8 @@ def dual_point(program: ConeProgram, x: Array, z: Array) -> DualPoint:
     diagonal = P.diagonal()
     solvable = (diagonal > 0) & (abs(P).sum(axis=1) == diagonal)
     rest = np.flatnonzero(~solvable)
-    domain = _Domain(count, program.cones, dual=True, normal=program.b - A @ x)
-    point = _repaired(equations[rest], c[rest], np.append(x, z), domain)
+    domain = Domain(count, program.cones, dual=True, normal=program.b - A @ x)
+    point = repaired(equations[rest], c[rest], np.append(x, z), domain)
     if point is None:
         return DualPoint(-math.inf, x, z)
     w, z = np.split(point, [count])
@@ -68,8 +54,8 @@ def dual_point(program: ConeProgram, x: Array, z: Array) -> DualPoint:
 
 def proves_infeasible(program: ConeProgram, z: Array) -> bool:
     """Farkas: no x is feasible if some z of the dual cone has A'z = 0 and b'z < 0."""
-    domain = _Domain(0, program.cones, dual=True)
-    ray = _repaired(sparse.csr_array(program.A.T), np.zeros(len(program.c)), z, domain)
+    domain = Domain(0, program.cones, dual=True)
+    ray = repaired(sparse.csr_array(program.A.T), np.zeros(len(program.c)), z, domain)
     return ray is not None and _is_negative(program.b, ray)
 
 
@@ -92,8 +78,8 @@ def feasible_point(program: ConeProgram, x: Array, z: Array) -> Array | None:
     rows = np.setdiff1d(np.arange(len(long)), program.cones.zero[long[program.cones.zero]])
     equations = sparse.hstack([program.A, sparse.eye_array(len(long))], "csr")
     start = np.append(x, program.b - program.A @ x)
-    domain = _Domain(len(x), program.cones, dual=False, normal=z)
-    point = _repaired(equations[rows], -program.b[rows], start, domain)
+    domain = Domain(len(x), program.cones, dual=False, normal=z)
+    point = repaired(equations[rows], -program.b[rows], start, domain)
     return None if point is None else point[: len(x)]
 
 
@@ -108,7 +94,7 @@ def level_direction(program: ConeProgram) -> tuple[Array, list[Array]] | None:
     tables = program.cones.curved
     wanted = _flat_rows(program.cones, signs)
     direction = _most_rows_grown(program, growth, signs, wanted) if wanted.size else None
-    if direction is None or program.c @ direction > _EXACT * (abs(program.c) @ abs(direction)):
+    if direction is None or program.c @ direction > EXACT * (abs(program.c) @ abs(direction)):
         return None
     grown = np.abs(growth @ direction) > DISTINCT * (abs(growth) @ np.abs(direction))
     return direction, [rows[grown[rows].any(axis=1)] for rows in tables]
@@ -197,124 +183,9 @@ def _recession_direction(program: ConeProgram, x: Array) -> Array | None:
     """A d near x with Pd = 0 and −Ad in the cone."""
     slacks = sparse.eye_array(len(program.b))
     equations = sparse.block_array([[program.A, slacks], [program.P, None]], format="csr")
-    domain = _Domain(len(x), program.cones, dual=False)
-    point = _repaired(equations, np.zeros(equations.shape[0]), np.append(x, -program.A @ x), domain)
+    domain = Domain(len(x), program.cones, dual=False)
+    point = repaired(equations, np.zeros(equations.shape[0]), np.append(x, -program.A @ x), domain)
     return None if point is None else point[: len(x)]
-
-
-@dataclass(frozen=True, eq=False)
-class _Domain:
-    """Where a witness lies: some free entries, and then a point of the cone or of its dual."""
-
-    free: int
-    cones: Cones
-    dual: bool
-    #: The solver's point of the other cone. Where a cone binds, that is its normal.
-    normal: Array | None = None
-
-    def moved_inside(self, point: Array) -> Array:
-        free, rest = np.split(point, [self.free])
-        return np.append(free, self.cones.moved_inside(rest, dual=self.dual))
-
-    def step_sizes(self, point: Array) -> Array:
-        """Each entry's own size, though a small entry of a curved cone moves with that cone."""
-        sizes = np.abs(point)
-        for rows in self.cones.curved:
-            own = sizes[self.free + rows]
-            shared = np.maximum(own, 1e-4 * own.max(axis=1, keepdims=True))
-            sizes[self.free + rows] = np.where(own > 0, shared, 0.0)
-        # A solver's errors are absolute, so its large entries are the accurate ones.
-        return np.minimum(sizes, 1e-4 * sizes.max())
-
-    def tangents(self, point: Array, sizes: Array) -> tuple[sparse.csr_array, Array]:
-        """For each curved cone, the row of a relative step across it, and the room for that."""
-        tables, rooms = [sparse.csr_array((0, len(point)))], [np.empty(0)]
-        if self.normal is None:
-            return tables[0], rooms[0]
-        for rows in self.cones.curved:
-            products = self.normal[rows] * point[self.free + rows]
-            total = np.abs(products).sum(axis=1).clip(min=1e-100)
-            terms = self.normal[rows] * sizes[self.free + rows] / total[:, None]
-            starts = np.arange(0, rows.size + 1, rows.shape[1])
-            parts = terms.ravel(), self.free + rows.ravel(), starts
-            tables.append(sparse.csr_array(parts, (len(rows), len(point))))
-            rooms.append(np.abs(products.sum(axis=1)) / total)
-        return sparse.vstack(tables, "csr"), np.concatenate(rooms)
-
-
-def _repaired(
-    equations: sparse.csr_array, constants: Array, point: Array, domain: _Domain
-) -> Array | None:
-    """A nearby point of the domain with equations @ point + constants = 0, or None."""
-    found = _projected(equations, constants, point, domain)
-    for share in _NOISE:
-        noise = np.abs(point) < share * np.abs(point).max(initial=0.0)
-        if found is None and point[noise].any():
-            point = np.where(noise, 0.0, point)
-            found = _projected(equations, constants, point, domain)
-    return found
-
-
-def _projected(
-    equations: sparse.csr_array, constants: Array, point: Array, domain: _Domain
-) -> Array | None:
-    """Alternating projections, in the metric of relative changes.
-
-    Each round moves into the cone, and then makes the least relative change that solves the
-    equations, along the boundary of each cone that binds. Relative changes keep signs, and let
-    entries that are only noise go to exactly 0.
-    """
-    entries, before = abs(equations), (math.inf, 0)
-    for _ in range(_MOST_ROUNDS):
-        if not np.isfinite(point).all():
-            return None
-        point = domain.moved_inside(point)
-        residuals = equations @ point + constants
-        terms = entries @ np.abs(point) + np.abs(constants)
-        if not np.isfinite(terms).all():
-            return None
-        if (np.abs(residuals) <= _EXACT * terms).all():
-            return point
-        live = np.flatnonzero(terms)
-        worst = float(np.abs(residuals[live] / terms[live]).max())
-        zeros = int(np.count_nonzero(point == 0))
-        if worst > 0.9 * before[0] and zeros == before[1]:
-            return None
-        before = worst, zeros
-        sizes = domain.step_sizes(point)
-        relative = sparse.diags_array(1 / terms[live]) @ equations[live] * sizes
-        tangents, rooms = domain.tangents(point, sizes)
-        step = _least_norm(
-            sparse.vstack([relative, tangents], "csr"),
-            np.append(-residuals[live] / terms[live], np.zeros(len(rooms))),
-            np.append(np.full(len(live), 1e-22), rooms**2 + 1e-20),
-        )
-        moved = point + sizes * step
-        point = np.where(np.abs(moved) < _CANCELLED * np.abs(point), 0.0, moved)
-    return None
-
-
-def _least_norm(matrix: sparse.csr_array, target: Array, ridge: Array) -> Array:
-    """Minimize ‖x‖² + Σ (matrix @ x − target)² / ridge, by the augmented system."""
-    entries, (height, width) = matrix.tocoo(), matrix.shape
-    # With a small multiple of I, the system's condition number is not the square of the matrix's.
-    small, every = 1e-8, np.arange(width + height)
-    rows = np.concatenate([every, width + entries.row, entries.col])
-    columns = np.concatenate([every, entries.col, width + entries.row])
-    right_side, solution = np.append(np.zeros(width), target), np.full(len(every), np.nan)
-    # Pivoting spreads each dense row, such as an intercept's, over the factors, so it comes second.
-    # Without it, dependent rows need a ridge that rounding does not cancel.
-    safe_ridge = ridge + 64 * EPS * np.bincount(entries.row, entries.data**2, height)
-    for threshold, own in (0.0, safe_ridge), (1e-3, ridge):
-        values = np.concatenate([np.full(width, small), -own / small, entries.data, entries.data])
-        system = sparse.csc_array((values, (rows, columns)), (len(every), len(every)))
-        with suppress(RuntimeError):  # Exactly singular.
-            factors = splu(system, "MMD_AT_PLUS_A", threshold, options={"SymmetricMode": True})
-            solution = factors.solve(right_side)
-            errors = matrix @ solution[:width] - ridge / small * solution[width:] - target
-            if np.abs(errors).max() <= _ACCURATE * np.abs(target).max():
-                break
-    return solution[:width]
 
 
 def _is_negative(left: Array, right: Array) -> bool:
