@@ -36,7 +36,7 @@ _ASKED, _AMONG = 48, 4000
 _RISE = 1 / 3
 _FOLDS = 5
 # Folds are left out in turn until this many distinct rows have been, which is enough for a warning.
-_ENOUGH_ROWS = 200
+_ENOUGH_ROWS = 150
 # A fit is suspect if the loss on left-out rows is this many times the training loss.
 _OPTIMISM = 4.0
 # One left-out loss is clearly better than another if it is below this share of it.

@@ -101,9 +101,9 @@ def grams(kernels: Sequence[Kernel], X: Matrix) -> Array:
     """Each kernel's K(X, X), stacked. Distances are computed once for all the widths."""
     stack = np.empty((len(kernels), X.shape[0], X.shape[0]))
     families, others = _families([product_terms(kernel) for kernel in kernels])
-    for metric, (numbers, gammas, factors) in families.items():
-        for k, factor, matrix in zip(numbers, factors, width_grams(metric, gammas, X), strict=True):
-            np.multiply(factor, matrix, out=stack[k])
+    for metric, family in families.items():
+        for k, matrix in zip(family.numbers, width_grams(metric, family, X), strict=True):
+            stack[k] = matrix
     for k in others:
         stack[k] = Mixture((kernels[k],), np.ones(1)).gram(X, X)
     return stack

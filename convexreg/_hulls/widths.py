@@ -16,7 +16,7 @@ from convexreg.kernels.base import Kernel, OnColumns, product_terms
 from convexreg.kernels.gaussian import Gaussian
 from convexreg.kernels.matern import Laplacian
 
-_TILE = 224
+_TILE = 320
 # The number of exponentials from which the compiled loop repays the import of numba.
 _COMPILED = 2 * 10**6
 # For each column of coefficients, the widths and rows from which moments beat exponentials.
@@ -96,14 +96,14 @@ def width_products(
         return moment_products(gammas, lambda rows: metric.between(X[rows], X), coef)
     parts = blocks(len(coef), _TILE)
     pairs = [(rows, columns) for i, rows in enumerate(parts) for columns in parts[i:]]
-    shares = min(max(len(parts) - 1, 1), 4)
-    coef = coef.astype(dtype)
+    shares = min(len(pairs), 4)
+    coef, gammas, ones = coef.astype(dtype), gammas.astype(dtype), np.ones(len(gammas), dtype)
 
     def some_tiles(share: int) -> Array:
         values = np.zeros((len(gammas), *coef.shape))
         for rows, columns in pairs[share::shares]:
             squares = metric.between(X[rows], X[columns]).astype(dtype, copy=False)
-            for chosen, tiles in _exponentials(gammas.astype(dtype), squares, compiled):
+            for chosen, tiles in _exponentials(gammas, ones, squares, compiled):
                 values[chosen, rows] += tiles @ coef[columns]
                 if rows != columns:
                     values[chosen, columns] += tiles.transpose(0, 2, 1) @ coef[rows]
@@ -122,8 +122,7 @@ def add_widths(total: Array, families: Mapping[Metric, Multiples], X: Matrix, Z:
         tile = np.zeros(total[rows, columns].shape)
         for metric, (left, right) in selected.items():
             family, apart = families[metric], metric.between(left[rows], right[columns])
-            for chosen, tiles in _exponentials(family.gammas, apart, compiled):
-                tiles *= family.factors[chosen, None, None]
+            for _, tiles in _exponentials(family.gammas, family.factors, apart, compiled):
                 for each in tiles:
                     tile += each
         total[rows, columns] += tile
@@ -135,26 +134,36 @@ def add_widths(total: Array, families: Mapping[Metric, Multiples], X: Matrix, Z:
     parallel_map(add, [(i, j) for i in down for j in across if X is not Z or i.start <= j.start])
 
 
-def width_grams(metric: Metric, gammas: Array, X: Matrix) -> Iterator[Array]:
-    """exp(−gamma·D) for each gamma in turn. Each matrix may overwrite the one before."""
+def width_grams(metric: Metric, family: Multiples, X: Matrix) -> Iterator[Array]:
+    """The Gram matrix factor·exp(−gamma·D) of each of the family in turn."""
     X = metric.select(X)
-    compiled = len(gammas) * X.shape[0] ** 2 >= _COMPILED
-    for _, matrices in _exponentials(gammas, metric.between(X, X), compiled):
-        yield from matrices
+    # Only the lower triangle is computed. ``positions`` says where each entry is in it.
+    lower = np.tri(X.shape[0], dtype=bool)
+    positions = np.cumsum(lower).reshape(lower.shape) - 1
+    positions = np.where(lower, positions, positions.T)
+    squares = metric.between(X, X)[lower][None]
+    compiled = len(family.gammas) * X.shape[0] ** 2 >= _COMPILED
+    for _, triangles in _exponentials(family.gammas, family.factors, squares, compiled):
+        yield from (triangle.take(positions) for triangle in triangles)
 
 
-def _exponentials(gammas: Array, squares: Array, compiled: bool) -> Iterator[tuple[slice, Array]]:
-    """The tile of each gamma, as many at a time as stay in the CPU's cache, in one buffer."""
+def _exponentials(
+    gammas: Array, factors: Array, squares: Array, compiled: bool
+) -> Iterator[tuple[slice, Array]]:
+    """Each tile factor·exp(−gamma·squares), as many at a time as stay in cache, in one buffer."""
     count = min(max(_TILE**2 // squares.size, 1), len(gammas))
     buffer = np.empty((count, *squares.shape), squares.dtype)
     for chosen in blocks(len(gammas), count):
         tiles = buffer[: chosen.stop - chosen.start]
-        with np.errstate(over="ignore"):
-            np.multiply(-gammas[chosen, None, None], squares, out=tiles)
         if compiled:
-            from convexreg._tiles.steps import exponentiate
+            from convexreg._tiles.steps import scaled_decays
 
-            exponentiate(tiles.reshape(-1))
-        else:  # The floor keeps clear of slow subnormal numbers.
+            flat = tiles.reshape(len(tiles), -1)
+            scaled_decays(squares.ravel(), gammas[chosen], factors[chosen], flat)
+        else:
+            with np.errstate(over="ignore"):
+                np.multiply(-gammas[chosen, None, None], squares, out=tiles)
+            # The floor keeps clear of slow subnormal numbers.
             np.exp(np.maximum(tiles, _FLOORS[tiles.itemsize], out=tiles), out=tiles)
+            tiles *= factors[chosen, None, None]
         yield chosen, tiles

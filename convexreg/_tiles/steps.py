@@ -56,11 +56,13 @@ def _decay(s: Any) -> Any:
 
 
 @compiled
-def exponentiate(values: Array) -> None:
-    """exp in place, for values ≤ 0."""
+def scaled_decays(distances: Array, gammas: Array, factors: Array, out: Array) -> None:
+    """out[k] = factors[k]·exp(−gammas[k]·distances), in one pass for each k."""
     prefer_wide_vectors()
-    for i in range(len(values)):
-        values[i] = _decay(-values[i])
+    for k in range(len(gammas)):
+        gamma, factor, row = gammas[k], factors[k], out[k]
+        for i in range(len(distances)):
+            row[i] = factor * _decay(gamma * distances[i])
 
 
 @compiled

@@ -120,3 +120,13 @@ def test_a_few_rows_are_fitted_whether_or_not_any_can_be_left_out(rows):
         warnings.filterwarnings("ignore", ".*memorizes")
         solution = solve([Gaussian(1e3), Gaussian(1e4)], X[:rows], Y[:rows], offset=None)
     assert solution.certificate.optimal
+
+
+def test_a_left_out_loss_from_only_some_folds_is_on_the_scale_of_all_the_rows():
+    rng = np.random.default_rng(2)
+    inputs, noise = rng.normal(size=(1600, 4)), 3 * rng.normal(size=1600)
+    hull = Hull([Gaussian(0.1), Gaussian(300.0)])
+    with pytest.warns(UserWarning, match="memorizes") as caught:
+        fit = Problem(inputs[:600], noise[:600], loss=SQUARE, kernel=hull, lam=1e-5).solve()
+    stated = float(str(caught[0].message).split(" on left-out")[0].split()[-1])
+    assert stated == pytest.approx(np.mean((fit.predict(inputs[600:]) - noise[600:]) ** 2), rel=0.2)

@@ -16,7 +16,7 @@ from convexreg._data.schema import Sample
 from convexreg._formulas.partials import Partial
 from convexreg._gram.sites import Sites
 from convexreg._hulls.hull_form import HullForm
-from convexreg._hulls.mixture import Mixture, products
+from convexreg._hulls.mixture import Mixture, grams, products
 from convexreg.errors import InputError
 from convexreg.kernels import Gaussian, GaussianHull, Hull, Linear, TaskHull
 
@@ -200,3 +200,12 @@ def test_tasks_may_be_text_and_an_unseen_one_is_refused():
     assert by_name.kernel(frame[some]) == pytest.approx(by_name.kernel(frame)[some][:, some])
     with pytest.raises(InputError, match="task 7"):
         problem(TaskHull(Linear(), task=2), TASKS).solve().predict([[0.0, 0.0, 7.0]])
+
+
+@pytest.mark.parametrize("rows", [1, 30, 720])
+def test_gram_matrices_that_share_distances_are_each_kernels_own(rows):
+    points = np.random.default_rng(0).normal(size=(rows, 8))
+    listed = [3 * kernels.Gaussian(0.1), kernels.Laplacian(0.5).on([1, 2]), kernels.Linear()]
+    listed += [kernels.Gaussian(gamma) for gamma in (0.01, 1.0, 1e3)]
+    expected = [kernel(points) for kernel in listed]
+    np.testing.assert_allclose(grams(listed, points), expected, rtol=1e-12, atol=1e-14)

@@ -11,7 +11,7 @@ from convexreg._data.schema import Sample
 from convexreg._gram.operator import Gram, TiledGram
 from convexreg._tiles.measures import SquaredDistance
 from convexreg._tiles.profiles import Tabulated
-from convexreg._tiles.steps import exponentiate
+from convexreg._tiles.steps import scaled_decays
 from convexreg.kernels import Custom, Gaussian, Laplacian, Linear, Matern, Polynomial, Spline
 from convexreg.kernels.profiled import RadialKernel
 
@@ -34,7 +34,7 @@ def test_exponential_is_accurate_down_to_its_floor(dtype, floor):
     )
     expected = np.exp(np.maximum(values.astype(float), floor))
     allowed = 2 * np.finfo(dtype).eps * (1 + np.minimum(-values, -floor)) * expected
-    exponentiate(values)
+    scaled_decays(-values, np.ones(1, dtype), np.ones(1, dtype), values[None])
     assert values[0] == 1
     assert (np.abs(values - expected) <= allowed).all()
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from convexreg._form.form import Form
 from convexreg._form.regularizers import Learned
+from convexreg._gram.operator import Gram
 from convexreg._hulls.base_kernels import Weighting
 from convexreg._hulls.hull_form import HullForm
 from convexreg._hulls.membership import decompose
@@ -65,9 +66,9 @@ class HullMembers:
 
     def fixed(self, member: Kernel) -> Form:
         """The problem with the kernel fixed at this member, on its cached Gram matrix if any."""
-        form = replace(self.form.with_kernel(member), regularizer=learned(self.form).inner)
-        matrix = self.grams.gram(member)
-        return form if matrix is None else form.observing(gram=form.gram.holding(matrix))
+        X, matrix = self.form.gram.X, self.grams.gram(member)
+        gram = Gram.of(member, X) if matrix is None else Gram(member, X).holding(matrix)
+        return replace(self.form.observing(gram=gram), regularizer=learned(self.form).inner)
 
     def blend(self, first: Kernel, second: Kernel, share: float) -> Kernel:
         """(1 − share)·first + share·second."""
