@@ -141,7 +141,7 @@ def _extents(graded: Graded, declared: Array) -> Array:
     usual = 1e3 * usual_size(at.rounding) + 1e-10 * min(usual_spread(at.fitted), np.ptp(at.fitted))
     largest = 1e3 * float(at.rounding.max()) + 1e-10 * np.ptp(at.fitted)
     # Beside a row this far out, the others are all alike to a linear program.
-    flattened = any(np.abs(own).max() > 1e7 * usual_size(own) for own in form.offset.basis.T)
+    flattened = form.offset.remoteness.max() > 1e7
     extents = []
     for each in sets:
         for row in rows:

@@ -41,6 +41,13 @@ def noisy_offset(frame: OffsetFrame) -> str:
     )
 
 
+def far_row(remoteness: float) -> str:
+    return (
+        f"In one of the offset's functions, a row is {remoteness:.0e} times the usual size, so "
+        "rounding errors hide the other rows. Drop or clip that row, or penalize the offset."
+    )
+
+
 def solver_limit(solver: str, smoother: str) -> str:
     """The advice for a solver that gave up. ``smoother`` says how to regularize more."""
     return (

@@ -17,6 +17,7 @@ from convexreg._certify import conditions
 from convexreg._certify.caveats import BASIS_NOISE, assumptions, inexact_objective, on_the_floor
 from convexreg._certify.conditions import Breaches
 from convexreg._certify.evaluation import ONE_PROBLEM, Evaluation, Sums
+from convexreg._certify.far_rows import far_rows_gap
 from convexreg._certify.floor import rounding_floor
 from convexreg._certify.tolerances import STRICT, is_known
 from convexreg._form.candidate import Candidate
@@ -92,6 +93,7 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     distance = _distance(form, candidate.coef - dual_coef, at.objective)
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
     gap = rows.gap + _rules_gap(form, at, candidate.multipliers) + norm_gap
+    gap += far_rows_gap(form, dual_coef, at.objective)
     residue = form.offset.residue
     if not repaired or math.isnan(gap) or (residue and not residue.is_noise_to(dual_coef)):
         gap = math.inf

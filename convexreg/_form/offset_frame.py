@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from convexreg._form.dependence import Residue, taking_part
-from convexreg._runtime.arrays import EPS, Array
+from convexreg._runtime.arrays import EPS, Array, usual_size
 from convexreg.offsets.spaces import BoundOffset
 
 
@@ -70,6 +70,16 @@ class OffsetFrame:
     def residue(self) -> Residue | None:
         """The values of the ``idle`` combinations, or None if they are exactly zero."""
         return Residue.of(self.basis, self.idle, self.normals)
+
+    @cached_property
+    def usual_sizes(self) -> Array:
+        """Each function's median size where it is not 0, which a few far rows cannot raise."""
+        return np.array([usual_size(column) or 1.0 for column in self.basis.T])
+
+    @cached_property
+    def remoteness(self) -> Array:
+        """For each row of the basis, its largest multiple of a function's usual size."""
+        return (np.abs(self.basis) / self.usual_sizes).max(axis=1, initial=0.0)
 
     def nearly_dependent(self) -> Array:
         """The indices of offset functions that are nearly linearly dependent; empty if none are."""

@@ -226,6 +226,9 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
         return dependent
     if form.offset.bound.noise > max(BASIS_NOISE, certificate.relative_gap / 1e3):
         return diagnosis.noisy_offset(form.offset)
+    remoteness = float(form.offset.remoteness[: form.rows].max())
+    if form.offset.rhs.size and 8 * EPS * remoteness > certificate.tol:
+        return diagnosis.far_row(remoteness)
     if settings.expired:
         # No time is enough once rounding K moves the fit by as much as the fit itself.
         hopeless = not bounded and EPS * largest > form.lam

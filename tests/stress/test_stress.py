@@ -71,6 +71,9 @@ def test_constrained_counts_that_the_start_fits_perfectly_certify():
 def test_a_shift_of_all_the_classes_that_eases_a_shape_is_no_escape():
     case = replace(FAMILIES["small"](108875), kernel="gaussian", solver="auto", formulation=None)
     assert (case.loss, case.constraint) == ("multinomial", "convex")
+    assert judge(case) == "NoMinimizerError"  # A parabola parts one class from the others.
+    case.X[:, 0], case.y[:, 0] = np.arange(8), np.arange(8) % 3
+    case.weights[:] = 1
     assert case.problem().existence().exists is not False
 
 
