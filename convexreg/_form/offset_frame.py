@@ -73,8 +73,8 @@ class OffsetFrame:
 
     @cached_property
     def usual_sizes(self) -> Array:
-        """Each function's median size where it is not 0, which a few far rows cannot raise."""
-        return np.array([usual_size(column) or 1.0 for column in self.basis.T])
+        """The median size of each function's distinct values, which no sentinel can raise."""
+        return np.array([usual_size(np.unique(column)) or 1.0 for column in self.basis.T])
 
     @cached_property
     def remoteness(self) -> Array:

@@ -20,6 +20,7 @@ from convexreg._runtime.arrays import (
     Array,
     as_settings,
     dense,
+    lower_median,
     read_only,
     require_count,
     require_instance,
@@ -132,7 +133,8 @@ class Polynomial(Offset):
         ]
         values = dense(sample.X[:, list(columns)])
         # Measured from the middle of the range, one far value would round the others' powers away.
-        centre = np.quantile(values, 0.5, axis=0, weights=sample.weights, method="inverted_cdf")
+        # Each distinct value counts once, since a code for "missing" may fill most rows.
+        centre = np.array([lower_median(np.unique(column)) for column in values.T])
         spread = np.abs(values - centre).max(axis=0)
         # Powers of two scale without rounding, so rows that lie on a line stay on it.
         scale = np.exp2(np.ceil(np.log2(np.where(spread > 0, spread, 1.0))))

@@ -135,15 +135,16 @@ def test_the_errors_of_an_offsets_functions_count_against_the_gap():
     assert abs(noisy.objective - exact.objective) <= noisy.certificate.gap
 
 
-@pytest.mark.parametrize("far", [1e15, 1e18])
+@pytest.mark.parametrize(("far", "count"), [(1e15, 1), (1e18, 1), (1e20, 60)])
 @pytest.mark.parametrize("loss", [losses.Hinge(), losses.SquaredHinge(), losses.Logistic()])
-def test_a_far_row_on_its_own_side_does_not_hide_the_others_slope(loss, far):
+def test_a_far_row_on_its_own_side_does_not_hide_the_others_slope(loss, far, count):
     labels = np.sign(X - 0.5 + 0.3 * np.cos(40 * X))
     options = {"loss": loss, "kernel": None, "offset": offsets.Polynomial(1)}
-    # The far row costs nothing under the rising line that fits the others.
-    least = Problem(X, labels, **options).solve().objective * 40 / 41
+    # A far row costs nothing under the rising line that fits the others.
+    least = Problem(X, labels, **options).solve().objective * 40 / (40 + count)
+    x, labels = np.append(X, [far] * count), np.append(labels, [1] * count)
     with pytest.warns(ConvergenceWarning, match="times the usual size"):
-        found = Problem(np.append(X, far), np.append(labels, 1), **options).solve(time_limit=0.05)
+        found = Problem(x, labels, **options).solve(time_limit=0.05)
     assert found.certificate.dual <= least and not found.certificate.optimal
 
 
