@@ -128,7 +128,10 @@ def _inequalities(
 def _needs_more_norm(
     form: Form, sites: list[Sites], offset: Array, matrix: sparse.csr_array, bound: Array
 ) -> bool:
-    """Whether some y ≥ 0 that cancels the offset has bound'y + max_norm·‖Σ y·rows‖ < 0."""
+    """Whether the constraints provably need a function whose norm exceeds ``max_norm``.
+
+    The proof is a y ≥ 0 that cancels the offset, with bound'y + max_norm·‖Σ y·rows‖ < 0.
+    """
     from scipy.optimize import nnls
 
     radius, count = form.regularizer.radius, matrix.shape[1]

@@ -41,7 +41,7 @@ class HullVerdict(NamedTuple):
 
 
 def is_decidable(form: Form) -> bool:
-    """Whether ``hull_verdict`` applies."""
+    """Whether uniqueness can be decided for this hull and loss, by ``hull_verdict``."""
     loss, subsets = form.loss, form.regularizer.subsets
     finite = not any(each.bases.continuous or each.tasks is not None for each in subsets)
     penalized = form.regularizer.radius == math.inf and not form.constraints

@@ -69,7 +69,7 @@ class Candidate:
         return replace(other, coef=coef, offset=self.offset, kernel=self.kernel)
 
     def within_radius(self, form: Form) -> "Candidate":
-        """The candidate, shrunk if it exceeds the bound on the norm of its completed form."""
+        """The candidate, with f scaled down if ‖f‖ exceeds the form's ``max_norm``."""
         radius = form.regularizer.radius
         if radius == math.inf or not self.is_finite():
             return self

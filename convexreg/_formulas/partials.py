@@ -35,7 +35,6 @@ class Partial:
 
     @cached_property
     def order(self) -> int:
-        """The total order."""
         return sum(self.orders)
 
     @property

@@ -158,8 +158,6 @@ class _FixedForm(HullForm):
 
 @dataclass(frozen=True, eq=False)
 class _TaskForm(HullForm):
-    """The normal form of a ``TaskHull``."""
-
     declared: BoundTaskHull
     #: The member that keeps the tasks apart, with equal weights.
     even: TaskKernel

@@ -131,7 +131,7 @@ class MaternDecay(Profile):
 
 
 def _matern(squares: Array, nu: float) -> Array:
-    """M_nu(r)/M_nu(0), for nu > 0."""
+    """The Matérn profile M_nu(r)/M_nu(0) at r² = ``squares``, where M_nu(r) = r^nu·K_nu(r)."""
     r = np.sqrt(squares)
     if nu in _CLOSED_FORMS:
         linear, quadratic = _CLOSED_FORMS[nu]

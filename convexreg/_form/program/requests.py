@@ -51,7 +51,6 @@ Request = AtPoints | OverBoxes
 
 
 def schema_of(requests: Sequence[Request]) -> Schema:
-    """One schema for all these requests."""
     at_points = [each for each in requests if isinstance(each, AtPoints)]
     schemas = [each.schema for each in at_points or requests]
     named = [each for each in schemas if each.names]
