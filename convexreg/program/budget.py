@@ -21,6 +21,7 @@ from convexreg._certify.program import GradedProgram, ProgramJudge
 from convexreg._compiler.affine import NotSeparable
 from convexreg._form.program.atoms import Norm, brief
 from convexreg._form.program.form import Guess, ProgramCandidate, ProgramForm
+from convexreg._reductions.max_norm import Bracket
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg.errors import NoMinimizerError
@@ -53,7 +54,6 @@ def budgets(program: ProgramForm) -> list[cp.Constraint]:
 class _Trial:
     """The Lagrangian's solution at one multiplier."""
 
-    log_multiplier: float
     excess: float
     candidate: ProgramCandidate
     answer: CompiledAnswer
@@ -114,7 +114,7 @@ class BudgetRoute:
         if best.measured.violated and not settings.expired:
             raise NotSeparable(f"no multiplier was found at which it meets {brief(self.budget)}")
         if best.certificate.optimal:
-            self._start = trial.log_multiplier
+            self._start = math.log(self._multiplier.value)
         answer = BudgetAnswer(best, trial.answer.solver, settings.expired, lagrangian=lagrangian)
         radius = 2 * answer.enclosing().certificate.error_bound
         certificate = replace(best.certificate, rigorous=rigorous, error_bound=radius)
@@ -122,29 +122,26 @@ class BudgetRoute:
 
     def _search(self, name: str, settings: Settings) -> Iterator[tuple[_Trial, ProgramCandidate]]:
         """Each trial, with the best candidate that is known after it."""
-        # The nearest trials that break and that meet the constraint, and their secant's heights.
+        # The nearest trials that break and that meet the constraint.
         ends: dict[bool, _Trial] = {}
-        heights: dict[bool, float] = {}
-        position, step, last = self._start, _FIRST_STEP, None
+        bracket, position, step = Bracket(), self._start, _FIRST_STEP
         for _ in range(_MOST_SOLVES):
             trial = self._trial(position, name, settings)
             meets = trial.excess <= 0
-            ends[meets], heights[meets] = trial, abs(trial.excess)
-            if len(ends) == 1:
-                yield trial, trial.candidate
-                position += -step if meets else step
-                step *= 1.5
-                if abs(position) > _LARGEST_LOG:
-                    return
+            ends[meets] = trial
+            secant_root = bracket.next_point(position, trial.excess)
+            if len(ends) == 2:
+                broken, met = ends[False], ends[True]
+                share = met.excess / (met.excess - broken.excess)
+                yield trial, _combined(met.candidate, broken.candidate, share)
+                position = secant_root
                 continue
-            broken, met = ends[False], ends[True]
-            share = met.excess / (met.excess - broken.excess)
-            yield trial, _combined(met.candidate, broken.candidate, share)
-            if meets == last:  # The Illinois rule, which keeps one end from staying forever.
-                heights[not meets] /= 2
-            last = meets
-            share = heights[True] / (heights[True] + heights[False])
-            position = met.log_multiplier + share * (broken.log_multiplier - met.log_multiplier)
+            # The excess is in the user's units, so it says nothing of how far to go.
+            yield trial, trial.candidate
+            position += -step if meets else step
+            step *= 1.5
+            if abs(position) > _LARGEST_LOG:
+                return
 
     def _trial(self, log_multiplier: float, name: str, settings: Settings) -> _Trial:
         multiplier = self._multiplier.value = math.exp(log_multiplier)
@@ -163,9 +160,7 @@ class BudgetRoute:
             **at.candidate.multipliers,
             self.budget.id: np.full(self.budget.shape, multiplier),
         }
-        return _Trial(
-            log_multiplier, excess, replace(at.candidate, multipliers=multipliers), answer
-        )
+        return _Trial(excess, replace(at.candidate, multipliers=multipliers), answer)
 
 
 def _is_length(node: cp.Expression) -> bool:

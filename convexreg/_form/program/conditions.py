@@ -14,8 +14,10 @@ from convexreg._runtime.arrays import Array, dense
 
 
 def is_linear(condition: cp.Constraint) -> bool:
-    kinds = cp.constraints.Inequality, cp.constraints.Equality, cp.NonNeg, cp.Zero
-    return isinstance(condition, kinds) and condition.expr.is_affine()
+    return (
+        isinstance(condition, (kinds.Inequality, kinds.NonNeg, *_EQUATIONS))
+        and condition.expr.is_affine()
+    )
 
 
 def domains(trees: Iterable[Any]) -> Iterator[cp.Constraint]:
