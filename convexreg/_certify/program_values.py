@@ -13,6 +13,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from convexreg._certify.caveats import BASIS_NOISE
 from convexreg._certify.relaxation import square_rounding
 from convexreg._certify.tolerances import (
     CEILING,
@@ -64,11 +65,16 @@ class FunctionValues:
         own = np.sum([share * (gram @ coef) for share, gram in members], axis=0)
         norms = np.sqrt(np.sum([share * gram.norms**2 for share, gram in members], axis=0))
         offset = basis @ guess.offset
+        rounding = EPS * (norms * (norms @ np.abs(coef)) + np.abs(basis) @ np.abs(guess.offset))
+        if bound.noise > BASIS_NOISE:
+            # The optimum may use an offset function that this answer does not.
+            sizes = np.maximum(np.abs(guess.offset), usual_spread(own + offset))
+            rounding += bound.noise * (np.abs(basis) @ sizes)
         return cls(
             own + offset,
             offset,
             _units(unknown, own + offset, own, norms),
-            EPS * (norms * (norms @ np.abs(coef)) + np.abs(basis) @ np.abs(guess.offset)),
+            rounding,
             max(float(coef @ own), 0.0) + float(((bound.root @ guess.offset) ** 2).sum()),
             sum(share * square_rounding(gram, coef) for share, gram in members),
             float(bound.linear @ guess.offset),

@@ -147,10 +147,11 @@ class Program:
         TooLargeError
             If the Gram factors would pass the memory budget, or far pass ``time_limit``.
         """
+        form = self._route.form
         try:
             answer = self._answer(_solver_name(solver), tol, time_limit, progress)
         except BaseException:
-            self._route.form.clear_values()
+            form.clear_values()
             raise
         return self._result(answer)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from convexreg._analysis.program_verdicts import Escape, escape, is_infeasible, variables_contradict
 from convexreg._certify import diagnosis
+from convexreg._certify.caveats import BASIS_NOISE
 from convexreg._certify.factored_bound import bound_from_factors
 from convexreg._certify.program import GradedProgram, ProgramJudge
 from convexreg._certify.tolerances import FEASIBILITY
@@ -250,6 +251,8 @@ def _cause(answer: Answer) -> str:
         dependent = diagnosis.dependent_offset(unknown.frame, unknown.name)
         if dependent:
             return dependent
+        if unknown.frame.bound.noise > max(BASIS_NOISE, certificate.relative_gap / 1e3):
+            return diagnosis.noisy_offset(unknown.frame)
     if measured.violated:
         return (
             "The constraints may need a function too large for float64. Use a narrower or rougher "

@@ -184,3 +184,16 @@ def test_time_limit_gives_the_best_point_and_says_so():
     program = Program(cp.Minimize(cp.norm1(f(rows) - rows[:, 0]) + f.norm_squared))
     with pytest.warns(ConvergenceWarning, match="time limit"):
         assert not program.solve("clarabel", time_limit=1e-9).certificate.optimal
+
+
+@pytest.mark.parametrize("solver", ["auto", "clarabel"])
+def test_the_errors_of_an_offsets_functions_count_against_the_gap(solver):
+    def solved(rows):
+        f = Function(KERNEL, offset=offsets.Kernel(kernels.Polynomial(2, coef0=1)))
+        return Program(cp.Minimize(cp.norm1(f(rows) - Y) + f.norm_squared)).solve(solver)
+
+    exact = solved(X)
+    with pytest.warns(ConvergenceWarning, match="offsets.Kernel have errors"):
+        noisy = solved(X + 30)
+    assert exact.certificate.optimal and not noisy.certificate.optimal
+    assert abs(noisy.objective - exact.objective) <= noisy.certificate.gap

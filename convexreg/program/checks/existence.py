@@ -10,6 +10,7 @@ import numpy as np
 from convexreg._analysis.existence import Existence, existence_by_dual_point, is_coercive
 from convexreg._compiler.affine import NotSeparable
 from convexreg._compiler.compiler import Compiled
+from convexreg._compiler.escape import escape_as_written
 from convexreg._compiler.standard import standard_form
 from convexreg._routing import solving
 from convexreg._routing.existence import decide_existence
@@ -63,6 +64,10 @@ def _of_compiled(routes: Routes) -> ProgramExistence:
     settings = Settings(routes.default_tol)
     applicable_solver(compiled.form, "auto", settings)
     verdict = decide_existence(compiled.form)
+    escape = escape_as_written(compiled) if verdict.exists is None else None
+    if escape:
+        reason = "Recession test: a smooth term falls forever along a direction that raises none."
+        return ProgramExistence(False, reason, _named_moves(compiled, *escape))
     if verdict.exists is None:
         with suppress(ConvexRegError):
             solution = solving.solve(compiled.form, "auto", settings).graded
@@ -71,7 +76,8 @@ def _of_compiled(routes: Routes) -> ProgramExistence:
         return _by_solving(routes)
     if verdict.direction is None:
         return ProgramExistence(verdict.exists, verdict.reason)
-    direction = _named_moves(compiled, verdict.direction[:, 0])
+    move = verdict.direction[:, 0]
+    direction = _named_moves(compiled, compiled.offset_moves(move), compiled.direction(move))
     return ProgramExistence(verdict.exists, verdict.reason, direction)
 
 
@@ -92,10 +98,12 @@ def _norm_holds_function(compiled: Compiled) -> bool:
     return math.isfinite(solution.certificate.dual)
 
 
-def _named_moves(compiled: Compiled, move: Array) -> dict[Function | cp.Variable, Array]:
-    program, x = compiled.compiler.program, compiled.direction(move)
+def _named_moves(
+    compiled: Compiled, offsets: list[Array], x: Array
+) -> dict[Function | cp.Variable, Array]:
+    program = compiled.compiler.program
     moves: dict[Function | cp.Variable, Array] = {}
-    moves |= offsets_by_function(program, compiled.offset_moves(move))
+    moves |= offsets_by_function(program, offsets)
     for variable in program.variables:
         span = compiled.compiler.reader.span(variable)
         moves[variable] = x[span].reshape(variable.shape, order="F")
