@@ -166,7 +166,11 @@ class ProgramValues:
 
     @cached_property
     def residuals(self) -> tuple[float, float]:
-        """The representer theorem's residuals: in f, and in the equalities of the free offset."""
+        """Two absolute residuals of stationarity, each the largest over the unknown functions.
+
+        Let g be the subgradient in f's values. The first is the distance from f to the nearest
+        multiple of Σ g_i·K(x_i, ·). The second is max |g'ψ| over the unpenalized offsets ψ.
+        """
         distance = imbalance = 0.0
         candidate = self.candidate
         for unknown, guess, written in zip(

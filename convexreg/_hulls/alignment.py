@@ -91,7 +91,10 @@ class Alignment:
         return np.sqrt(np.maximum(np.concatenate(squares), 0.0))[:, None] * np.abs(self.coef)
 
     def rounding(self, kernel: Kernel) -> float:
-        """The allowance for rounding in a computed alignment."""
+        """An estimate of the absolute rounding error in v'Kv, which is added to bounds on it.
+
+        It is EPS·‖s‖₁·‖s‖₂, summed over the outputs, where s_i = |v_i|·√K_ii.
+        """
         sizes = self.term_sizes(kernel)
         return float(EPS * sizes.sum(axis=0) @ np.linalg.norm(sizes, axis=0))
 

@@ -77,7 +77,11 @@ def region(setting: Setting, over: Any, partial: Partial) -> Region:
 
 
 def _interval(setting: Setting, partial: Partial, low: float, high: float) -> Interval | None:
-    """The whole interval, if the model is additive and smooth enough in the column."""
+    """The region [low, high] of one column, or None if the shape cannot be proved on all of it.
+
+    The proof needs a model that is additive and smooth enough in the column. Under a spline kernel
+    the result is a ``SplineInterval``, with knots at both ends and at the training values between.
+    """
     anchor, cells = dense(setting.sample.X[[0]])[0], setting.sample.column(partial.column)
     interval = Interval(anchor, partial, low, high)
     if not interval.nodes(setting.kernel, setting.space):

@@ -10,8 +10,9 @@ SMO is slow on this, since it sees the square of Φ's condition number. Newton's
 finds the solution of greatest entropy, w = lower + (upper − lower)·σ([normals, Φ]·μ).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, special
@@ -58,41 +59,50 @@ def _rewards_a_margin(form: Form) -> bool:
 
 
 def _greatest_entropy(box: DualSet, features: Array, settings: Settings) -> Array | None:
-    """Minimize Σ span·softplus(A·μ) − goal·μ. It turns negative if there is no such point."""
+    """The point of the box with Φ'w = 0 that is farthest inside it, or None if there is none.
+
+    It minimizes Σ span·softplus(A·μ) − goal·μ, whose minimum is that point's entropy. So a negative
+    value shows that there is no point.
+    """
     A = np.hstack([box.normals, features])
-    rhs = np.append(box.rhs, np.zeros(features.shape[1]))
     sizes = np.abs(A).max(axis=0) + 1e-300
-    A, rhs = A / sizes, rhs / sizes
+    A /= sizes
+    rhs = np.append(box.rhs, np.zeros(features.shape[1])) / sizes
     span = box.upper - box.lower
     goal = rhs - box.lower @ A
-    scores, linear_term = np.zeros(len(span)), 0.0
-    value = span.sum() * np.log(2)
+
+    def objective(mu: Array) -> float:
+        return float(span @ np.logaddexp(0.0, A @ mu) - goal @ mu)
+
+    mu = np.zeros(len(rhs))
+    value = objective(mu)
     for _ in range(_MOST_STEPS):
-        shares = special.expit(scores)
-        curvature = span * shares * (1 - shares)
+        shares = special.expit(A @ mu)
         w = box.lower + span * shares
-        weighted = A * np.sqrt(curvature)[:, None]
-        hessian = weighted.T @ weighted
-        hessian += EPS * hessian.diagonal().max() * np.eye(len(rhs))
-        factor = shifted_cholesky(hessian.copy, 16 * EPS * len(rhs))[0], True
+        curvature = span * shares * (1 - shares)
+        solve = _newton_system(A, curvature)
         missing = rhs - w @ A
-        step = linalg.cho_solve(factor, missing, check_finite=False)
-        change = A @ step
-        if np.abs(change).max() < 0.5 or step @ missing < EPS * value:
+        step = solve(missing)
+        if np.abs(A @ step).max() < 0.5 or step @ missing < EPS * value:
             break
-        length = 1.0
-        while True:
-            reached = span @ np.logaddexp(0.0, scores + length * change)
-            reached -= linear_term + length * goal @ step
-            if reached < value or length < 1e-6:
+        for length in 0.5 ** np.arange(20):
+            reached = objective(mu + length * step)
+            if reached < value:
                 break
-            length /= 2
-        scores += length * change
-        linear_term += length * goal @ step
+        mu += length * step
         value = reached
         if value < 0 or settings.expired:
             return None
-    # The last steps are linear in w, and so are refined to rounding.
+    # So short a step stays in the box if it is taken in w, where it can be refined to rounding.
     for _ in range(4):
-        w = w + curvature * (A @ linalg.cho_solve(factor, rhs - w @ A, check_finite=False))
+        w += curvature * (A @ solve(rhs - w @ A))
     return box.clip(w)
+
+
+def _newton_system(A: Array, curvature: Array) -> Callable[[Array], Array]:
+    """A function that solves with A'·diag(curvature)·A, which may be singular."""
+    weighted = A * np.sqrt(curvature)[:, None]
+    hessian = weighted.T @ weighted
+    hessian += EPS * hessian.diagonal().max() * np.eye(len(hessian))
+    factor = shifted_cholesky(hessian.copy, 16 * EPS * len(hessian))[0]
+    return partial(linalg.cho_solve, (factor, True), check_finite=False)

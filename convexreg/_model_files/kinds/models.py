@@ -97,7 +97,10 @@ def _check_model(fitted: Model) -> None:
 
 
 def _try_space(space: Space, width: int) -> None:
-    """Check that the offset functions can be evaluated on rows of this width."""
+    """Raise ``Damaged`` if the offset reads a column that rows of this width do not have.
+
+    Kernel eigenfunctions are checked by ``_try_term``, which evaluates them at one centre.
+    """
     if isinstance(space, Span):
         for part in space.parts:
             _try_space(part, width)
