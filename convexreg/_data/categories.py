@@ -91,4 +91,4 @@ def _label(cell: Any) -> Label:
     """A cell as something that a model file can hold."""
     if isinstance(cell, np.number | np.bool_):
         cell = cell.item()
-    return cell if type(cell) in (bool, int, float) else str(cell).strip()
+    return cell if type(cell) in (bool, int, float) else str(cell).replace("\u00a0", " ").strip()

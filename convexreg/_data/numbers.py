@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -24,6 +25,7 @@ from convexreg._runtime.arrays import Array
 
 BOOLEANS = {"true": 1.0, "false": 0.0}
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_MULTIPLIERS = ("%", "k", "K", "M", "B", "bn")
 _TO_ASCII = str.maketrans("．，％−–\u00a0\u202f\u2009'’", ".,%--     ")
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs|kr"
 _UNIT = r"%|°|(?:°|sq\.? )?[^\W\d_]{1,10}(?:/[^\W\d]{1,4})?"
@@ -68,9 +70,14 @@ class NumberReader(ValueReader):
         with suppress(TypeError, ValueError):  # numpy converts plain numbers at once, or none.
             if not re.search(rf"[^0-9eE+{mark}-]", "".join(cells)):
                 return np.array([cell.replace(",", ".") or "nan" for cell in cells], np.float64)
-        amounts = [_amount(cell, mark) for cell in cells]
-        allowed = "", self.symbol or _commonest([symbol for _, symbol in amounts])
-        return np.array([value if symbol in allowed else np.nan for value, symbol in amounts])
+        values, symbols = zip(*(_amount(cell, mark) for cell in cells), strict=True)
+        expected = self.symbol or _commonest(symbols)
+        has_symbol = np.array([symbol == expected for symbol in symbols])
+        is_bare = np.array([symbol == "" for symbol in symbols])
+        if expected in _MULTIPLIERS and has_symbol.any():
+            # Beside 5% or 5k, the text 7 has no clear size. A workbook's own 0.07 has one.
+            is_bare &= np.equal(values, 0) | [is_real(cell) for cell in cells]
+        return np.where(has_symbol | is_bare, values, np.nan)
 
     def from_dtype(self, cells: pd.Series) -> Array:
         return cells.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -140,7 +147,7 @@ def _column_symbol(cells: pd.Series) -> str:
     return _commonest([symbol_of(cell) for cell in examples])
 
 
-def _commonest(symbols: list[str | None]) -> str:
+def _commonest(symbols: Sequence[str | None]) -> str:
     """A currency if any cell has one. Any other symbol needs half the numbers, or it is a slip."""
     numbers = len(symbols) - symbols.count(None)
     for symbol, count in Counter(filter(None, symbols)).most_common(1):

@@ -216,8 +216,10 @@ def test_codes_and_labels_are_categories(cells):
         [*range(20), *["low"] * 9],
         [f"{symbol}{amount}" for symbol in "$€£" for amount in range(20)],
         ["58:10", "1:02:30", "59:59"],
+        ["1k", "2k", "500"],
+        ["5%", "6%", "7"],
     ],
-    ids=["words", "currencies", "minutes"],
+    ids=["words", "currencies", "minutes", "thousands", "per cents"],
 )
 def test_values_that_do_not_fit_together_become_categories_with_a_warning(cells):
     with pytest.warns(UserWarning, match="taken as categories, with no order"):
