@@ -86,7 +86,8 @@ class DualSet:
         """clip(w + normals·μ) with the μ that meets the equalities, by Newton's method."""
         point, unclipped = w, w
         size = (self.normals**2).sum(axis=0).max() or 1.0
-        floor = 1e-10 * size * np.eye(len(self.rhs)) / len(w)
+        # Several classes make the system singular, so the floor must stay above rounding.
+        floor = max(1e-10 / len(w), 64 * EPS) * size * np.eye(len(self.rhs))
         for _ in range(30):
             missing = self.residual(point)
             if not missing.any():

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg._data.categories import CategoryReader, folded
-from convexreg._data.cells import CellError, Context, factorize, is_missing, shown
+from convexreg._data.cells import ADVICE, CellError, Context, factorize, is_missing, shown
 from convexreg._data.frames import as_frame
 from convexreg._data.numbers import NumberReader
 from convexreg._data.readers import Reader
@@ -19,6 +19,7 @@ from convexreg._runtime.arrays import Array, Matrix
 from convexreg.errors import InputError
 
 _FEW_LEVELS = 10
+_LONGEST_MARKER = 60
 _FLAGS = {
     "number": "State the decimal mark, with --decimal point or --decimal comma.",
     "date": "State the order, with --day-first or --month-first, or write the dates as 2024-01-31.",
@@ -145,8 +146,10 @@ class Table:
             if not self.is_file:
                 raise
             name, row, fault, doubt = error.args
-            cell = str(self.cells(name).iloc[row])[:60]
+            cell = str(self.cells(name).iloc[row])
             stray = f"Correct the cell, or pass --missing {cell!r} if it means no value."
+            if len(cell) > _LONGEST_MARKER:
+                stray = ADVICE[None]
             if self.allows_levels(self.cells(name).nunique()):
                 stray += advice
             raise self.error(row, name, f"{fault}. {_FLAGS.get(doubt, stray)}") from None

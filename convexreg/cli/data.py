@@ -98,6 +98,8 @@ def prepare(
     required = {} if tuned and not options.drop_incomplete else dict(readers)
     if target:
         required[target] = targets.target_reader(table, target, task, target in as_text)
+        if len(table) and table.missing(target, required[target]).all():
+            raise InputError(f"{table.source} has no value in {target!r}. Check --target.")
     kept = table.complete_rows(required, drop=tuned or options.drop_incomplete)
     dropped = table.lines[~kept].tolist()
     table = table.take(kept)

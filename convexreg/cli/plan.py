@@ -187,8 +187,10 @@ class Plan:
 
         options = self.options
         if options.cv and (options.filter or data.y is None):
-            way_out = "Leave it out, and GCV chooses lam" if options.filter else "Give --nu"
-            raise InputError(f"--cv does not go with {self.method(data)}. {way_out}.")
+            then = "GCV chooses lam" if options.filter else "give --nu"
+            raise InputError(
+                f"--cv does not go with {self.method(data)}. Leave it out, and {then}."
+            )
         if data.y is None:
             return estimators.KernelOneClass
         if self.quantiles:

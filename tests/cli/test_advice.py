@@ -12,10 +12,11 @@ import pandas as pd
 import pytest
 import typer.core
 
-from convexreg import load
+from convexreg import load, save
 from convexreg.cli import main
 from convexreg.cli.commands import plan_and_data
 from convexreg.cli.options import Options
+from convexreg.estimators import KernelClassifier
 from tests._tables.test_formats import write_workbook
 from tests.cli.test_commands import frame, run  # noqa: F401
 
@@ -58,6 +59,106 @@ def test_a_refused_file_is_read_with_each_flag_that_is_offered(run, content, way
             assert step in run(line, 2)
             line += f" {step}"
         run(line)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        ("--target cst", "Did you mean 'cost'", "--target cost"),
+        ("--ignore age,kind", "Repeat the option", "--ignore age --ignore kind"),
+        ("--ignore age --ignore kind --ignore site", "no input column", "--ignore age"),
+        ("--target kind --task regression", "Check --target", "--target age --task regression"),
+        ("--task classification", "Check --target", "--target kind --task classification"),
+        ("--target kind --increasing age", "Drop --increasing", "--target kind"),
+        ("--increasing site", "among those: 'age'", "--increasing age"),
+        ("--separator ,,", "one character", "--separator ,"),
+        ("--encoding ansi-ish", "--encoding cp1252", "--encoding cp1252"),
+        ("--sheet 1", "Leave --sheet out", ""),
+        ("--network ridge", "rls", "--network rls"),
+        ("--network rls --epsilon 1", "--network svr", "--network svr --epsilon 1"),
+        ("--network svr --task classification", "Leave --task out", "--network svr"),
+        ("--network rls --filter tikhonov", "Give one", "--network rls"),
+        ("--nu 0.3", "Leave one of them out", ""),
+        ("--degree 2", "--kernel polynomial", "--degree 2 --kernel polynomial"),
+        ("--kernel linear --gamma 1", "Leave --gamma out", "--kernel linear"),
+        ("--kernel learned --rank 9", "Leave one of them out", "--rank 9"),
+        ("--quantiles 10,90", "0.1,0.5,0.9", "--quantiles 0.1,0.5,0.9"),
+        ("--cv 41", "40 folds at most", "--cv 2 --kernel linear"),
+        ("--auto", "Leave one of them out", ""),
+    ],
+)
+def test_refused_options_work_as_they_are_advised(run, frame, wrong, advice, mended):
+    frame.to_csv("t", index=False)
+    line = "fit t --target cost -C 1 -o m"
+    assert advice in run(f"{line} {wrong}", 2)
+    run(f"{line} {mended}")
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        ("--filter tikhonov --cv 2 --target cost", "GCV", "--filter tikhonov --target cost"),
+        ("--network one_class_svm --cv 2", "give --nu", "--network one_class_svm --nu 0.2"),
+        (
+            "--network one_class_svm --target cost",
+            "--ignore",
+            "--network one_class_svm --ignore cost",
+        ),
+        ("--auto --network svr --target cost", "gamma", "--auto --network gamma --target cost"),
+        (
+            "--auto --network ls_svm --task classification",
+            "Leave --network",
+            "--auto --target site",
+        ),
+        ("-C 1", "--target: 'age'", "-C 1 --target age"),
+    ],
+)
+def test_refused_models_work_as_they_are_advised(run, wrong, advice, mended):
+    assert advice in run(f"fit cost.csv -o m {wrong}", 2)
+    run(f"fit cost.csv -o m {mended}")
+
+
+DAYS = pd.date_range("2024-01-01", periods=14)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "advice", "mended"),
+    [
+        ("", "a header row", column(1, 2)),
+        ("x,y\n", "Add rows", column(1, 2)),
+        ("x,y\n1,\n2,\n", "no value in 'y'", column(1, 2)),
+        ("x,x,y\n1,2,3\n2,1,4\n", "Rename all but one", "x,z,y\n1,2,3\n2,1,4\n"),
+        (column("a", "b,c", "a"), "quoting any", column("a", '"b,c"', "a")),
+        (column("a", '"5" b', '"c', "a"), "Close the quote", column("a", '"5"" b"', '"c"', "a")),
+        ("x,y\nr1,5,1\nr2,6,2\n", "write.csv", '"","x","y"\n"r1",5,1\n"r2",6,2\n'),
+        (column(1, 2, 3, "word " * 20), "Correct that cell", column(1, 2, 3, 4)),
+        (column(*DAYS.strftime("%y-%m-%d")), "as 2024-01-31", column(*DAYS.date)),
+        (column(*DAYS.date).replace("x,y", "y,x"), "as a number", column(*range(14))),
+        ("1 1:2 1:3\n-1 1:1\n", "Keep one", "1 1:2\n-1 1:1\n"),
+        ("1,2 1:2\n2 1:1\n", "a file for each label", "1 1:2\n0 1:1\n"),
+    ],
+    ids=range(12),
+)
+def test_a_refused_file_is_read_once_it_is_mended_as_advised(run, wrong, advice, mended):
+    line = FIT.replace("--target y", "") if "1:2" in wrong else FIT
+    Path("t").write_text(wrong)
+    assert advice in run(line, 2)
+    Path("t").write_text(mended)
+    run(line)
+
+
+def test_advice_about_new_rows_works(run, frame):
+    Path("train").write_text("1 1:2\n-1 1:1\n")
+    Path("wider").write_text("1 1:2 7:1\n-1 1:1\n")
+    run("fit train -o m")
+    assert "--drop-incomplete" in run("predict m wider", 2)
+    assert run("predict m wider --drop-incomplete").split() == ["label", '""', "-1"]
+    run("fit cost.csv --network one_class_svm -o m")
+    assert "Use predict" in run("score m cost.csv", 2)
+    run("predict m cost.csv")
+    save(KernelClassifier().fit(frame[["age"]], frame.kind), "m")
+    assert "--target: 'age'" in run("score m kind.csv", 2)
+    run("score m kind.csv --target kind")
 
 
 def test_a_header_in_doubt_is_settled_either_way(run):

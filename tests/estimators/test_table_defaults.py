@@ -249,6 +249,24 @@ def test_a_fit_whose_time_has_run_out_still_gives_an_honest_model(loss, monkeypa
     assert "Nyström" in model.summary() and covered(model, X[600:], y[600:]).mean() > 0.85
 
 
+@pytest.mark.parametrize("terms", ["joint", "additive"])
+def test_many_rows_of_several_classes_are_thinned_to_what_time_allows(terms, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.random((9000, 2))
+    y = np.digitize(X.sum(axis=1), [0.7, 1.3])
+    y[0] = 3
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)  # So 0.2 s are always left.
+    model = TableClassifier(terms=terms, time_limit=0.2).fit(X, y)
+    assert model.certificate_.optimal and model._fitted.record.rows < 1500
+    assert model.predict_proba(X).shape == (9000, 4) and model.score(X, y) > 0.95
+
+
+def test_a_monotone_column_gets_no_kernel_narrower_than_its_spacing():
+    X = np.arange(24.0)[:, None]
+    model = TableClassifier(increasing=[0], time_limit=20).fit(X, np.arange(24) % 3 == 2)
+    assert model.certificate_.optimal and model.guarantees_[0].holds
+
+
 def test_the_summary_leads_with_the_held_out_error():
     random = np.random.default_rng(0)
     X = random.normal(size=(1050, 15))

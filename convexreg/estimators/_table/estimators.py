@@ -233,8 +233,8 @@ class TableRegressor(RegressorMixin, TableEstimator):
         Columns along which the prediction never rises. An ordered categorical may be either.
     time_limit : float, default=None
         Seconds for the whole fit, checked between steps. Tuning stops at its best point so far,
-        and a large table gets fewer Nyström centres. Certifying an unfinished solve of tens of
-        thousands of rows can take a few seconds more.
+        and a large table gets fewer Nyström centres, and if need be only a sample of its rows.
+        ``summary`` gives both numbers.
 
     Attributes
     ----------

@@ -16,7 +16,7 @@ from convexreg._runtime.arrays import Array
 from convexreg._runtime.memory import budget_bytes
 from convexreg._solvers.base import Settings
 from convexreg.estimators._table.inputs import Inputs
-from convexreg.estimators._table.knots import has_knots
+from convexreg.estimators._table.knots import described, has_knots
 from convexreg.kernels import Kernel
 from convexreg.losses import Loss
 from convexreg.problem import Problem, standard_form
@@ -29,6 +29,11 @@ _MOST_ENTRIES, _LEAST_RANK, _RANK_WITH_SHAPES = 3 * 10**7, 500, 1000
 # Under a time limit, rows × centres² may be this large for each second that is left. A loss other
 # than the square takes about this many times as long.
 _WORK_PER_SECOND, _ITERATIVE_COST = 3e9, 6
+# Rows are left out, down to the least, before the time limit cuts the centres below these. The
+# second is for several classes and for shapes, whose solvers take longer over each row.
+_LEAST_ROWS, _USEFUL_RANK, _USEFUL_RANK_IF_SLOW = 1000, 100, 200
+# An additive model of several classes has no centres: rows² × terms may be this for each second.
+_ENTRIES_PER_SECOND = 2e7
 # At this many standard deviations, Huber's loss is 95 % as efficient as the square on normal noise.
 _HUBER_KNEE = 1.345
 # Tuning may take this share of a time limit. It loses less by stopping early than the solve does.
@@ -77,9 +82,15 @@ class TableProblem:
         """Whether every term is linear, or a Gaussian of one feature."""
         return all(has_knots(term, self.X) for term in kernel_terms(self.form.kernel))
 
+    def on_rows(self, rows: Array) -> "TableProblem":
+        copies = np.broadcast_to(self.copies, len(self.y))[rows]
+        return replace(
+            self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows], copies=copies
+        )
+
     def retuned(self, rows: Array, settings: Settings) -> "TableProblem":
         """The same problem, with the kernel and lam that tuning finds on these rows alone."""
-        part = replace(self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
+        part = self.on_rows(rows)
         tuner = part.tuner(self.inputs.kernel(self.X), settings, thorough=False)
         lam = tuner.lam(self.loss) * part.weights.sum() / self.weights.sum()
         return replace(self, kernel=tuner.tuned_kernel, lam=float(lam))
@@ -127,10 +138,13 @@ def tuned_problem(
     )
     if inputs.terms:
         table = _tuned(table, share_of(settings, _TUNING_SHARE))
-    if not table.is_additive:
-        table = replace(table, kernel=_affordable_kernel(table, settings.seconds_left))
     factors = factors[merged.rows] / np.average(factors[merged.rows], weights=merged.weights)
-    return replace(table, weights=merged.weights * factors)
+    table = replace(table, weights=merged.weights * factors)
+    seconds = max(settings.seconds_left, 0.0)
+    table = _thinned(table, _affordable_rows(table, seconds))
+    if table.is_additive:
+        return table
+    return replace(table, kernel=_affordable_kernel(table, seconds))
 
 
 def share_of(settings: Settings, share: float) -> Settings:
@@ -148,11 +162,31 @@ def _tuned(table: TableProblem, settings: Settings) -> TableProblem:
     return replace(
         table,
         loss=loss,
-        kernel=tuner.tuned_kernel,
+        kernel=_wide_enough(tuner.tuned_kernel, table),
         lam=tuner.lam(loss),
         tuning_rows=tuner.rows_used,
         parameters=tuner.parameters,
     )
+
+
+def _wide_enough(kernel: Kernel, table: TableProblem) -> Kernel:
+    """The kernel, with no monotone column's Gaussian narrower than the spacing of its values.
+
+    Tuning ignores shapes. A narrower Gaussian only fits noise, and its shape takes long to prove.
+    """
+    pairs = zip(table.inputs.columns, table.inputs.spans, strict=True)
+    monotone = [span[:1] for column, span in pairs if column.direction]
+    if not monotone:
+        return kernel
+    terms = []
+    for term in kernel_terms(kernel):
+        features, gamma = described(term, table.X)
+        if gamma is not None and features in monotone:
+            spacing = np.median(np.diff(np.unique(table.X[:, features])))
+            gaussian = kernels.Gaussian(min(gamma, float(0.5 / spacing**2))).on(features)
+            term = float(term.diagonal(table.X[:1])[0]) * gaussian
+        terms.append(term)
+    return sum(terms[1:], terms[0])
 
 
 def _target_units(y: Array, loss: Loss) -> tuple[float, float]:
@@ -164,20 +198,52 @@ def _target_units(y: Array, loss: Loss) -> tuple[float, float]:
     return centre, float(np.median(sizes) or sizes.mean()) or 1.0
 
 
+def _work(table: TableProblem, seconds: float) -> float:
+    """The largest rows × centres² that can be solved in time."""
+    is_iterative = table.inputs.shapes() or not table.loss.quadratic
+    cost = _ITERATIVE_COST * table.form.outputs if is_iterative else 1
+    return seconds * _WORK_PER_SECOND / cost
+
+
+def _affordable_rows(table: TableProblem, seconds: float) -> float:
+    """How many rows can be solved in time. A solve that is cut short is slow to certify."""
+    has_classes = table.loss.targets == "classes"
+    if not table.is_additive:
+        rank = _USEFUL_RANK_IF_SLOW if has_classes or table.inputs.shapes() else _USEFUL_RANK
+        return _work(table, seconds) / rank**2
+    if has_classes:
+        return math.sqrt(seconds * _ENTRIES_PER_SECOND / max(len(table.inputs.terms), 1))
+    return math.inf
+
+
+def _thinned(table: TableProblem, most_rows: float) -> TableProblem:
+    """On a sample with the same share of each class, or of the positive targets and the others."""
+    share = max(most_rows, _LEAST_ROWS) / len(table.y)
+    if share >= 1:
+        return table
+    strata = table.y > 0 if table.loss.targets == "real" else table.y
+    random = np.random.default_rng(0)
+    members = [random.permutation(np.flatnonzero(strata == each)) for each in np.unique(strata)]
+    rows = np.sort(np.concatenate([each[: math.ceil(share * len(each))] for each in members]))
+    # The prior stays as it was tuned, so lam grows as the rows shrink.
+    return replace(
+        table.on_rows(rows), lam=table.lam / share, observations=share * table.observations
+    )
+
+
 def _affordable_kernel(table: TableProblem, seconds: float) -> Kernel:
     """The kernel itself, or its Nyström restriction if memory or time call for one."""
     assert table.kernel is not None
-    rows, loss, shapes = len(table.y), table.loss, table.inputs.shapes()
-    outputs = (loss.outputs_per_target() or 1) if loss.separable else len(np.unique(table.y))
-    work = max(seconds, 0.0) * _WORK_PER_SECOND
-    if shapes or not loss.quadratic:
-        work /= _ITERATIVE_COST * outputs
+    rows = len(table.y)
+    shapes = table.inputs.shapes()
+    outputs = table.form.outputs
+    work = _work(table, seconds)
     fits_memory = math.sqrt(budget_bytes() / 48)
     if rows <= min(_EXACT_ROWS, fits_memory, max(work ** (1 / 3), _LEAST_RANK)):
         return table.kernel
 
     rank = _RANK_WITH_SHAPES if shapes else _RANK
-    if shapes or outputs > 1 or not loss.smooth:
+    if shapes or outputs > 1 or not table.loss.smooth:
         rank = min(rank, max(_MOST_ENTRIES // (rows * outputs), _LEAST_RANK))
     in_time = max(math.sqrt(work / rows), _LEAST_RANK / 10)
     return kernels.Nystrom(table.kernel, max(int(min(rank, fits_memory / 2, in_time)), 1))

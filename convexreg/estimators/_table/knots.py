@@ -31,7 +31,7 @@ _SPANNED = 1e-10
 def has_knots(term: Kernel, X: Array) -> bool:
     if any(part.has_centres for part in term.subkernels()):
         return False
-    columns, gamma = _described(term, X)
+    columns, gamma = described(term, X)
     return isinstance(term.subkernels()[-1], Linear) or (gamma is not None and len(columns) == 1)
 
 
@@ -40,7 +40,7 @@ def on_knots(model: Model, kernel: Kernel, X: Array) -> Model:
     function = contents(model).function
     terms = []
     for part in kernel_terms(kernel):
-        columns, gamma = _described(part, X)
+        columns, gamma = described(part, X)
         if gamma is None:
             knots = _unit_vectors(columns, X)
             own, at_knots = Linear().on(columns), part
@@ -61,7 +61,7 @@ def on_knots(model: Model, kernel: Kernel, X: Array) -> Model:
 
 def spanning_knots(term: Kernel, X: Array) -> Array:
     """Few points whose kernel sections span those of the rows."""
-    columns, gamma = _described(term, X)
+    columns, gamma = described(term, X)
     if gamma is None:
         return _unit_vectors(columns, X)
     values = X[:, columns[0]]
@@ -70,7 +70,7 @@ def spanning_knots(term: Kernel, X: Array) -> Array:
     return knots[pivoted_cholesky_of(term.gram(knots, knots), _SPANNED)[1]]
 
 
-def _described(term: Kernel, X: Array) -> tuple[list[int], float | None]:
+def described(term: Kernel, X: Array) -> tuple[list[int], float | None]:
     """The features that a term reads, and its gamma if it is a Gaussian."""
     base = term.subkernels()[-1]
     gamma = float(np.array(base.gamma).flat[0]) if isinstance(base, Gaussian) else None

@@ -1,6 +1,7 @@
 """The steps of a table's fit: read the columns, tune, solve, and measure the uncertainty."""
 
 import math
+import time
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,7 +42,10 @@ class Training:
     def fit(self, settings: Settings) -> FittedTable:
         table, outliers = self.tuned(settings)
         seconds = max(_SOLVING_SHARE * settings.seconds_left, _LEAST_SECONDS)
+        started = time.monotonic()
         solution = table.problem().solve(time_limit=seconds if seconds < math.inf else None)
+        # A fold that is cut short still has to be judged, so half a solve's time is kept for that.
+        settings = replace(settings, deadline=settings.deadline - (time.monotonic() - started) / 2)
         if table.kernel is not None:  # It has its Nyström centres, which need not be drawn again.
             table = replace(table, kernel=solution.kernel)
         shapes_hold = all(each.holds and each.interval is not None for each in solution.guarantees)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.linear_model import RidgeCV
 
 from convexreg import Problem, kernels, losses, offsets, tune
 from convexreg._data.copies import merge_copies
@@ -222,17 +223,22 @@ def test_few_rows_for_the_columns_are_not_memorized(seed):
     random = np.random.default_rng(seed)
     points = random.normal(size=(60, 20))
     y = points[:, 0] + random.normal(size=60)
-    assert tune(points, y, loss=SQUARE, kernel=G).solve().degrees_of_freedom < 40  # Of 60.
+    solution = tune(points, y, loss=SQUARE, kernel=G).solve()
+    assert solution.degrees_of_freedom < 40  # Of 60.
+    new = random.normal(size=(2000, 20))
+    peer = RidgeCV(np.logspace(-1, 4, 30)).fit(points, y)
+    ours, theirs = (np.linalg.norm(model.predict(new) - new[:, 0]) for model in (solution, peer))
+    assert ours < 1.1 * theirs
 
 
 def test_a_quantile_follows_the_noise_where_the_mean_is_flat():
     random = np.random.default_rng(0)
-    points = random.uniform(-2, 2, (300, 3))
-    y = np.exp(points[:, 0] / 2) * random.normal(size=300)
+    points = random.uniform(-2, 2, (900, 3))  # On 300 rows, even the true form errs by 0.33.
+    y = np.exp(points[:, 0] / 2) * random.normal(size=900)
     problem = tune(points, y, loss=losses.Pinball(0.9), kernel=G)
     noisy, *idle = problem.kernel.gamma
     expected = 1.2816 * np.exp(NEW[:, 0] / 2)
-    assert noisy > 3 * max(idle) and error(problem, expected=expected) < 0.65 * expected.std()
+    assert noisy > 3 * max(idle) and error(problem, expected=expected) < 0.35 * expected.std()
 
 
 def test_a_fine_pattern_in_two_columns_is_found():
