@@ -94,8 +94,8 @@ def settled(graded: Graded) -> Graded:
             negligible = 1e-10 * np.abs(row).max() * np.abs(directions).max(initial=0.0)
             if np.abs(goal).max(initial=0.0) <= negligible:
                 continue
-            ends = [moves.extreme(goal).point, moves.extreme(-goal).point]
-            ends = [end for end in ends if end is not None]
+            extremes = moves.extreme(goal), moves.extreme(-goal)
+            ends = [each.point for each in extremes if each.point is not None]
             step = np.mean(ends, axis=0) if ends else _reach(moves, goal, -float(row @ point))
             rest = linalg.null_space(goal[None])
             point = point + directions @ step
