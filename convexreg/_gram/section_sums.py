@@ -118,7 +118,7 @@ class SectionSum:
 
 
 def _has_series(summand: Summand, term: Term) -> bool:
-    many = len(term.sites) >= gaussian_series.FEWEST and not term.sites.partial.order
+    many = len(term.sites) >= gaussian_series.FEWEST
     return many and type(summand.base) is Gaussian and len(summand.columns) == 1
 
 
