@@ -7,6 +7,7 @@ import numpy as np
 
 from convexreg._certify.judge import Graded, grade
 from convexreg._certify.program import GradedProgram, ProgramJudge
+from convexreg._certify.tolerances import RESOLUTION
 from convexreg._compiler.affine import NotSeparable
 from convexreg._compiler.compiler import Compiled, Compiler
 from convexreg._form.candidate import Candidate
@@ -117,6 +118,9 @@ def certified(compiled: Compiled, solution: Graded, tol: float) -> GradedProgram
     # The variable that stands for a maximum may lie below it, by as much as constraints are broken.
     prices = sum(float(np.abs(each).sum()) for each in solution.candidate.multipliers)
     explained = unit * (own.gap + prices * own.constraint_residual) + measured.allowance
+    # A cost near 0 may be written as a difference of terms as large as the rows' values.
+    sizes = np.abs(solution.form.y) + np.abs(solution.evaluation.fitted)
+    explained += 8 * RESOLUTION * unit * float((solution.form.weights * sizes).sum())
     if solution.feasible and difference > explained + _SAME_COST * terms:
         raise NotSeparable("its compiled cost differs from its own at the answer")
 

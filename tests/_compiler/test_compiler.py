@@ -36,6 +36,10 @@ def test_constraints_have_no_multipliers_where_a_slack_norm_bound_allows_a_perfe
     assert separable.check(11935) == "certified"
 
 
+def test_a_cost_whose_terms_cancel_to_zero_is_not_refused():
+    assert "not compiled" not in separable.check(11796)
+
+
 def test_variables_that_are_only_noise_break_no_constraint_between_them():
     drawn = separable.Draw(20254, separable.Ours, ties=True)
     assert Program(drawn.objective, drawn.constraints).solve("native").certificate.optimal
