@@ -64,6 +64,11 @@ class BudgetAnswer(Answer):
     #: The Lagrangian's solution that gave the bound.
     lagrangian: CompiledAnswer
 
+    @property
+    def growth(self) -> float:
+        """A feasible point and the optimum are both near the Lagrangian's minimizer."""
+        return self.lagrangian.growth / 4
+
     def enclosing(self) -> Graded:
         """That solution, with a gap so wide that it covers both this answer and the optimum.
 

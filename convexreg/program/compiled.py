@@ -33,6 +33,13 @@ class CompiledAnswer(Answer):
     #: The same answer as a solution of the compiled form.
     solution: Graded
 
+    @property
+    def growth(self) -> float:
+        form, own, unit = self.solution.form, self.solution.certificate, self.compiled.standard.unit
+        if form.regularizer.strongly_convex:
+            return unit * form.lam
+        return unit * own.gap / own.error_bound**2 if 0 < own.error_bound < math.inf else 0.0
+
 
 class CompiledRoute:
     """Solves a program by the native solvers; raises ``NotSeparable`` if it does not compile."""

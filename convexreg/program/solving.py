@@ -56,6 +56,11 @@ class Answer:
     #: For each shape, its functions and what was proved.
     guarantees: tuple[tuple[tuple[Function, ...], Guarantee], ...] = ()
 
+    @property
+    def growth(self) -> float:
+        """A number with growth·‖f − f*‖² ≤ cost − bound at every feasible point, or 0."""
+        return 0.0
+
 
 class GeneralRoute:
     """Solves any program through CVXPY, keeping its factors and compilation between solves."""

@@ -100,3 +100,4 @@ def test_a_budget_has_a_minimizer_and_bounds_on_its_predictions():
     low, high = rough.predict_bounds(2 * X)
     assert np.abs(rough.predict(2 * X) - exact).max() > 1e-6
     assert (low < exact).all() and (exact < high).all() and (high - low).max() < 2
+    assert abs(rough.norm - program.solve()[f].norm) < program.certify({f: rough}).error_bound < 1

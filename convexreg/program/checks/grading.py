@@ -71,14 +71,12 @@ def certify(routes: Routes, answers: Mapping[Any, Any], tol: float) -> Certifica
     if best is None:
         return replace(graded.certificate, note="no solve gave a bound")
     measured, theirs = graded.certificate, best.graded.certificate
-    # Both error bounds are √(gap / lam), so the solver's certificate gives lam.
-    lam = theirs.gap / theirs.error_bound**2 if theirs.error_bound else 0.0
-    is_bounded = lam > 0 and not graded.measured.violated
+    is_bounded = best.growth > 0 and not graded.measured.violated
     residual = distance_in_norm(graded.measured.at, ProgramValues.of(wider, reference))
     return replace(
         measured,
         optimal=measured.optimal and not best.doubt,
-        error_bound=math.sqrt(measured.gap / lam) if is_bounded else math.inf,
+        error_bound=math.sqrt(measured.gap / best.growth) if is_bounded else math.inf,
         representer_residual=residual,
         rigorous=theirs.rigorous,
         note=theirs.note,
