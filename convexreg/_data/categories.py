@@ -40,7 +40,7 @@ class CategoryReader:
         return cls(tuple(levels), ordered=is_declared and bool(cells.cat.ordered))
 
     def settled(self, cells: pd.Series, context: Context) -> Self:
-        """Files are typed by hand, so there "north" may stand for "North"."""
+        """The reader for the command line's files, in which "north" may stand for "North"."""
         return replace(self, ignores_case=True)
 
     def codes(self, cells: pd.Series) -> Array:
@@ -75,6 +75,7 @@ class CategoryReader:
         return pd.Categorical(labels, pd.Index(levels, dtype=object), ordered=self.ordered)
 
     def key(self, label: Label) -> Hashable:
+        """What the spellings of one level have in common."""
         text = str(label).strip()
         if re.fullmatch(r"[-+]?\d{1,15}(\.\d*)?", text):
             return float(text)

@@ -151,7 +151,8 @@ class ValueReader(ABC):
                 raise CellError(cells.name, row, fault, self.unit)
             more = f" ({strays.sum() - 1:,} more like it)" if strays.sum() > 1 else ""
             raise CellError(cells.name, row, fault + more)
-        for row in np.flatnonzero(np.abs(values) >= limit).tolist():
+        if (np.abs(values) >= limit).any():
+            row = int(np.nanargmax(np.abs(values)))
             raise CellError(cells.name, row, f"{shown(cells.iloc[row])} is too large")
         return values
 

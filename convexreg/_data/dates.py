@@ -7,14 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from convexreg._data.cells import (
-    CellError,
-    Context,
-    Convention,
-    ValueReader,
-    first_row,
-    sample,
-)
+from convexreg._data.cells import CellError, Context, Convention, ValueReader, first_row, sample
 from convexreg._data.numbers import symbol_of
 from convexreg._data.schema import is_real
 from convexreg._runtime.arrays import Array
@@ -51,6 +44,7 @@ _DATE_REWRITES: dict[str, Any] = {
     r"^([a-z]{3})(?:-| ?')(\d\d)$": r"1 \1 \2",  # A spreadsheet's Jan-24.
     r"^(\d\d?)([a-z]{3})(\d+)$": r"\1 \2 \3",
     r"[-/.,\s年月日]+|(?<=\d)m(?=\d)": " ",
+    # A year of two digits lies in 1940 to 2039.
     r"^(\w{1,3} \w{1,3}) (\d\d)$": lambda match: f"{match[1]} {(int(match[2]) - 40) % 100 + 1940}",
 }
 # No text fits two formats, so one column may mix them. Only the order of 01 02 2024 is a choice.

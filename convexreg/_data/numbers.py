@@ -48,7 +48,7 @@ _TO_PYTHON = {".": str.maketrans("", "", ", "), ",": str.maketrans(",", ".", ". 
 
 @dataclass(frozen=True)
 class NumberReader(ValueReader):
-    """A per cent is read as a fraction, as a spreadsheet stores it. True is 1 and false is 0."""
+    """Reads numbers. A per cent is a fraction, as in a spreadsheet; true is 1, and false 0."""
 
     #: The currency, unit or "%" of the training cells. A cell with another one is a stray.
     symbol: str = ""
@@ -148,7 +148,7 @@ def _column_symbol(cells: pd.Series) -> str:
 
 
 def _commonest(symbols: Sequence[str | None]) -> str:
-    """A currency if any cell has one. Any other symbol needs half the numbers, or it is a slip."""
+    """The symbol of a column: a currency in any cell, or another that half the numbers have."""
     numbers = len(symbols) - symbols.count(None)
     for symbol, count in Counter(filter(None, symbols)).most_common(1):
         if 2 * count >= numbers or re.fullmatch(_CURRENCY, symbol):

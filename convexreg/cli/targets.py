@@ -27,7 +27,7 @@ _LABEL_WORDS = re.compile(
 
 def is_boolean(cells: pd.Series) -> bool:
     """Whether a column holds only true and false, typed or as text, and gaps."""
-    filled = sample(cells, 100)
+    filled = sample(cells, 30)
     return bool(filled) and all(str(cell).lower() in BOOLEANS for cell in filled)
 
 
