@@ -103,7 +103,7 @@ def test_a_changed_table_is_refused_or_gives_finite_numbers(tmp_path):
             data = plan_and_data(options)[1]
             assert data.X.shape == (len(data.y), data.inputs.width)
             assert np.isfinite(data.X.sum() + data.y.sum())
-            again = read(options, data.inputs.names)
+            again = read(options.data, options, data.inputs.readers)
             data.inputs.encode(again.take(data.inputs.usable(again, drop=True)))
             accepted += 1
     assert accepted > 50 * RUNS
