@@ -41,7 +41,11 @@ class OffsetFrame:
             return cls(bound, basis, free, penalized, penalized, normals, basis[:, :0], rhs)
         unpenalized = np.eye(size)
         if len(root):
-            orthogonal, triangle = np.linalg.qr(root.T, mode="complete")
+            # With the penalized coefficients first, the reflections leave the others exactly alone.
+            # Otherwise a constraint on penalized ones would seem to hold the free ones too.
+            order = np.argsort(~root.any(axis=0), kind="stable")
+            orthogonal, triangle = np.linalg.qr(root.T[order], mode="complete")
+            orthogonal = orthogonal[np.argsort(order)]
             unpenalized = orthogonal[:, len(root) :]
             penalized = np.linalg.solve(triangle[: len(root)], orthogonal[:, : len(root)].T).T
         # A site counts like an average row, whatever the units of its derivative.
