@@ -11,10 +11,13 @@ from scipy import linalg
 
 from convexreg._analysis.polyhedron import Polyhedron
 from convexreg._certify.judge import Graded, grade
+from convexreg._certify.tolerances import usual_size
 from convexreg._form.dual_set import lift
 from convexreg._form.form import Form
 from convexreg._runtime.arrays import Array
 from convexreg.losses.piecewise import TIE
+
+_NOISE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +40,10 @@ def decidable(form: Form) -> bool:
 def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
     """One set for each of the form's ``parts``. The idle directions are left out."""
     form, found = graded.form, []
-    parts = form.parts()
+    parts, noise = form.parts(), _noise_in_slopes(graded)
+    slopes = np.where(np.abs(form.weights * graded.subgradients) > noise, graded.subgradients, 0.0)
     columns = zip(
-        *(np.hsplit(a, len(parts)) for a in (graded.evaluation.fitted, graded.subgradients)),
+        *(np.hsplit(a, len(parts)) for a in (graded.evaluation.fitted, slopes)),
         strict=True,
     )
     for part, (fitted, subgradients) in zip(parts, columns, strict=True):
@@ -52,7 +56,8 @@ def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
             # The loss may have no slope at all, so the rule's own multipliers set a scale too.
             scaled = multipliers * rule.unit(form.gram.X)
             positive = multipliers > TIE * np.abs(subgradients * form.weights).max()
-            binding = rule.equal | (positive & (scaled > TIE * np.abs(scaled).max(initial=0.0)))
+            least = max(noise, TIE * np.abs(scaled).max(initial=0.0))
+            binding = rule.equal | (positive & (scaled > least))
             room = rule.bound - rule.rows(graded.evaluation.values[span])
             low = np.append(low, np.where(binding, 0.0, -np.inf))
             high = np.append(high, np.where(binding, 0.0, room))
@@ -65,6 +70,20 @@ def optimal_offsets(graded: Graded) -> list[OptimalOffsets]:
         moves = Polyhedron(normals[~pinned], low[~pinned], high[~pinned]).within(loose)
         found.append(OptimalOffsets(directions, moves))
     return found
+
+
+def _noise_in_slopes(graded: Graded) -> float:
+    """Under constraints, the weighted slope or multiplier that is only a solver's rounding.
+
+    All the slopes may be noise, or all the multipliers, so neither can set its own scale.
+    """
+    form = graded.form
+    if not form.constraints:
+        return 0.0
+    pairs = zip(form.constraints, graded.candidate.multipliers, strict=True)
+    sizes = [np.abs(own * rule.unit(form.gram.X)).max(initial=0.0) for rule, own in pairs]
+    limits = form.weights * np.array(form.loss.slopes(form.y))
+    return _NOISE * max(*sizes, usual_size(limits[np.isfinite(limits)]))
 
 
 def settled(graded: Graded) -> Graded:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convexreg._runtime.arrays import Array, as_settings, require_number
+from convexreg._runtime.arrays import EPS, Array, as_settings, require_number
 from convexreg.errors import InputError
 from convexreg.losses.base import Loss, Pieces
 
@@ -68,7 +68,11 @@ class PiecewiseQuadratic(Loss):
     def level_range(self, y: Array, u: Array, a: Array) -> tuple[Array, Array]:
         target, lower, upper, width, softness = self.dual_pieces(y)
         # Where all subgradients are rounding noise, a kinked loss's own slopes give the scale.
-        tie = TIE * np.where(np.greater(softness, 0), np.abs(a).max(), np.subtract(upper, lower))
+        # On a curved piece, so does the slope that the last digits of u make.
+        is_curved, sizes = np.greater(softness, 0), np.abs(u) + np.abs(target)
+        of_rounding = 32 * EPS * (sizes + np.median(sizes)) / np.where(is_curved, softness, 1.0)
+        curved_tie = np.maximum(TIE * np.abs(a).max(), of_rounding)
+        tie = np.where(is_curved, curved_tie, TIE * np.subtract(upper, lower))
         at_lowest, at_highest = a <= lower + tie, a >= upper - tie
         a = np.where(at_lowest, lower, np.where(at_highest, upper, a))
         centre = target + softness * a - u
