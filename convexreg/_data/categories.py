@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg._data.cells import Context, factorize, is_missing
+from convexreg._data.numbers import BOOLEANS
 from convexreg._runtime.arrays import Array
 
 Label: TypeAlias = str | bool | int | float
@@ -79,8 +80,7 @@ class CategoryReader:
         text = str(label).strip()
         if re.fullmatch(r"[-+]?\d{1,15}(\.\d*)?", text):
             return float(text)
-        is_boolean = text.lower() in ("true", "false")
-        return folded(text) if self.ignores_case or is_boolean else text
+        return BOOLEANS.get(text.lower(), folded(text) if self.ignores_case else text)
 
 
 def folded(text: str) -> str:

@@ -20,13 +20,14 @@ from convexreg.errors import InputError
 
 Convention: TypeAlias = str | bool | None
 
-# Among numbers, dates or times, these texts are missing values, in any letter case.
-_MISSING_MARKERS = frozenset(
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "?", "-", "–", "—", "."]
-)
-#: The way out of a doubt about the convention of each unit.
+# Among numbers, dates or times, these texts are missing values.
+_MISSING = re.compile(r"(?i)|--?|\.+|[–—:?]|#?n[./]?a\.?|<na>|nan|nat|null|none|\\n|\(blank\)")
+# More different strays than this are another way of writing the column, and not slips.
+_MOST_SLIPS = 5
+#: The way out for a few strays, for many, and for a doubt about the convention of each unit.
 ADVICE = {
     None: "Correct that cell, or leave it empty.",
+    "spelling": "Write the column's cells in one way, the same for training and for prediction.",
     "number": "Convert the column to numbers, as pandas.read_csv does with decimal and thousands.",
     "date": "Convert the column with pandas.to_datetime, and give its dayfirst or its format.",
 }
@@ -150,7 +151,8 @@ class ValueReader(ABC):
                 fault += f" {self.conventions.get(self.convention, 'like the others')}"
                 raise CellError(cells.name, row, fault, self.unit)
             more = f" ({strays.sum() - 1:,} more like it)" if strays.sum() > 1 else ""
-            raise CellError(cells.name, row, fault + more)
+            are_varied = cells[strays].astype(str).nunique() > _MOST_SLIPS
+            raise CellError(cells.name, row, fault + more, "spelling" if are_varied else None)
         if (np.abs(values) >= limit).any():
             row = int(np.nanargmax(np.abs(values)))
             raise CellError(cells.name, row, f"{shown(cells.iloc[row])} is too large")
@@ -172,7 +174,7 @@ def factorize(cells: pd.Series) -> tuple[Array, list[Any]]:
 
 def sample(cells: pd.Series, size: int) -> list[Any]:
     """Some of the filled cells, drawn at random with a fixed seed."""
-    shuffled = cells.to_numpy(object)[np.random.default_rng(0).permutation(len(cells))]
+    shuffled = cells.to_numpy()[np.random.default_rng(0).permutation(len(cells))]
     filled = (cell for cell in shuffled if not (is_missing(cell) or pd.isna(cell) is True))
     return list(islice(filled, size))
 
@@ -182,7 +184,7 @@ def first_row(cells: pd.Series, text: str) -> int:
 
 
 def is_missing(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.strip().lower() in _MISSING_MARKERS
+    return isinstance(cell, str) and _MISSING.fullmatch(cell.strip()) is not None
 
 
 def shown(cell: Any) -> str:

@@ -18,8 +18,11 @@ _MICROSECONDS_A_DAY = 86_400e6
 # Codes such as 7031-2 parse as months. Only texts of the years 1600 to 2200 resemble dates.
 _PLAUSIBLE_DAYS = (-370 * 365, 230 * 365)
 
+_QUARTERS = {"1": "jan", "2": "apr", "3": "jul", "4": "oct"}
+#: 20240131, as text or as a number.
+COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\.0)?")
 _CLOCK = r"\d+:\d\d(?::\d\d(?:\.\d+)?)?(?:\s?[ap]\.?m\.?)?|\d\d?\s?[ap]\.?m\.?"
-_TIME = rf"-?(?:{_CLOCK})|-?\d+ days?(?:,? \+?(?:{_CLOCK}))?"
+_TIME = rf"-?(?:{_CLOCK})|-?\d+ days?(?:,? \+?(?:{_CLOCK}))?|(?:\d+ ?(?:h|min|m|s) ?){{2,3}}"
 _DATE_AND_TIME = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.{5,30}?)"
     rf"(?:(?:t|,? +(?:at )?)(?P<clock>{_CLOCK}) ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d:?\d\d)?)?$"
@@ -38,8 +41,8 @@ _DATE_REWRITES: dict[str, Any] = {
     r"\b([a-z]{3})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)\b": r"\1",  # A month's full name.
     r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$": r"\1",  # How pandas prints a week.
     r"^(\d{4})-?w(\d\d)$": r"\1 w\2 1",
-    r"^q([1-4])[-/ ]*(\d{4})$": r"\2q\1",
-    r"^(\d{4})[-/ ]*q([1-4])$": lambda match: f"{match[1]} {3 * int(match[2]) - 2}",
+    r"^(\d{4})[-/ ]*(q[1-4])$": r"\2 \1",
+    r"^q([1-4])[-/ ']*(\d+)$": lambda match: f"1 {_QUARTERS[match[1]]} {match[2]}",
     r"^(\d\d(\d\d))[-/](\d\d)$": _season,
     r"^([a-z]{3})(?:-| ?')(\d\d)$": r"1 \1 \2",  # A spreadsheet's Jan-24.
     r"^(\d\d?)([a-z]{3})(\d+)$": r"\1 \2 \3",
@@ -76,18 +79,17 @@ class DateReader(ValueReader):
         is_plausible = (_PLAUSIBLE_DAYS[0] < days) & (days < _PLAUSIBLE_DAYS[1])
         return np.where(is_text, is_plausible, ~np.isnan(days))
 
-    @classmethod
-    def learn(cls, cells: pd.Series, context: Context) -> Self:
-        """Refuse dates such as 24-01-31, 24-02-15, ... that seem to begin with a two-digit year."""
-        texts = _texts(sample(cells, 500) if cells.dtype.kind == "O" else [])
-        texts = texts[texts.str.match(cls.dependent)]
-        parts = texts.str.extract(r"^(\d\d)\D\d\d\D([0-2]\d|3[01])\b")
-        firsts, lasts = parts.nunique()
-        is_suspect = parts.notna().all(axis=None) and lasts > max(firsts, 12)
-        if is_suspect and cls.unit not in context.stated:
-            fault = f"{texts.iloc[0]!r} may begin with its year, which would need four digits"
-            raise CellError(cells.name, first_row(cells, texts.iloc[0]), fault, cls.unit)
-        return super().learn(cells, context)
+    def settled(self, cells: pd.Series, context: Context) -> Self:
+        """Refuses dates such as 24-01-31, 24-02-15, ... that seem to begin with a short year."""
+        if context.stated.get(self.unit, self.convention) is None and cells.dtype.kind == "O":
+            texts = _texts(sample(cells, 500))
+            texts = texts[texts.str.match(self.dependent)]
+            parts = texts.str.extract(r"^(\d\d)\D\d\d\D([0-2]\d|3[01])\b")
+            firsts, lasts = parts.nunique()
+            if parts.notna().all(axis=None) and lasts > max(firsts, 12):
+                fault = f"{texts.iloc[0]!r} may begin with its year, which would need four digits"
+                raise CellError(cells.name, first_row(cells, texts.iloc[0]), fault, self.unit)
+        return super().settled(cells, context)
 
     def parse(self, cells: list[Any]) -> Array:
         texts = _texts(cells)
@@ -139,9 +141,14 @@ class TimeReader(ValueReader):
 
 
 def _texts(cells: list[Any]) -> pd.Series:
-    """A period is spelled as its start. A number is no date or time, and is left empty."""
-    cells = [cell.start_time if isinstance(cell, pd.Period) else cell for cell in cells]
-    return pd.Series(["" if is_real(cell) else str(cell).strip() for cell in cells], dtype=object)
+    return pd.Series(map(_text, cells), dtype=object)
+
+
+def _text(cell: Any) -> str:
+    """A period is spelled as its start. A number is left empty, unless it is a compact date."""
+    if is_real(cell):
+        return str(int(cell)) if COMPACT_DATE.fullmatch(str(cell)) else ""
+    return str(cell.start_time if isinstance(cell, pd.Period) else cell).strip()
 
 
 def _written_days(texts: pd.Series, day_first: bool) -> pd.Series:

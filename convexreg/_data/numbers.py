@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,200.50, 1.200,50 €, ($30), 12%, 5 kg, TRUE."""
+"""Numbers as people write them: 1,200.50, 1.200,50 €, ($30), $1.2M, 12%, 5 kg, TRUE."""
 
 import re
 import warnings
@@ -25,11 +25,12 @@ from convexreg._runtime.arrays import Array
 
 BOOLEANS = {"true": 1.0, "false": 0.0}
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
-_MULTIPLIERS = ("%", "k", "K", "M", "B", "bn")
+_MULTIPLIERS = {"k": 1e3, "K": 1e3, "m": 1e6, "M": 1e6, "B": 1e9, "bn": 1e9}
 _TO_ASCII = str.maketrans("．，％−–\u00a0\u202f\u2009'’", ".,%--     ")
-_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs|kr"
-_UNIT = r"%|°|(?:°|sq\.? )?[^\W\d_]{1,10}(?:/[^\W\d]{1,4})?"
+_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?"
+_UNIT = r"%|°|(?:c?m|km|ft)[23]|(?:°|sq\.? )?[^\W\d_]{1,10}(?:/[^\W\d]{1,4})?"
 _ACCOUNTING_ZERO = re.compile(rf"(?:{_CURRENCY}) *-+|-+ *(?:{_CURRENCY})")
+_NO_CENTS = re.compile(r"(?<=\d)[.,]-+")  # The price 12.- is not negative.
 # The digits under each decimal mark. With a point, they may be grouped in India's way.
 _DIGITS = {
     ".": r"(?:\d+|[1-9]\d{0,2}(?:[, ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?|\.\d+",
@@ -74,7 +75,7 @@ class NumberReader(ValueReader):
         expected = self.symbol or _commonest(symbols)
         has_symbol = np.array([symbol == expected for symbol in symbols])
         is_bare = np.array([symbol == "" for symbol in symbols])
-        if expected in _MULTIPLIERS and has_symbol.any():
+        if expected in ("%", "k", "K", "M", "B", "bn") and has_symbol.any():
             # Beside 5% or 5k, the text 7 has no clear size. A workbook's own 0.07 has one.
             is_bare &= np.equal(values, 0) | [is_real(cell) for cell in cells]
         return np.where(has_symbol | is_bare, values, np.nan)
@@ -127,15 +128,16 @@ def _amount(cell: Any, mark: str) -> tuple[float, str | None]:
     """A cell's value and symbol, or NaN and None."""
     if not isinstance(cell, str):
         return (float(cell), "") if is_real(cell) else (np.nan, None)
-    text = cell.translate(_TO_ASCII).strip()
+    text = _NO_CENTS.sub("", cell.translate(_TO_ASCII).strip())
     match = _AMOUNTS[mark].fullmatch(text)
     if match is None:
         value = 0.0 if _ACCOUNTING_ZERO.fullmatch(text) else BOOLEANS.get(text.lower())
         return (np.nan, None) if value is None else (value, "")
     sign = _SIGNS.get("".join(match.group(1, 3, 5, 7)))
-    if sign is None or (match["currency"] and match["unit"]):
+    factor = _MULTIPLIERS.get(match["unit"]) if match["currency"] and match["unit"] else 1
+    if sign is None or factor is None:
         return np.nan, None
-    value = sign * float(match["digits"].translate(_TO_PYTHON[mark]))
+    value = sign * factor * float(match["digits"].translate(_TO_PYTHON[mark]))
     symbol = match["currency"] or match["unit"] or ""
     if len(symbol) > 3:
         symbol = symbol.removesuffix("s")  # 1 day, 2 days

@@ -13,7 +13,7 @@ import pandas as pd
 
 from convexreg._data.categories import CategoryReader
 from convexreg._data.cells import Context, ValueReader, sample, shown
-from convexreg._data.dates import DateReader, TimeReader
+from convexreg._data.dates import COMPACT_DATE, DateReader, TimeReader
 from convexreg._data.numbers import NumberReader, symbol_of
 from convexreg.errors import InputError
 
@@ -21,8 +21,8 @@ Reader: TypeAlias = ValueReader | CategoryReader
 
 # In a tie the first wins: "3 pm" is a time, and not 3 of a unit.
 _VALUE_READERS: tuple[type[ValueReader], ...] = (TimeReader, DateReader, NumberReader)
-# A column's kind is judged from this many cells, or from fewer if those are all plain numbers.
-_SAMPLE_SIZE, _ENOUGH_NUMBERS = 500, 30
+# A column's kind is judged from this many cells, or from fewer if those are all digits.
+_SAMPLE_SIZE, _SMALL_SAMPLE = 500, 30
 # Stray texts count as gaps if at least this share of a column's cells can be read.
 _READABLE_SHARE = 0.9
 # Up to this many values beside recurring words, as in 1, 2, 3, "4+", are the labels of a scale.
@@ -73,13 +73,18 @@ def value_kind(cells: pd.Series) -> type[ValueReader] | None:
     """The kind of value that at least half of the filled cells resemble, or None for categories."""
     if cells.dtype.kind == "c":
         raise InputError("Complex data not supported. Give real and imaginary parts as columns.")
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return None
+    few = sample(cells, _SMALL_SAMPLE)
+    if few and all(COMPACT_DATE.fullmatch(str(cell)) for cell in few):
+        return DateReader
     for kind in _VALUE_READERS:
         if cells.dtype.kind in kind.dtype_kinds:
             return kind
     examples = sample(cells, _SAMPLE_SIZE)
-    if isinstance(cells.dtype, pd.CategoricalDtype) or _are_codes(examples):
+    if _are_codes(examples):
         return None
-    if all(symbol_of(cell) == "" for cell in examples[:_ENOUGH_NUMBERS]):
+    if all(symbol_of(cell) == "" for cell in few):
         return NumberReader
     shares = [kind.resembles(examples).mean() for kind in _VALUE_READERS]
     return _VALUE_READERS[np.argmax(shares)] if max(shares) >= 0.5 else None

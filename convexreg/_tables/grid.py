@@ -18,7 +18,7 @@ from convexreg._tables.table import Table, listed, numbered_names
 from convexreg.errors import InputError
 
 # Three words, a label with a colon, or a note's sign.
-_FOOTNOTE = re.compile(r"(?:[^\W\d]+\W+){2}[^\W\d]|[^\W\d]: |^[*#©†]")
+_FOOTNOTE = re.compile(r"(?:[^\W\d]+\W+){2}[^\W\d]|[^\W\d]: |^[*#©†(]")
 
 
 class GridRow(NamedTuple):
@@ -42,7 +42,7 @@ class GridRow(NamedTuple):
 def as_table(
     rows: list[GridRow], source: str, wanted: set[str], has_header: bool | None, doubtful_marks: str
 ) -> Table:
-    """The named columns, without titles, a row of units and footnotes.
+    """The named columns, without titles, a row of units, repeated headers and footnotes.
 
     ``wanted`` names tell a header from a title. Unless ``has_header`` says which it is, a first
     row that may be data is an error.
@@ -56,7 +56,12 @@ def as_table(
         if len(body) > 2 and looks_like_units(first_rows[0], first_rows[1:]):
             skipped.append(body.pop(0).line)
             notes.append(f"left out the units in row {skipped[0]}")
-        end = _end_of_data(body)
+        repeats = [row.line for row in body if row.cells == header.cells]
+        if repeats and not looks_like_data(header.cells, []):
+            body = [row for row in body if row.cells != header.cells]
+            skipped += repeats
+            notes.append(f"left out the header's repeats, in row {listed(repeats)}")
+        end = _end_of_data(body, header.width)
         if end < len(body):
             notes.append(f"left out the text below the table, from row {body[end].line}")
         body = body[:end]
@@ -105,14 +110,14 @@ def require_distinct(names: list[str], source: str) -> None:
             raise InputError(f"{source} has {count} columns named {name!r}. Rename all but one.")
 
 
-def _end_of_data(body: list[GridRow]) -> int:
-    """Where the footnotes begin: last rows with one cell of text, set apart or like a sentence."""
+def _end_of_data(body: list[GridRow], width: int) -> int:
+    """Where the footnotes begin: last rows of text alone, set apart or like a sentence."""
     start = len(body)
-    while start > 1 and _lone_text(body[start - 1]):
+    while start > 1 and _note(body[start - 1], width):
         start -= 1
     for position in range(start, len(body)):
         row = body[position]
-        text = _lone_text(row)
+        text = _note(row, width)
         is_apart = row.line > body[position - 1].line + 1
         is_level = any(text in other.cells for other in body[:start])
         if (is_apart or _FOOTNOTE.search(text)) and not is_level:
@@ -120,11 +125,14 @@ def _end_of_data(body: list[GridRow]) -> int:
     return len(body)
 
 
-def _lone_text(row: GridRow) -> str:
-    """The row's only filled cell, if that is text with a word in it."""
+def _note(row: GridRow, width: int) -> str:
+    """The text of a row that may be a note: one cell, or a short line split by separators."""
     filled = [cell for cell in row.cells if cell != ""]
-    is_text = len(filled) == 1 and isinstance(filled[0], str)
-    return filled[0] if is_text and re.search(r"[^\W\d]{2}", filled[0]) else ""
+    is_split = 2 * len(row.cells) <= width
+    if not (is_split or (len(filled) == 1 and isinstance(filled[0], str))):
+        return ""
+    text = ", ".join(map(str, filled))
+    return text if re.search(r"[^\W\d]{2}", text) else ""
 
 
 def _require_width(row: GridRow, header: GridRow, source: str) -> None:

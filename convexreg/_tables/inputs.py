@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from convexreg._data.categories import CategoryReader
+from convexreg._data.cells import Context
 from convexreg._data.numbers import NumberReader
 from convexreg._data.readers import Reader
 from convexreg._runtime.arrays import Array, Matrix
@@ -75,16 +76,12 @@ class CompleteColumns(RawColumns):
         kept = super().usable(table, drop) & table.complete_rows(self.readers, drop)
         for name, reader in self.readers.items():
             if isinstance(reader, CategoryReader):
-                is_seen = table.typed(name, reader).isin(reader.levels)
-                if not (drop or is_seen.all()):
-                    row = int(is_seen.argmin())
-                    raise table.error(
-                        row,
-                        name,
-                        f"{table.cells(name).iloc[row]!r} is not among the training categories "
-                        f"{listed(reader.levels)}. Correct it, or {table.dropping}.",
-                    )
-                kept &= is_seen
+                unseen = ~table.typed(name, reader).isin(reader.levels)
+                kept &= ~unseen
+                if unseen.any() and not drop:
+                    cell = table.cells(name)[unseen].iloc[0]
+                    fault = f"{cell!r} is not among the training categories {listed(reader.levels)}"
+                    raise table.unusable(unseen, name, f"{fault}. Correct it")
         return kept
 
 
@@ -97,7 +94,8 @@ class NamedColumns(CompleteColumns):
 
     def from_frame(self, frame: pd.DataFrame) -> Matrix:
         _require_room(len(frame), self.width, "Use fewer rows or text columns")
-        return np.hstack([column.encode(frame[column.name]).features for column in self.columns])
+        encoded = [column.encode(frame[column.name], Context()) for column in self.columns]
+        return np.hstack([each.features for each in encoded])
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,14 +136,11 @@ class IndexedColumns:
         entries = table.features.tocoo()
         last = self.first + self.width - 1
         unseen = (entries.data != 0) & ((entries.col < self.first) | (entries.col > last))
-        if unseen.any() and not drop:
-            raise table.error(
-                entries.row[unseen][0],
-                str(entries.col[unseen][0]),
-                f"the training features run from {self.first} to {last}. Remove this one, or "
-                f"{table.dropping}.",
-            )
-        return ~np.isin(np.arange(len(table)), entries.row[unseen])
+        rows = np.isin(np.arange(len(table)), entries.row[unseen])
+        if rows.any() and not drop:
+            fault = f"the training features run from {self.first} to {last}. Remove this one"
+            raise table.unusable(rows, str(entries.col[unseen][0]), fault)
+        return ~rows
 
     def encode(self, table: Table) -> Matrix:
         features = table.features.copy()

@@ -60,10 +60,6 @@ class Table:
     def lines(self) -> Array:
         return self.frame.index.to_numpy()
 
-    @property
-    def dropping(self) -> str:
-        return "pass --drop-incomplete to leave out such rows" if self.is_file else "drop such rows"
-
     def find(self, name: str, role: str = "column") -> str:
         """The table's own spelling of a column's name."""
         if name in self.frame.columns:
@@ -108,17 +104,17 @@ class Table:
 
     def complete_rows(self, readers: Mapping[str, Reader], drop: bool) -> Array:
         """The rows with a cell in each of these columns. Others are an error, unless ``drop``."""
-        gaps = {name: self.missing(name, reader) for name, reader in readers.items()}
-        incomplete = sum(gaps.values(), np.zeros(len(self))) > 0
-        if drop or not incomplete.any():
-            return ~incomplete
-        row = int(incomplete.argmax())
-        name = next(name for name in gaps if gaps[name][row])
-        way_out = f"Fill it in, or {self.dropping} ({incomplete.sum():,} of {len(self):,})"
-        if gaps[name].all():
-            way_out = f"The whole column is empty: fill it in, or fit with --ignore {name!r}"
-        message = f"the value is missing. {way_out}. A fit with no model options takes gaps."
-        raise self.error(row, name, message)
+        kept = np.ones(len(self), dtype=bool)
+        for name, reader in readers.items():
+            gaps = self.missing(name, reader)
+            kept &= ~gaps
+            if gaps.any() and not drop:
+                fault = "the value is missing. A fit with no model options takes gaps. Fill it in"
+                if gaps.all():
+                    fault = f"the whole column is empty. Fill it in, or fit with --ignore {name!r}."
+                    raise self.error(0, name, fault)
+                raise self.unusable(gaps, name, fault)
+        return kept
 
     def missing(self, name: str, reader: Reader) -> Array:
         """Which cells are empty. Among numbers, dates or times, so are NA and its like."""
@@ -146,13 +142,20 @@ class Table:
             if not self.is_file:
                 raise
             name, row, fault, doubt = error.args
-            cell = str(self.cells(name).iloc[row])
+            cells = self.cells(name)
+            cell = str(cells.iloc[row])
             stray = f"Correct the cell, or pass --missing {cell!r} if it means no value."
-            if len(cell) > _LONGEST_MARKER:
-                stray = ADVICE[None]
-            if self.allows_levels(self.cells(name).nunique()):
+            if len(cell) > _LONGEST_MARKER or doubt:
+                stray = ADVICE[doubt]
+            if self.allows_levels(cells.nunique()):
                 stray += advice
             raise self.error(row, name, f"{fault}. {_FLAGS.get(doubt, stray)}") from None
+
+    def unusable(self, rows: Array, name: str, fault: str) -> InputError:
+        """The error for the first of the rows in a mask, all of which could be left out."""
+        way_out = "pass --drop-incomplete to leave out" if self.is_file else "drop"
+        message = f"{fault}, or {way_out} such rows ({rows.sum():,} of {len(self):,})."
+        return self.error(int(rows.argmax()), name, message)
 
     def error(self, row: int, name: str, message: str) -> InputError:
         return InputError(f"{self.source}, row {self.lines[row]}, column {name!r}: {message}")

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convexreg import kernels, networks
-from convexreg._data.categories import UNSEEN
+from convexreg._data.categories import UNSEEN, CategoryReader
 from convexreg._data.cells import Context
 from convexreg._data.frames import as_frame
 from convexreg._data.readers import infer_reader, why_unused
@@ -49,6 +49,10 @@ def read(cells, trained=None, **context):
         (["−3", "4-", "+5", "1e-3", ".5", "６"], [-3, -4, 5, 0.001, 0.5, 6]),
         (["5 kg", "7kg", "N/A", " ", None], [5, 7, np.nan, np.nan, np.nan]),
         (["05", *map(str, range(20))], [5, *range(20)]),
+        (["12.-", "€ 3,–", "4-"], [12, 3, -4]),
+        (["$1.2M", "$950K", "$700"], [1.2e6, 950e3, 700]),
+        (["kr. 1.200,50", "kr. 3"], [1200.5, 3]),
+        (["80 m2", "..", "--", "n.a.", r"\N"], [80, *[np.nan] * 4]),
         (["1 year", "2 years"], [1, 2]),
         (["TRUE", "false", True], [1, 0, 1]),
     ],
@@ -71,6 +75,7 @@ def test_any_amounts_come_back(cents, european):
     [
         "%Y-%m-%d",
         "%Y/%m/%d",
+        "%Y%m%d",
         "%d/%m/%Y",
         "%m/%d/%Y",
         "%m/%d/%y",
@@ -102,7 +107,7 @@ def test_dates_with_times_are_instants(form):
     ("frequency", "form"),
     [
         *(("M", form) for form in ("%Y-%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%YM%m")),
-        *(("Q", form) for form in ("%YQ%q", "%Y-Q%q", "Q%q %Y")),
+        *(("Q", form) for form in ("%YQ%q", "%Y-Q%q", "Q%q %Y", "Q%q '%y")),
         ("W", None),
     ],
 )
@@ -111,6 +116,13 @@ def test_a_period_is_its_first_day(frequency, form):
     texts = periods.astype(str) if form is None else periods.strftime(form)
     assert (read(texts) == periods.start_time).all()
     assert (read(periods) == periods.start_time).all()
+
+
+def test_compact_dates_may_be_numbers():
+    numbers = DAYS.strftime("%Y%m%d").astype(int)
+    assert (read(numbers) == DAYS).all()
+    assert (read(numbers.astype(float), trained=DAYS) == DAYS).all()
+    assert reader_of(np.arange(20240101, 20240199)).unit == "number"
 
 
 def test_numbered_weeks():
@@ -128,14 +140,16 @@ def test_far_dates_and_short_years():
         "2025",
     ]
     assert str(read(["2024-01-01", "2024-01-02", "9999-12-31"])[2]).startswith("9999-12-31")
-    with pytest.raises(InputError, match="may begin with its year"):
-        read(pd.date_range("2024-01-01", periods=40).strftime("%y-%m-%d"))
+    for trained in (None, DAYS):
+        with pytest.raises(InputError, match="may begin with its year"):
+            read(pd.date_range("2024-01-01", periods=40).strftime("%y-%m-%d"), trained)
 
 
 @pytest.mark.parametrize(
     "cells",
     [
         ["15:37", "00:05", "9:00"],
+        ["15h 37m", "5 min", "9h 0min"],
         ["3:37 PM", "12:05 am", "9 a.m."],
         [datetime.time(15, 37), datetime.time(0, 5), "09:00:00"],
         ["0 days 15:37:00", datetime.timedelta(minutes=5), "0 days 09:00:00"],
@@ -230,6 +244,7 @@ def test_a_code_is_the_same_as_text_and_as_a_number():
     reader = reader_of(["01067", "02134", " x "])
     for new in ([2134, 1067, 5, None], [2134.0, 1067.0, 5.0, np.nan], ["2134", "01067", "X", ""]):
         assert reader.codes(pd.Series(new)).tolist() == [1, 0, UNSEEN, 3]
+    assert CategoryReader(("FALSE", "TRUE")).codes(pd.Series(["1", "0"])).tolist() == [1, 0]
     assert reader_of(["01", "001"]).codes(pd.Series([1, "01"])).tolist() == [UNSEEN, 1]
 
 

@@ -106,11 +106,19 @@ ROWS = [[shop, x, 2.5 * x + 1] for shop, x in zip("aaabbb", (3, 4, 5, 4, 6, 5), 
         [*ROWS, ["Total", 27, 73.5], ["Average", 4.5, 12.25], ["Max", 6, 16]],
         [["All shops", 27, 73.5], *ROWS],
         [*ROWS[:3], ["a Total", 12, 33], *ROWS[3:], ["b Total", 15, 40.5], ["Total", 27, 73.5]],
+        [*ROWS[:3], [None, 12, 33], *ROWS[3:], [None, 15, 40.5]],
+        [*ROWS[:3], ["Suma", 12, 33], *ROWS[3:], ["Suma", 15, 40.5], ["Grand total", 27, 73.5]],
+        [["Total", 12, 33], *ROWS[:3], ["Total", 15, 40.5], *ROWS[3:]],
+        [["World", 27, 73.5], *ROWS],
+        [*ROWS, ["Suma", 27, 73.5], ["Media", 4.5, 12.25]],
+        [["---"] * 3, *ROWS],
+        [*ROWS[:3], HEADER, *ROWS[3:]],
+        [*ROWS, ["(6 rows affected)"]],
         [*ROWS, ["Total", 27, 73.5], ["Prices include all taxes"]],
         [*ROWS, [], ["Provisional"]],
         [[None, "kg", "$"], *ROWS],
     ],
-    ids=range(11),
+    ids=range(19),
 )
 def test_totals_and_footnotes_are_left_out_with_a_note(frame, write, rows):
     write("t", [HEADER, *rows])
@@ -127,12 +135,25 @@ def test_totals_and_footnotes_are_left_out_with_a_note(frame, write, rows):
         [*ROWS[:2], ["Total loss", 7, 9], *ROWS[2:], ["Total loss", 2, 3]],
         [*ROWS, ["a", None, None]],
         [["a", 1, 1], ["a", 1, 1], ["b", 2, 2], ["b", 4, 4]],
+        [["a", 2**n, n] for n in range(10)],
+        [*ROWS, ["c", 27, 73.5], *ROWS],
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_rows_that_only_resemble_totals_are_kept(frame, rows):
     write_csv("t", [HEADER, *rows])
     assert len(read("t")) == len(rows)
+
+
+def test_a_footnote_may_hold_the_separator(frame):
+    Path("t").write_text("a,b,c,y\n1,2,3,4\n2,1,4,3\nSource: Acme, 2024\n")
+    assert read("t").notes == ("left out the text below the table, from row 4",)
+
+
+def test_a_long_table_loses_its_unlabelled_subtotals(frame):
+    groups = np.random.default_rng(0).integers(1, 900, (3, 120, 2))
+    write_csv("t", [["x", "y"], *(row for rows in groups for row in (*rows, rows.sum(axis=0)))])
+    assert read("t").skipped == (122, 243, 364)
 
 
 def test_a_total_does_not_flatter_the_score(run, frame):

@@ -132,12 +132,13 @@ DAYS = pd.date_range("2024-01-01", periods=14)
         (column("a", '"5" b', '"c', "a"), "Close the quote", column("a", '"5"" b"', '"c"', "a")),
         ("x,y\nr1,5,1\nr2,6,2\n", "write.csv", '"","x","y"\n"r1",5,1\n"r2",6,2\n'),
         (column(1, 2, 3, "word " * 20), "Correct that cell", column(1, 2, 3, 4)),
+        (column(*range(9), *(f"{n} CR" for n in range(6))), "in one way", column(*range(-6, 9))),
         (column(*DAYS.strftime("%y-%m-%d")), "as 2024-01-31", column(*DAYS.date)),
         (column(*DAYS.date).replace("x,y", "y,x"), "as a number", column(*range(14))),
         ("1 1:2 1:3\n-1 1:1\n", "Keep one", "1 1:2\n-1 1:1\n"),
         ("1,2 1:2\n2 1:1\n", "a file for each label", "1 1:2\n0 1:1\n"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_refused_file_is_read_once_it_is_mended_as_advised(run, wrong, advice, mended):
     line = FIT.replace("--target y", "") if "1:2" in wrong else FIT

@@ -157,7 +157,7 @@ def test_kinds_of_column(cells, treatment):
     cells = pd.Series(cells)
     column = learn_column("a", cells, np.ones(len(cells)), Context())
     assert column.treatment() == treatment
-    encoded = column.encode(cells).features
+    encoded = column.encode(cells, Context()).features
     assert np.isfinite(encoded).all()
     assert len(np.unique(encoded, axis=0)) == (cells.nunique(dropna=False) if column.width else 1)
 
@@ -166,7 +166,11 @@ def test_kinds_of_column(cells, treatment):
 @pytest.mark.parametrize("new", [[8, 7, 5], [8.0, 7.0, None], ["8", "7", "None"]], ids=str)
 def test_a_code_is_the_same_as_text_and_as_a_number(trained, new):
     column = learn_column("a", pd.Series(trained).repeat(2), np.ones(6), Context())
-    assert column.encode(pd.Series(new)).features.tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
+    assert column.encode(pd.Series(new), Context()).features.tolist() == [
+        [0, 1, 0],
+        [1, 0, 0],
+        [0, 0, 0],
+    ]
 
 
 AMOUNTS = np.arange(900, 2400, 50)
@@ -189,7 +193,11 @@ def test_declared_categories_codes_and_names_raise_no_alarm(column):
 @given(st.lists(st.floats(-1e100, 1e100), min_size=2, max_size=30, unique=True))
 def test_any_numbers_keep_their_order(values):
     cells = pd.Series(sorted(values))
-    encoded = learn_column(0, cells, np.ones(len(cells)), Context()).encode(cells).features[:, 0]
+    encoded = (
+        learn_column(0, cells, np.ones(len(cells)), Context())
+        .encode(cells, Context())
+        .features[:, 0]
+    )
     assert (np.diff(encoded) >= 0).all() and 1 < np.ptp(encoded) < 20
 
 

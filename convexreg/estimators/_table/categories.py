@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from convexreg._data.categories import UNSEEN, CategoryReader, Label
-from convexreg._data.cells import shown
+from convexreg._data.cells import Context, shown
 from convexreg._runtime.arrays import Array
 from convexreg.errors import InputError
 from convexreg.estimators._table.columns import DIRECTION_NOTES, Column, Encoded, Grid
@@ -61,7 +61,7 @@ class Category(Column):
             )
         return np.where(unseen, len(self.levels), codes)
 
-    def encode(self, cells: pd.Series) -> Encoded:
+    def encode(self, cells: pd.Series, context: Context) -> Encoded:
         codes = self.codes(cells)
         count = len(self.levels)
         features = np.vstack([self.features, np.zeros(self.width)])

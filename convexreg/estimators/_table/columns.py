@@ -61,11 +61,7 @@ class Column(ABC):
     def with_direction(self, direction: int) -> Self:
         return self
 
-    def settled(self, cells: pd.Series, context: Context) -> Self:
-        """The column, with any convention that training left open taken from these cells."""
-        return self
-
-    def encode(self, cells: pd.Series) -> Encoded:
+    def encode(self, cells: pd.Series, context: Context) -> Encoded:
         return Encoded(np.zeros((len(cells), 0)), np.zeros(len(cells)))
 
     def shares(self, encoded: Array, weights: Array) -> Array:

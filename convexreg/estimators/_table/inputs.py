@@ -89,7 +89,7 @@ class Inputs:
         context = Context(frame)
         for position, (column, span) in enumerate(zip(self.columns, self.spans, strict=True)):
             cells = frame.iloc[:, position]
-            features[:, span], ignorance[:, position] = column.settled(cells, context).encode(cells)
+            features[:, span], ignorance[:, position] = column.encode(cells, context)
         return Encoded(features.clip(-FARTHEST, FARTHEST, out=features), ignorance)
 
     def with_scores(

@@ -61,11 +61,8 @@ class Number(Column):
             return self
         return replace(self, direction=direction, cycles=())
 
-    def settled(self, cells: pd.Series, context: Context) -> Self:
-        return replace(self, reader=self.reader.settled(cells, context))
-
-    def encode(self, cells: pd.Series) -> Encoded:
-        values = self.reader.values(cells)
+    def encode(self, cells: pd.Series, context: Context) -> Encoded:
+        values = self.reader.settled(cells, context).values(cells)
         missing = np.isnan(values)
         values = np.where(missing, self.fill, values)
         ignorance = self._extrapolation(values) + (0.0 if self.flagged else missing)
