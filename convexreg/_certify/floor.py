@@ -18,7 +18,7 @@ def rounding_floor(
         # The zero model's P is exactly 0, and only the dual point's own last digits are left.
         last_digits = 2 * RESOLUTION * form.norms @ np.abs(dual_coef)
         floor += form.lam * float((last_digits**2).sum())
-    return allowed_gap(floor, _baseline(form), tol)
+    return allowed_gap(floor, baseline(form), tol)
 
 
 def _change_in_risk(form: Form, at: Evaluation) -> float:
@@ -34,7 +34,7 @@ def _change_in_risk(form: Form, at: Evaluation) -> float:
     return float((form.weights * np.maximum(up, down)).sum())
 
 
-def _baseline(form: Form) -> float:
+def baseline(form: Form) -> float:
     """About the objective of the best constant, or else of the model 0: the scale of the data."""
     for constant in _constants(form):
         losses = form.loss.value(form.y, np.broadcast_to(constant, form.y.shape))

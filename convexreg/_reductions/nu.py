@@ -156,6 +156,8 @@ def require_penalty(lam: float | None) -> None:
 def vanishes(graded: Graded) -> bool:
     """Whether the objective is shown to be 0. Under a margin's hinge, so then is f."""
     certificate, form = graded.certificate, graded.form
+    if certificate.primal + (certificate.primal - certificate.dual) < 0:
+        return False  # It is negative by more than its error, however small.
     size = abs(certificate.primal) + certificate.gap
     return bool(size <= _ZERO * (form.weights.sum() * form.norms.max()) ** 2)
 

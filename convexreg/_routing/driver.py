@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from convexreg._certify.floor import baseline
 from convexreg._certify.judge import Graded, grade
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
@@ -15,7 +16,10 @@ from convexreg.errors import InputError, TooLargeError
 
 # On so few, BLAS's threads gain nothing, and on a busy machine each call waits for one of them.
 _FEW_SITES = 600
+# Up to this many sites, one more try through CVXPY costs little, even if it seldom helps.
 _QUICK_IN_CVXPY = 300
+# CVXPY's solvers see no gap below this share of the objective's scale.
+_CVXPY_RESOLUTION = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +62,11 @@ def _why_not(route: table.Route, form: Form, settings: Settings) -> str | None:
 
 
 def _cannot_improve(route: table.Route, best: Graded | None) -> bool:
-    """CVXPY would take seconds to reach the same point, whose gap is mostly rounding error."""
+    """CVXPY would take seconds in vain, if the gap is rounding error or too fine for it to see."""
     if best is None or not route.solver.uses_cvxpy or best.form.size <= _QUICK_IN_CVXPY:
         return False
-    return best.feasible and best.rounding_gap > best.certificate.gap / 2
+    out_of_reach = max(2 * best.rounding_gap, _CVXPY_RESOLUTION * baseline(best.form))
+    return best.feasible and best.certificate.gap < out_of_reach
 
 
 def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | None) -> Outcome:
@@ -73,7 +78,7 @@ def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | 
         chain = route.chain
         allowed = replace(settings, budget=route.budget(form)) if route.budget else settings
         try:
-            if _why_not(route, form, settings) or _cannot_improve(route, best):
+            if _cannot_improve(route, best) or _why_not(route, form, settings):
                 continue
             if automatic:
                 chain.require_affordable(best.form if best else form, retry=best is not None)

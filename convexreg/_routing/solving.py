@@ -16,10 +16,12 @@ from convexreg._analysis.feasibility import contradictory, why_no_exact_fit
 from convexreg._analysis.optimal_offsets import decidable, settled
 from convexreg._certify import diagnosis
 from convexreg._certify.caveats import BASIS_NOISE
+from convexreg._certify.floor import baseline
 from convexreg._certify.judge import Graded, grade
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._form.nystrom import on_centres
+from convexreg._reductions.nu import vanishes
 from convexreg._routing import driver, learned_kernel
 from convexreg._routing.driver import Outcome
 from convexreg._routing.offset_alone import no_worse_than_offset
@@ -257,10 +259,15 @@ def _likely_cause(outcome: Outcome, settings: Settings) -> str:
         )
     # The one-class and nu-SVMs reward a margin, and the rows may leave none.
     rewarded = form.loss.targets != "real" and form.offset.bound.linear.any()
-    if rewarded and abs(certificate.primal) + certificate.gap < 1e-12 * largest:
+    if rewarded and vanishes(graded):
         return (
             "The optimum is 0 to rounding, with f = 0, so no gap is small relative to it. Read "
             f"certificate.gap, which is {certificate.gap:.1e}."
+        )
+    if rewarded and abs(certificate.primal) + certificate.gap < 1e-7 * baseline(form):
+        return (
+            f"The margin is so thin, with an objective of {certificate.primal:.1e}, that rounding "
+            "errors swamp the gap. Raise nu, or use a narrower kernel."
         )
     if graded.rounding_gap > certificate.gap / 100 or EPS * largest / form.lam > certificate.tol:
         return scale

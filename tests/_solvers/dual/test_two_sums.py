@@ -14,8 +14,10 @@ from convexreg._reductions.nu import NuMargin, NuTube
 from convexreg._routing import solving
 from convexreg._solvers.base import Settings
 from convexreg._solvers.batch import StackedSmo
+from convexreg._solvers.conic.solver import Conic
 from convexreg._solvers.dual.cached import solve_cached
 from convexreg._solvers.vanishing import zero_model_by_features
+from convexreg.errors import ConvergenceWarning
 from tests.samples import blobs
 
 KERNEL = kernels.Gaussian(0.5)
@@ -108,3 +110,19 @@ def test_the_features_prove_that_f_is_zero_only_where_it_is(separation, vanishes
     form = networks.nu_svm(X, y, kernel=kernels.Polynomial(2, coef0=1), nu=0.3)._form
     found = zero_model_by_features(form, Settings(1e-8))
     assert any(grade(form, each, 1e-8).certificate.optimal for each in found) == vanishes
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_thin_margin_is_kept_and_named_without_cvxpy(monkeypatch, seed):
+    monkeypatch.setattr(Conic, "propose", None)
+    draws = np.random.default_rng(seed)
+    X = np.exp(draws.normal(size=(320, 6)))
+    y = X[:, 0] + 0.3 * draws.normal(size=320) > 1
+    X[:, 4:] *= 10
+    with pytest.warns(ConvergenceWarning, match="margin is so thin.*Raise nu") as caught:
+        fitted = svm.NuSVC(nu=0.1, kernel="poly").fit(X, y)
+    assert len(caught) == 1
+    # At most a share nu of the rows lie inside the margin, and at least that share reach it.
+    margins = np.where(y, 1, -1) * fitted.decision_function(X)
+    assert np.mean(margins < 0.9) <= 0.1 <= np.mean(margins < 1.1)
+    assert svm.NuSVC(nu=0.8, kernel="poly").fit(X, y).certificate_.optimal
