@@ -24,7 +24,8 @@ def check(seed):
     ours, plain = Draw(seed, Ours, ties=True), Draw(seed, Plain, ties=True)
     program, cost = Program(ours.objective, ours.constraints), plain.sign * plain.objective.expr
     best, found = least(cp.Minimize(cost), plain.constraints), program.existence()
-    if np.isnan(best):
+    # A direction can be checked from any point, even one that the solver calls inaccurate.
+    if np.isnan(best) and not (found.direction and cost.value is not None):
         return "no referee"
     if found.exists is False:
         return check_escape(found, ours, plain, best)
@@ -70,7 +71,7 @@ def check_escape(found, ours, plain, best):
     if found.direction is None:
         assert best == np.inf, f"called infeasible, with the optimum {best}"
         return "infeasible"
-    if np.isfinite(best):
+    if not np.isinf(best):
         # A smooth loss has an infimum. From any feasible point, the direction must lower the cost.
         cost, costs, excesses = plain.sign * plain.objective.expr, [], []
         bounds = [each for variable in (plain.w, *plain.variables) for each in variable.domain]
