@@ -109,7 +109,5 @@ class AffineExpressions:
         whole = Affine(sparse.csr_array(data["A"]), -data["b"])
         if whole.matrix.shape != (sum(self._sizes) + 1, self._columns):
             raise NotSeparable("CVXPY writes one of its affine atoms with further variables")
-        if not np.isfinite(whole.shift).all():
-            raise NotSeparable("one of its constants is infinite")
         whole.matrix.eliminate_zeros()
         return [whole.take(span) for span in spans_of(self._sizes)]

@@ -88,18 +88,18 @@ class Reader:
     def read(self) -> tuple[Separable, list[NormTerms]]:
         """The program at its Parameters' values, constraints' rows first; and its norms' terms."""
         maps = iter(self._expressions.maps())
-        cost = next(maps)
+        cost = _finite(next(maps))
         coefficients = cost.matrix.toarray()[0]
         parts = [Rows.of(cost.take(slice(0)), 0.0)]
         for condition, pieces in zip(self._conditions, self._pieces, strict=True):
             lowest = _CONSTRAINTS[type(condition)][1]
             parts += [Rows.of(each, 1.0, lowest, np.inf) for each in islice(maps, len(pieces))]
-        constraints = Rows.stacked(parts)
+        constraints = _without_infinite_bounds(Rows.stacked(parts))
         nonnegative = constraints.bounds[0] >= 0
 
         parts, constant = [constraints], float(cost.shift[0])
         for term in self._terms:
-            arguments = list(islice(maps, len(term.arguments)))
+            arguments = list(map(_finite, islice(maps, len(term.arguments))))
             own, added = term.rows(arguments, coefficients[self.span(term.value)], nonnegative)
             parts += own
             constant += added
@@ -162,6 +162,20 @@ class Reader:
         is_value = np.arange(self.size) < self._values
         program = Separable(kept, coefficients[: self.size], constant, is_value, ~is_value)
         return program.plus(own, weights) if linear.any() else program
+
+
+def _finite(affine: Affine) -> Affine:
+    if not np.isfinite(affine.shift).all():
+        raise NotSeparable("one of its constants is infinite")
+    return affine
+
+
+def _without_infinite_bounds(constraints: Rows) -> Rows:
+    """The constraints, less those that say u ≤ ∞."""
+    argument = constraints.argument
+    is_void = constraints.is_inequality & (argument.shift == -np.inf)
+    finite = _finite(Affine(argument.matrix, np.where(is_void, 0.0, argument.shift)))
+    return constraints.with_argument(finite.scaled(1.0 * ~is_void)).changed(is_void, weight=0.0)
 
 
 def _left_side(condition: cp.Constraint) -> cp.Expression:

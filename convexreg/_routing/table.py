@@ -13,6 +13,7 @@ import numpy as np
 from convexreg._form.form import Form
 from convexreg._linalg.low_rank import is_tall
 from convexreg._reductions.base import Chain, Reduction
+from convexreg._reductions.far_bounds import FarBounds
 from convexreg._reductions.hull import alternating, conic, newton, smoothing
 from convexreg._reductions.hull.task_barrier import TaskBarrier
 from convexreg._reductions.hull.trace_norm import TraceNorm
@@ -69,7 +70,7 @@ class Route:
 _SHIFT, _SHAPES, _OUTPUTS = DiagonalShift(), ShapesOnRegions(), SeparateOutputs()
 _LAM_SEARCHES = MaxNorm(), UnsquaredNorm(), ZeroLam()
 #: For a solver of one output, with a positive lam and finitely many constraints.
-PLAIN = _SHIFT, _SHAPES, *_LAM_SEARCHES, _OUTPUTS
+PLAIN = _SHIFT, FarBounds(), _SHAPES, *_LAM_SEARCHES, _OUTPUTS
 #: For one that shares work among the outputs.
 ALL_OUTPUTS = _SHIFT, _SHAPES, *_LAM_SEARCHES
 #: The basis solver refines a shape's points together with its own knots.
