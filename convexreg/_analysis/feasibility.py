@@ -7,10 +7,13 @@ into rounding error rules nothing out.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
+from convexreg._certify.conditions import Breaches
+from convexreg._certify.judge import Graded
 from convexreg._certify.tolerances import allowed_breach, usual_spread
 from convexreg._cones.witnesses.linear import balanced, farkas_ray, without_rounding
 from convexreg._form.form import Form
@@ -84,6 +87,30 @@ def contradictory(form: Form, *, thorough: bool = True) -> bool:
         if sum(map(len, groups)) == count:
             break
     return _needs_more_norm(form, sites, offset, matrix, bound)
+
+
+def contradictory_near(form: Form, graded: Graded) -> bool:
+    """Whether the linear conditions that are tight at a model contradict each other.
+
+    Beside large targets, a contradiction can lie within the judge's tolerance. One that rounding
+    explains, as between 0 and sin(π), does not count.
+    """
+    pairs = zip(graded.form.constraints, graded.breaches, strict=False)
+    linear = [(rule, found) for rule, found in pairs if rule.finite and rule.linear]
+    if not any((found.breach > found.error).any() for _, found in linear):
+        return False
+    tight = tuple(_tight_rows(rule, found) for rule, found in linear)
+    return contradictory(replace(form, constraints=tight))
+
+
+def _tight_rows(rule: Rule, found: Breaches) -> Rule:
+    """The rows that have no room to spare, as inequalities that allow for their rounding errors."""
+    rows = np.flatnonzero(found.breach >= -np.abs(found.limit))
+    matrix, bound, equal = rule.matrix[rows], rule.bound[rows], rule.equal[rows]
+    margins = found.error[rows]
+    both = sparse.vstack([matrix, -matrix[equal]], "csr")
+    limits = np.append(margins + bound, (margins - bound)[equal])
+    return Rule(rule.sites, both, limits, np.zeros(len(limits), bool))
 
 
 def _exact_fit(form: Form, rows: Array, outputs: Array) -> Rule:

@@ -11,16 +11,19 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.power import Power
 from scipy import sparse
 
+from convexreg._certify.program_values import ProgramValues
 from convexreg._certify.relaxation import relaxations
 from convexreg._cones.compiled import CompiledProblem, Reply
+from convexreg._cones.program import rescaled
 from convexreg._cones.witnesses import conic
 from convexreg._cones.witnesses.linear import farkas_ray
-from convexreg._form.program.atoms import placeholders, rewritten
-from convexreg._form.program.conditions import domains, is_linear
-from convexreg._form.program.form import ProgramForm
-from convexreg._runtime.arrays import Array, dense
+from convexreg._form.program.atoms import rewritten
+from convexreg._form.program.conditions import domains
+from convexreg._form.program.form import ProgramForm, StatedFunction
+from convexreg._runtime.arrays import RESOLUTION, Array, dense
 
 _ACCURACY = 1e-10
+_PRESOLVE_PASSES = 4
 # A step along a direction so long that the program's constants vanish beside it.
 _FAR = 1e100
 _STRICTLY_CURVED = cp.exp, cp.logistic, cp.log, cp.entr, cp.xexp, cp.log_sum_exp, Power
@@ -36,25 +39,49 @@ class Escape(Enum):
     PROVED = auto()
 
 
-def variables_contradict(form: ProgramForm, broken: Sequence[object]) -> bool:
-    """Whether the linear constraints on the variables alone have an exact Farkas ray.
+def rows_contradict(
+    compiled: CompiledProblem, statements: Sequence[StatedFunction], at: ProgramValues
+) -> bool:
+    """Whether the linear rows have an exact Farkas ray, whatever values the functions may take.
 
-    Between large numbers, such as dates, a contradiction can lie within the judge's tolerance. So
-    it is sought whenever one of these constraints is among the ``broken``, however slightly.
+    Beside large numbers, a contradiction can lie within the judge's tolerance. One that the
+    values' rounding explains, as between 0 and sin(π), does not count.
     """
-    linear = [each for each, _ in form.conditions if is_linear(each) and not placeholders([each])]
-    if not {*map(id, linear)} & {*map(id, broken)}:
-        return False
-    problem = cp.Problem(cp.Minimize(0), [each for each in linear if each.variables()])
-    if not problem.constraints:
-        return False
-    data = problem.get_problem_data(cp.SCS, ignore_dpp=True)[0]
-    # SCS's rows start with the equations A·x = b, and then the inequalities A·x ≤ b.
-    equations, rows = data["dims"].zero, data["dims"].zero + data["dims"].nonneg
-    A, b = sparse.csr_array(data["A"])[:rows], data["b"][:rows]
-    matrix, bound = sparse.vstack([A, -A[:equations]], "csr"), np.append(b, -b[:equations])
-    finite = np.isfinite(bound)
-    return farkas_ray(matrix[finite], bound[finite])[0] is not None
+    program = compiled.program
+    errors = np.zeros(len(program.c))
+    is_kept = np.ones(len(program.b), bool)
+    for stated, function in zip(statements, at.functions, strict=True):
+        errors[compiled.columns(stated.values.u)] = RESOLUTION * function.units
+        is_kept[compiled.rows(stated.values.link)] = False
+    equations, inequalities = (
+        rows[is_kept[rows]] for rows in (program.cones.zero, program.cones.nonneg)
+    )
+    rows = np.concatenate([equations, equations, inequalities])
+    signs = np.where(np.arange(len(rows)) < len(equations), -1.0, 1.0)
+    matrix = rescaled(program.A[rows], rows=signs)
+    bound = signs * program.b[rows] + abs(matrix) @ errors
+    used = _rows_that_can_cancel(matrix, rows)
+    return farkas_ray(matrix[used], bound[used])[0] is not None
+
+
+def _rows_that_can_cancel(matrix: sparse.csr_array, origins: Array) -> Array:
+    """Presolve: no ray uses a row with an entry that no row of another origin can cancel.
+
+    That leaves nothing of most programs, which spares them the linear program.
+    """
+    entries, width = matrix.tocoo(), matrix.shape[1]
+    is_used = np.ones(len(origins), bool)
+    is_first = np.zeros(len(origins), bool)
+    is_first[np.unique(origins, return_index=True)[1]] = True
+    for _ in range(_PRESOLVE_PASSES):
+        live = is_used[entries.row]
+        positive, negative, distinct = (
+            np.bincount(entries.col[live & kind], minlength=width)
+            for kind in (entries.data > 0, entries.data < 0, is_first[entries.row])
+        )
+        is_lone = (positive == 0) | (negative == 0) | (distinct == 1)
+        is_used[entries.row[is_lone[entries.col]]] = False
+    return np.flatnonzero(is_used)
 
 
 def is_infeasible(form: ProgramForm, ray: Sequence[Array], deadline: float) -> bool:

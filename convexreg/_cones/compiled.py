@@ -16,7 +16,7 @@ from convexreg._cones.scaling import ScaledProgram, Units
 from convexreg._cones.witnesses.conic import DualPoint, dual_point
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.cvxpy_call import raw_answer, solver_options
-from convexreg._runtime.spans import split_into
+from convexreg._runtime.spans import spans_of, split_into
 
 # The names under which CVXPY hands these solvers their blocks of rows: (matrix, right side).
 _BLOCKS = ("A", "b"), ("G", "h"), ("F", "G")
@@ -77,6 +77,11 @@ class CompiledProblem:
         if not (isinstance(variable, cp.Variable) and variable.id in starts):
             return np.zeros(0, int)
         return starts[variable.id] + np.arange(variable.size)
+
+    def rows(self, constraint: cp.Constraint) -> slice:
+        """Where a linear constraint lies among the rows."""
+        numbers = [each.id for each in self._constraints]
+        return spans_of(each.size for each in self._constraints)[numbers.index(constraint.id)]
 
     @cached_property
     def in_data_units(self) -> ScaledProgram:

@@ -19,6 +19,7 @@ from convexreg._reductions.shift import unshifted
 from convexreg._routing import driver, learned_kernel, solving
 from convexreg._routing.driver import Outcome
 from convexreg._routing.polish import polished
+from convexreg._runtime.arrays import dense
 from convexreg._runtime.report import report
 from convexreg._solvers.base import Settings, best_graded
 from convexreg._solvers.conic.primal import Primal
@@ -81,8 +82,9 @@ class HandedProblem:
             raise NoMinimizerError("CVXPY's solver found no minimizer: see existence().")
         # A later solve of a changed copy overwrites the variables, but not this record.
         recorded = problem.solution.primal_vars
-        if not all(np.array_equal(recorded.get(v.id), v.value) for v in problem.variables()):
-            raise changed
+        for each in problem.variables():
+            if not np.array_equal(dense(recorded.get(each.id)), dense(each.value)):
+                raise changed
 
 
 class CvxpyProblem(HandedProblem, Generic[Answer]):

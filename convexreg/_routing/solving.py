@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from convexreg._analysis.existence import escaping_direction, existence
-from convexreg._analysis.feasibility import contradictory, why_no_exact_fit
+from convexreg._analysis.feasibility import contradictory, contradictory_near, why_no_exact_fit
 from convexreg._analysis.optimal_offsets import decidable, settled
 from convexreg._certify import diagnosis
 from convexreg._certify.caveats import BASIS_NOISE
@@ -82,11 +82,15 @@ def require_exact_fit(form: Form, *, thorough: bool) -> None:
 
 def require_feasible(form: Form, *, thorough: bool = True) -> None:
     if contradictory(form, thorough=thorough):
-        others = "each other or the exact fit of lam=0" if form.hard else "each other"
-        raise InfeasibleError(
-            f"The constraints contradict {others}, or ask for more than this kernel, offset and "
-            "max_norm can do. Drop or loosen one."
-        )
+        raise _contradiction(form)
+
+
+def _contradiction(form: Form) -> InfeasibleError:
+    others = "each other or the exact fit of lam=0" if form.hard else "each other"
+    return InfeasibleError(
+        f"The constraints contradict {others}, or ask for more than this kernel, offset and "
+        "max_norm can do. Drop or loosen one."
+    )
 
 
 def solve(form: Form, solver: Any, settings: Settings, start: Candidate | None = None) -> Outcome:
@@ -115,6 +119,8 @@ def _finished(form: Form, graded: Graded, solver: str, settings: Settings) -> Gr
         require_feasible(form.selecting(graded.candidate.selections), thorough=not settings.expired)
         if settings.polish and not settings.expired:
             graded = _with_room(form, graded, solver, settings)
+    elif contradictory_near(form, graded):
+        raise _contradiction(form)
     moved = on_centres(graded.form, graded.candidate)
     if moved is not graded.candidate:
         regraded = grade(graded.form, moved, settings.tol)

@@ -11,7 +11,7 @@ from itertools import islice
 import cvxpy as cp
 import numpy as np
 
-from convexreg._analysis.program_verdicts import Escape, escape, is_infeasible, variables_contradict
+from convexreg._analysis.program_verdicts import Escape, escape, is_infeasible, rows_contradict
 from convexreg._certify import diagnosis
 from convexreg._certify.caveats import BASIS_NOISE
 from convexreg._certify.factored_bound import bound_from_factors
@@ -134,8 +134,9 @@ class _Attempts:
             replace(each, graded=self.judge.grade(each.graded.measured)) for each in self.answers
         ]
         best = replace(min(regraded, key=lambda each: each.graded.rank()), expired=self.expired)
-        broken = [each.condition for each in best.graded.measured.breaches]
-        if variables_contradict(self.primal.form, broken):
+        measured = best.graded.measured
+        is_broken = bool(measured.breaches)
+        if is_broken and rows_contradict(self.clarabel, self.primal.statements, measured.at):
             raise _infeasible()
         if found is Escape.NONE:
             return best
@@ -241,9 +242,13 @@ def _fault(answer: Answer) -> str | None:
         if not worst.size:
             return f"rounding errors hide whether it meets {brief(worst.condition)}"
         return f"it breaks {brief(worst.condition)} by {worst.size:.1e}"
-    if measured.at.form.sign * (certificate.dual - certificate.primal) > certificate.gap / 2:
+    if answer.doubt:
+        return answer.doubt
+    form = measured.at.form
+    is_past = form.sign * (certificate.dual - certificate.primal) > certificate.gap / 2
+    if is_past and form.conditions:
         return f"its objective is past the bound by {certificate.gap:.1e}, so it is not feasible"
-    return answer.doubt or None
+    return None
 
 
 def _cause(answer: Answer) -> str:
@@ -268,6 +273,8 @@ def _cause(answer: Answer) -> str:
             "The coefficients are so large that rounding errors swamp the gap. Standardize the "
             "data, regularize more, or use a narrower or rougher kernel."
         )
+    if math.isinf(certificate.dual) and measured.at.form.variables:
+        return f"No bound was found, so there may be no minimizer. {_HOLD}"
     if certificate.dual * certificate.primal <= 0 and certificate.gap < math.inf:
         return (
             "The optimum may be 0, and no gap is small relative to that. Read certificate.gap, "

@@ -12,6 +12,7 @@ from scipy import optimize
 
 from convexreg import Function, Problem, Program, kernels, losses, memory_budget, networks, offsets
 from convexreg._cones.compiled import CompiledProblem, Reply
+from convexreg.constraints import At
 from convexreg.errors import (
     ConvergenceWarning,
     ConvexRegError,
@@ -316,3 +317,47 @@ def test_a_contradiction_between_large_numbers_is_not_excused(solver):
             Program(cp.Minimize(RIDGE), clash).solve(solver)
     agreeing = [time >= date + 0.1, 3 * time <= 3 * date + 0.3]
     assert Program(cp.Minimize(RIDGE), agreeing).solve(solver).certificate.optimal
+
+
+def test_huge_targets_excuse_no_contradiction_with_zero(solver):
+    cost = cp.sum_squares(F(X) - 1e8 * Y) + LAM * F.norm_squared
+    for clash in [F(0.5) >= 0.01, F(0.5) <= 0], [cp.diff(F(X[:3])) >= 0.01, F(X[0]) == F(X[2])]:
+        with pytest.raises(InfeasibleError):
+            Program(cp.Minimize(cost), clash).solve(solver)
+    clash = [At([0.5], lambda v: [v >= 0.01]), At([0.5], lambda v: [v <= 0])]
+    with pytest.raises(InfeasibleError):
+        networks.ls_svm(X, 1e8 * Y, kernel=KERNEL, lam=1e-3, constraints=clash).solve(solver)
+
+
+def test_constants_that_differ_by_rounding_are_no_contradiction(solver):
+    rounded = optimum(RIDGE, [F(0.5) == 0, F(0.5) == np.sin(np.pi)], solver)
+    assert rounded == pytest.approx(optimum(RIDGE, [F(0.5) == 0], solver), rel=1e-7)
+
+
+@pytest.mark.parametrize("sentinel", [1e20, 1e300, np.inf])
+def test_sentinels_for_no_bound_keep_the_native_solver(sentinel):
+    cost = cp.norm1(F(X) - Y) + LAM * F.norm_squared
+    limits = [F(X[:3]) <= [sentinel, 1, sentinel], F(X) >= -sentinel]
+    assert optimum(cost, limits, "native") == pytest.approx(optimum(cost, [F(X[1]) <= 1]), rel=1e-7)
+
+
+def test_a_far_bound_may_still_bind():
+    v = cp.Variable()
+    assert optimum(RIDGE - v / 1e12, [v <= 1e12], "native") == pytest.approx(LEAST - 1, rel=1e-7)
+
+
+def test_a_cost_with_no_bound_is_not_blamed_on_the_solver():
+    v, t = cp.Variable(), cp.Variable()
+    with pytest.warns(ConvergenceWarning, match="may be no minimizer"):
+        Program(cp.Minimize(RIDGE + v), [cp.square(v) <= t]).solve("clarabel")
+
+
+def test_unusual_variables_are_handed_over_and_graded():
+    diagonal, z = cp.Variable((2, 2), diag=True), cp.Variable(complex=True)
+    program = Program(cp.Minimize(RIDGE + cp.sum_squares(diagonal - 1) + cp.abs(z - 1j)))
+    handed = program.to_cvxpy()
+    handed.problem.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11)
+    result = handed.solution()
+    assert result.objective == pytest.approx(LEAST + 2, rel=1e-7)
+    assert program.certify({F: result[F], diagonal: np.eye(2), z: 1j}).optimal
+    assert not program.certify({F: result[F], diagonal: np.eye(2), z: 0}).optimal

@@ -110,7 +110,11 @@ def _require_complete(program: ProgramForm, answers: Any) -> None:
 
 
 def _read_variable(variable: cp.Variable, value: Any) -> Array:
-    array = as_floats(f"The value of {variable.name()}", value)
+    name = f"The value of {variable.name()}"
+    if variable.is_complex():
+        array = as_floats(name, np.real(value)) + 1j * as_floats(name, np.imag(value))
+    else:
+        array = as_floats(name, value)
     if array.shape != variable.shape and not array.size == variable.size == 1:
         raise InputError(f"{variable.name()} has the shape {variable.shape}, got {array.shape}.")
     return array.reshape(variable.shape)
