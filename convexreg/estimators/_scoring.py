@@ -44,7 +44,7 @@ class FoldScorer:
         shaped = values[:, 0] if one_output else values
         self.stand_in._values = lambda X: shaped[self._positions(X, held_out)]
         self.stand_in._in_blocks = lambda X, rule: rule(self.stand_in._values(X))
-        given = held_out.copy()  # A scorer may change its X in position.
+        given = held_out.copy()  # A scorer may change its X in place.
         options = {} if self.weights is None else {"sample_weight": self.weights[rows]}
         try:
             return float(self.scorer(self.stand_in, given, self.y[rows], **options))

@@ -261,6 +261,17 @@ def test_many_rows_of_several_classes_are_thinned_to_what_time_allows(terms, mon
     assert model.predict_proba(X).shape == (9000, 4) and model.score(X, y) > 0.95
 
 
+@pytest.mark.parametrize("options", [{"loss": "huber"}, {"increasing": [0]}], ids=str)
+def test_an_iterative_additive_fit_is_thinned_to_what_time_allows(options, monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.random((9000, 2))
+    y = X[:, 0] + np.sin(5 * X[:, 1]) + 0.1 * random.normal(size=9000)
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)  # So 0.02 s are always left.
+    model = TableRegressor(terms="additive", time_limit=0.02, **options).fit(X, y)
+    assert model.certificate_.optimal and model._fitted.record.rows < 1500
+    assert model.score(X, y) > 0.97
+
+
 def test_a_monotone_column_gets_no_kernel_narrower_than_its_spacing():
     X = np.arange(24.0)[:, None]
     model = TableClassifier(increasing=[0], time_limit=20).fit(X, np.arange(24) % 3 == 2)

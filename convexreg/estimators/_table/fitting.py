@@ -27,11 +27,13 @@ _EXACT_ROWS, _RANK = 5000, 2000
 # as that leaves the least rank. Shapes also take dozens of factorizations.
 _MOST_ENTRIES, _LEAST_RANK, _RANK_WITH_SHAPES = 3 * 10**7, 500, 1000
 # Under a time limit, rows × centres² may be this large for each second that is left. A loss other
-# than the square takes about this many times as long.
-_WORK_PER_SECOND, _ITERATIVE_COST = 3e9, 6
+# than the square takes about this many times as long, and shapes take longer still.
+_WORK_PER_SECOND, _ITERATIVE_COST, _SHAPE_COST = 3e9, 6, 15
 # Rows are left out, down to the least, before the time limit cuts the centres below these. The
 # second is for several classes and for shapes, whose solvers take longer over each row.
 _LEAST_ROWS, _USEFUL_RANK, _USEFUL_RANK_IF_SLOW = 1000, 100, 200
+# A term of an additive model costs as much as this many centres.
+_RANK_OF_TERM = 30
 # An additive model of several classes has no centres: rows² × terms may be this for each second.
 _ENTRIES_PER_SECOND = 2e7
 # At this many standard deviations, Huber's loss is 95 % as efficient as the square on normal noise.
@@ -200,20 +202,23 @@ def _target_units(y: Array, loss: Loss) -> tuple[float, float]:
 
 def _work(table: TableProblem, seconds: float) -> float:
     """The largest rows × centres² that can be solved in time."""
-    is_iterative = table.inputs.shapes() or not table.loss.quadratic
-    cost = _ITERATIVE_COST * table.form.outputs if is_iterative else 1
-    return seconds * _WORK_PER_SECOND / cost
+    if table.inputs.shapes():
+        return seconds * _WORK_PER_SECOND / (_SHAPE_COST * table.form.outputs)
+    if not table.loss.quadratic:
+        return seconds * _WORK_PER_SECOND / (_ITERATIVE_COST * table.form.outputs)
+    return seconds * _WORK_PER_SECOND
 
 
 def _affordable_rows(table: TableProblem, seconds: float) -> float:
     """How many rows can be solved in time. A solve that is cut short is slow to certify."""
     has_classes = table.loss.targets == "classes"
-    if not table.is_additive:
-        rank = _USEFUL_RANK_IF_SLOW if has_classes or table.inputs.shapes() else _USEFUL_RANK
-        return _work(table, seconds) / rank**2
-    if has_classes:
-        return math.sqrt(seconds * _ENTRIES_PER_SECOND / max(len(table.inputs.terms), 1))
-    return math.inf
+    terms = max(len(table.inputs.terms), 1)
+    if has_classes and table.is_additive:
+        return math.sqrt(seconds * _ENTRIES_PER_SECOND / terms)
+    rank = _USEFUL_RANK_IF_SLOW if has_classes or table.inputs.shapes() else _USEFUL_RANK
+    if table.is_additive:
+        rank = max(rank, _RANK_OF_TERM * terms)
+    return _work(table, seconds) / rank**2
 
 
 def _thinned(table: TableProblem, most_rows: float) -> TableProblem:
