@@ -154,6 +154,15 @@ def test_a_slip_in_the_target_is_named_and_left_out():
     assert model.score(X[300:], y[300:]) > 0.95 and "row 17" in model.summary()
 
 
+def test_a_code_for_missing_is_left_out_of_many_rows():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(150, 1))
+    y = 3 * X[:, 0] + random.normal(size=150)
+    with pytest.warns(UserWarning, match="-999 in row 0.* and 25 more"):
+        model = TableRegressor().fit(X, np.where(np.arange(150) % 5, y, -999))
+    assert model.score(X, y) > 0.85 and "45 and 20 more" in model.summary()
+
+
 def test_a_long_tail_is_no_slip():
     random = np.random.default_rng(0)
     for draw in (random.lognormal, random.standard_cauchy, lambda size: random.pareto(1.5, size)):

@@ -73,7 +73,9 @@ def summary(fit: FittedTable, title: str) -> str:
         ("rows", f"{record.rows:,} distinct"),
     ]
     if record.outliers:
-        rows_left_out = ", ".join(map(str, record.outliers))
+        rows_left_out = ", ".join(map(str, record.outliers[:10]))
+        if len(record.outliers) > 10:
+            rows_left_out += f" and {len(record.outliers) - 10:,} more"
         fields.append(("left out", f"row {rows_left_out}: y is far off (rows count from 0)"))
     fields += [
         ("loss", _loss(fit)),
