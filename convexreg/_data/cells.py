@@ -100,7 +100,12 @@ class ValueReader(ABC):
 
     def presumed(self, cells: pd.Series, unclear: list[str], context: Context) -> Convention:
         """The convention for these texts, when nothing shows it. Raises if there is no safe one."""
-        return None
+        raise NotImplementedError
+
+    def doubt(self, cells: pd.Series, text: str, cause: str) -> CellError:
+        """The error for a text whose convention the user must state."""
+        row = int(cells.isin([text]).argmax())
+        return CellError(cells.name, row, f"{text!r} {cause}", self.unit)
 
     def expected(self) -> str:
         """What a cell should be, for a message."""
@@ -135,10 +140,13 @@ class ValueReader(ABC):
             return self.from_dtype(cells), np.zeros(len(cells), dtype=bool)
         codes, distinct = factorize(cells)
         values = self.parse(distinct)
-        gaps = {gap.strip() for gap in self.gaps}
         strays = np.isnan(values)
-        for code in np.flatnonzero(strays):
-            strays[code] = not (is_missing(distinct[code]) or str(distinct[code]).strip() in gaps)
+        strays[strays] = [not is_missing(cell) for cell in compress(distinct, strays)]
+        if self.gaps:  # What was a gap in training stays one, even if it can be read.
+            gaps = {gap.strip() for gap in self.gaps}
+            is_gap = np.array([str(cell).strip() in gaps for cell in distinct])
+            values = np.where(is_gap, np.nan, values)
+            strays &= ~is_gap
         return values[codes], strays[codes]
 
     def values(self, cells: pd.Series, limit: float = math.inf) -> Array:
@@ -177,10 +185,6 @@ def sample(cells: pd.Series, size: int) -> list[Any]:
     shuffled = cells.to_numpy()[np.random.default_rng(0).permutation(len(cells))]
     filled = (cell for cell in shuffled if not (is_missing(cell) or pd.isna(cell) is True))
     return list(islice(filled, size))
-
-
-def first_row(cells: pd.Series, text: str) -> int:
-    return int(cells.isin([text]).argmax())
 
 
 def is_missing(cell: Any) -> bool:

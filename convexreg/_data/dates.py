@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from convexreg._data.cells import CellError, Context, Convention, ValueReader, first_row, sample
+from convexreg._data.cells import Context, Convention, ValueReader, sample
 from convexreg._data.numbers import symbol_of
 from convexreg._data.schema import is_real
 from convexreg._runtime.arrays import Array
@@ -87,8 +87,8 @@ class DateReader(ValueReader):
             parts = texts.str.extract(r"^(\d\d)\D\d\d\D([0-2]\d|3[01])\b")
             firsts, lasts = parts.nunique()
             if parts.notna().all(axis=None) and lasts > max(firsts, 12):
-                fault = f"{texts.iloc[0]!r} may begin with its year, which would need four digits"
-                raise CellError(cells.name, first_row(cells, texts.iloc[0]), fault, self.unit)
+                cause = "may begin with its year, which would need four digits"
+                raise self.doubt(cells, texts.iloc[0], cause)
         return super().settled(cells, context)
 
     def parse(self, cells: list[Any]) -> Array:
@@ -107,8 +107,8 @@ class DateReader(ValueReader):
         return np.rint(values * _MICROSECONDS_A_DAY).astype("datetime64[us]")
 
     def presumed(self, cells: pd.Series, unclear: list[str], context: Context) -> Convention:
-        fault = f"{unclear[0]!r} may have the day or the month first, and no other date shows which"
-        raise CellError(cells.name, first_row(cells, unclear[0]), fault, self.unit)
+        cause = "may have the day or the month first, and no other date shows which"
+        raise self.doubt(cells, unclear[0], cause)
 
 
 @dataclass(frozen=True)

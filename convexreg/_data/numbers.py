@@ -11,15 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from convexreg._data.cells import (
-    ADVICE,
-    CellError,
-    Context,
-    Convention,
-    ValueReader,
-    first_row,
-    sample,
-)
+from convexreg._data.cells import ADVICE, Context, Convention, ValueReader, sample
 from convexreg._data.schema import is_real
 from convexreg._runtime.arrays import Array
 
@@ -91,11 +83,11 @@ class NumberReader(ValueReader):
             return "," if mark == "." else "."  # Beside 950 €, no price has three decimals.
         if symbol in ("$", "£"):
             return "."
-        fault = f"{unclear[0]!r} may have a decimal mark or a thousands separator"
+        cause = "may have a decimal mark or a thousands separator"
         if mark in (context.doubtful_marks or "") or (is_money and mark == "."):
-            raise CellError(cells.name, first_row(cells, unclear[0]), fault, self.unit)
+            raise self.doubt(cells, unclear[0], cause)
         if mark == "," and context.doubtful_marks is None:
-            message = f"In column {cells.name!r}, {fault}, and is read as thousands."
+            message = f"In column {cells.name!r}, {unclear[0]!r} {cause}, and is read as thousands."
             warnings.warn(f"{message} {ADVICE[self.unit]}", stacklevel=2)
         return "."
 

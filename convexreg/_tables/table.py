@@ -62,12 +62,10 @@ class Table:
 
     def find(self, name: str, role: str = "column") -> str:
         """The table's own spelling of a column's name."""
-        if name in self.frame.columns:
-            return name
-        names = self.names
-        alike = [own for own in names if folded(own) == folded(name)]
+        alike = spellings(name, self.frame.columns)
         if len(alike) == 1:
             return alike[0]
+        names = self.names
         close = alike or get_close_matches(name, names, n=1)
         hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
         if len(names) == 1 and " " in names[0]:
@@ -159,6 +157,11 @@ class Table:
 
     def error(self, row: int, name: str, message: str) -> InputError:
         return InputError(f"{self.source}, row {self.lines[row]}, column {name!r}: {message}")
+
+
+def spellings(name: str, names: Collection[str]) -> list[str]:
+    """The name itself if it is among the names, and else those that differ only in case."""
+    return [name] if name in names else [own for own in names if folded(own) == folded(name)]
 
 
 def numbered_names(count: int) -> tuple[str, ...]:

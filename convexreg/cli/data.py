@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from convexreg._data.categories import CategoryReader, folded
+from convexreg._data.categories import CategoryReader
 from convexreg._data.readers import Reader, infer_reader, why_unused
 from convexreg._runtime.arrays import Array, Matrix
 from convexreg._tables import libsvm
@@ -18,7 +18,7 @@ from convexreg._tables.inputs import (
     plain_column,
 )
 from convexreg._tables.reading import FileFormat, read_table
-from convexreg._tables.table import Table, listed
+from convexreg._tables.table import Table, listed, spellings
 from convexreg._tables.table_model import Classes, Inputs, Quantity
 from convexreg.cli import targets
 from convexreg.cli.notes import reading_notes
@@ -48,13 +48,13 @@ class TrainingData:
         positions = {str(column.name): j for j, column in self.inputs.ordered().items()}
         found = []
         for name in names or ():
-            alike = [own for own in positions if folded(own) == folded(name)]
-            if name not in positions and len(alike) != 1:
+            alike = spellings(name, positions)
+            if len(alike) != 1:
                 raise InputError(
                     f"A monotone column must be an input that holds numbers, and {name!r} is "
                     f"not among those: {listed(positions)}."
                 )
-            found.append(positions[name if name in positions else alike[0]])
+            found.append(positions[alike[0]])
         if found and len(self.target.labels) > 2:
             raise InputError(
                 "A monotone column needs a target of numbers, or of two classes, and this one has "

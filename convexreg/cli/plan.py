@@ -134,7 +134,7 @@ class Plan:
     def fit(self, estimator: Any, data: TrainingData) -> dict[str, Any]:
         """Fit the estimator, and give the report's facts about it."""
         options = self.options
-        cv_score = self._search(estimator, data)
+        cv_score = self._fit_and_score(estimator, data)
         return {
             "kernel": " ".join(repr(estimator.kernel_).split()),
             "lam": estimator.lam_,
@@ -168,7 +168,7 @@ class Plan:
             problem = problem_of(estimator, X[rows], signs, loss, kernel, lam * len(y) / len(rows))
             yield f"{method} of {positive!r} (+1) against {negative!r} (-1)", problem
 
-    def _search(self, estimator: Any, data: TrainingData) -> float | None:
+    def _fit_and_score(self, estimator: Any, data: TrainingData) -> float | None:
         """Fit the estimator, and give its cross-validated score if ``--cv`` asks for one."""
         if not (self.options.cv and self.quantiles):
             return getattr(estimator.fit(data.X, data.y), "best_score_", None)

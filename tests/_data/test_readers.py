@@ -188,6 +188,11 @@ def test_a_decimal_mark_and_a_currency_are_remembered():
         read(["12%"], trained=[5])
 
 
+def test_a_gap_in_training_stays_one():
+    with pytest.warns(UserWarning, match="'7' counts as missing"):
+        assert np.isnan(read(["7"], trained=[*(f"{n}k" for n in range(1, 20)), "7"])).all()
+
+
 def test_a_comma_that_may_be_decimal_is_never_read_silently():
     with pytest.warns(UserWarning, match="'45,000' may have a decimal mark.*read as thousands"):
         assert read(["45,000", "900"]).tolist() == [45000, 900]

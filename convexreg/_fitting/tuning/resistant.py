@@ -9,11 +9,12 @@ from convexreg._fitting.tuning.criteria import RowSet, left_out_values
 from convexreg._fitting.tuning.search import TunedPoint, TuningSearch
 from convexreg._fitting.tuning.smoothers import Covariance
 from convexreg._runtime.arrays import Array
+from convexreg.losses import Loss
 
 # A target is clipped to this many standard deviations from its prediction by the other rows.
 _OUTLIER = 3.0
-# The standard deviation of a normal variable over the median of its size.
-_DEVIATIONS_PER_MEDIAN = 1.4826
+#: The standard deviation of a normal variable over the median of its size.
+DEVIATIONS_PER_MEDIAN = 1.4826
 # After each tuning, the targets are predicted and clipped this many times.
 _CLIPPINGS = 4
 
@@ -22,6 +23,11 @@ class Resistant(NamedTuple):
     point: TunedPoint
     #: A robust standard deviation of the noise.
     noise: float
+
+
+def quantile_levels(loss: Loss) -> Array:
+    """The level of each output, or the median's if the loss is not a quantile's."""
+    return np.atleast_1d(getattr(loss, "quantile", 0.5))
 
 
 def winsorized(y: Array) -> Array:
@@ -72,4 +78,4 @@ def _clipped(part: RowSet, covariance: Covariance) -> tuple[Array, Array]:
 def _deviation(errors: Array) -> float:
     """A robust standard deviation: from the median error or, if that is near 0, the tail."""
     median, upper = np.quantile(np.abs(errors), [0.5, 0.9])
-    return float(max(_DEVIATIONS_PER_MEDIAN * median, upper / 1000)) or 1.0
+    return float(max(DEVIATIONS_PER_MEDIAN * median, upper / 1000)) or 1.0

@@ -35,8 +35,8 @@ _PILOT_ROWS, _MOST_ROWS = 300, 1500
 _FACTOR_WORK, _FACTOR_ROWS = 10**6, (2000, 20_000)
 # The centres of a sum's one-column terms together, and the least for each.
 _CENTRES, _LEAST_CENTRES = 300, 32
-# A descent ends once a factor e in any parameter is worth no more than this many nats for each
-# hundred rows: far less than the criterion's own sampling error.
+# A descent ends once no slope of the criterion in θ exceeds this many nats for each hundred
+# rows: far less than the criterion's own sampling error.
 _FLAT = 0.05
 # On the pilot's rows, a criterion's second derivatives are about this large.
 _CURVATURE = 10.0
@@ -48,7 +48,7 @@ class TunedPoint(NamedTuple):
     value: float
     theta: Array
     terms: Terms
-    #: The descent's estimate, over the stage's ``curvature``.
+    #: The BFGS estimate of the Hessian, divided by the stage's ``curvature``.
     hessian: Array
 
 
@@ -136,7 +136,7 @@ class TuningSearch:
         self, stage: Stage, terms: Terms, theta: Array, tol: float = 1e-6
     ) -> tuple[float, Array]:
         """The criterion and the prior together, and their gradient."""
-        # Between these short calls, idle BLAS threads would spin on the cores that the strips need.
+        # Between these short calls, idle BLAS threads would spin on the cores that ours need.
         with serial_blas():
             found = parallel_map(
                 lambda part: self.criterion(part, stage.covariance(terms, theta, part.X), tol),

@@ -13,7 +13,12 @@ from convexreg._data.schema import Sample
 from convexreg._fitting.tuning import criteria, tuning_data
 from convexreg._fitting.tuning.held_out import cross_validated_lam
 from convexreg._fitting.tuning.overdispersed import point_for_amounts, point_for_counts
-from convexreg._fitting.tuning.resistant import Resistant, resistant_point, winsorized
+from convexreg._fitting.tuning.resistant import (
+    Resistant,
+    quantile_levels,
+    resistant_point,
+    winsorized,
+)
 from convexreg._fitting.tuning.search import Criterion, TunedPoint, TuningSearch
 from convexreg._fitting.tuning.terms import Terms
 from convexreg._form.binding import Layout
@@ -49,7 +54,7 @@ class Tuner:
     #: For each column, a number that it has in common with those that share its width.
     groups: Array | None = None
     choose_smoothness: bool = False
-    #: Whether to try several starts, and to cross-validate a lam that was borrowed.
+    #: Whether to try several starts, and to cross-validate the lam of a loss with no likelihood.
     thorough: bool = True
 
     @property
@@ -99,7 +104,7 @@ class Tuner:
 
     @cached_property
     def _resistant(self) -> Resistant:
-        levels = np.atleast_1d(getattr(self.form.loss, "quantile", 0.5))
+        levels = quantile_levels(self.form.loss)
         outermost = sorted({float(levels.min()), float(levels.max())})
         low, high = _CENTRAL
         return resistant_point(self._search, [q for q in outermost if not low < q < high])
@@ -134,8 +139,8 @@ class Tuner:
     def _likelihood(self) -> Likelihood:
         """The likelihood to tune: the loss's own, or else the logistic or the normal."""
         labels = self._is_multinomial or self.form.loss.targets == "labels"
-        lender = Bernoulli(losses.Logistic()) if labels else Normal(losses.Square())
-        return likelihood_of(self.form.loss) or lender
+        stand_in = Bernoulli(losses.Logistic()) if labels else Normal(losses.Square())
+        return likelihood_of(self.form.loss) or stand_in
 
     @cached_property
     def _pool(self) -> Array:

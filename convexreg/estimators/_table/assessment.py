@@ -10,6 +10,7 @@ from convexreg import losses
 from convexreg._analysis import intervals
 from convexreg._analysis.laplace import class_curvature
 from convexreg._analysis.likelihoods import Counts, FitStatistics, Likelihood, likelihood_of
+from convexreg._fitting.tuning.resistant import DEVIATIONS_PER_MEDIAN
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg.estimators._table import held_out, knots, posteriors
@@ -30,8 +31,6 @@ _LEAST_PRECISION = 1e-10
 _MOST_OPTIMISM = 0.15
 # Sensitivities take about this many predictions in all, within these limits for each column.
 _SHUFFLED, _SHUFFLED_ROWS = 2000, (50, 300)
-# The standard deviation of a normal variable over the median of its size.
-_DEVIATIONS_PER_MEDIAN = 1.4826
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +157,7 @@ class Assessment:
         rows, values, _ = self._held_out
         errors = self.table.y[rows] - values[:, central_output(self.table.loss)]
         sizes = np.abs(errors - np.median(errors))
-        return float(_DEVIATIONS_PER_MEDIAN * np.median(sizes) or sizes.mean()) or 1.0
+        return float(DEVIATIONS_PER_MEDIAN * np.median(sizes) or sizes.mean()) or 1.0
 
     @cached_property
     def _freedom(self) -> float:

@@ -12,8 +12,10 @@ import pandas as pd
 
 from convexreg._data.cells import Context
 from convexreg._runtime.arrays import Array
+from convexreg.constraints import Decreasing, Increasing
 from convexreg.errors import InputError
 
+SHAPES = {1: Increasing, -1: Decreasing}
 DIRECTION_NOTES = {1: ["increasing"], -1: ["decreasing"], 0: []}
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexreg import constraints, losses
+from convexreg import losses
 from convexreg._analysis.posterior import require_level, require_likelihood
 from convexreg._data.cells import Context
 from convexreg._data.frames import as_frame
@@ -30,7 +30,7 @@ from convexreg.certificate import Certificate
 from convexreg.errors import InputError
 from convexreg.estimators._classifier import Labels
 from convexreg.estimators._table import reports
-from convexreg.estimators._table.columns import Encoded
+from convexreg.estimators._table.columns import SHAPES, Encoded
 from convexreg.estimators._table.fitted import FittedTable
 from convexreg.estimators._table.training import Training
 from convexreg.problem import Problem
@@ -84,11 +84,10 @@ class TableEstimator(BaseEstimator):
     def guarantees_(self) -> tuple[Guarantee, ...]:
         """One for each monotone column, under the column's own name."""
         check_is_fitted(self)
-        shapes = {1: constraints.Increasing, -1: constraints.Decreasing}
         everywhere = -math.inf, math.inf
         holds = self._fitted.shapes_hold
         return tuple(
-            Guarantee(shapes[c.direction](c.name), c.name, {c.name: everywhere}, None, None, holds)
+            Guarantee(SHAPES[c.direction](c.name), c.name, {c.name: everywhere}, None, None, holds)
             for c in self._fitted.inputs.columns
             if c.direction
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from convexreg._analysis.intervals import LARGEST_LOG, Intervals, Predicted
 from convexreg._analysis.posterior import has_posterior
+from convexreg._fitting.tuning.resistant import quantile_levels
 from convexreg._runtime.arrays import Array
 from convexreg.estimators._table.columns import Encoded
 from convexreg.estimators._table.inputs import Inputs
@@ -68,8 +69,7 @@ class FittedTable:
 
     @property
     def quantiles(self) -> Array:
-        """The level of each output, or the median's if the loss is not a quantile's."""
-        return np.atleast_1d(getattr(self.loss, "quantile", 0.5))
+        return quantile_levels(self.loss)
 
     def values(self, points: Array) -> Array:
         """The linear predictor. Quantiles are sorted, so that they never cross."""
@@ -106,4 +106,4 @@ class FittedTable:
 
 def central_output(loss: Loss) -> int:
     """The output that intervals are built around: the quantile nearest the median."""
-    return int(np.argmin(np.abs(np.atleast_1d(getattr(loss, "quantile", 0.5)) - 0.5)))
+    return int(np.argmin(np.abs(quantile_levels(loss) - 0.5)))

@@ -139,7 +139,7 @@ def tuned_problem(
         copies=merged.weights / weights[merged.rows],
     )
     if inputs.terms:
-        table = _tuned(table, share_of(settings, _TUNING_SHARE))
+        table = _tuned(table, _share_of(settings, _TUNING_SHARE))
     factors = factors[merged.rows] / np.average(factors[merged.rows], weights=merged.weights)
     table = replace(table, weights=merged.weights * factors)
     seconds = max(settings.seconds_left, 0.0)
@@ -149,7 +149,7 @@ def tuned_problem(
     return replace(table, kernel=_affordable_kernel(table, seconds))
 
 
-def share_of(settings: Settings, share: float) -> Settings:
+def _share_of(settings: Settings, share: float) -> Settings:
     """The settings with a deadline after this share of the time that is left."""
     if settings.deadline == math.inf:
         return settings

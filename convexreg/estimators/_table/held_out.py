@@ -8,6 +8,7 @@ import numpy as np
 
 from convexreg import losses
 from convexreg._fitting.tuning.held_out import fold_splits, held_out_values
+from convexreg._fitting.tuning.resistant import quantile_levels
 from convexreg._runtime.arrays import Array
 from convexreg._solvers.base import Settings
 from convexreg.errors import InputError, NoMinimizerError
@@ -62,7 +63,7 @@ def constant_values(table: TableProblem) -> Array:
     """The best constant for each output, in the problem's units."""
     y, weights, loss = table.form.y, table.weights, table.loss
     if loss.link == "identity" and not loss.quadratic:
-        levels = np.atleast_1d(getattr(loss, "quantile", 0.5))
+        levels = quantile_levels(loss)
         return np.quantile(table.y, levels, method="inverted_cdf", weights=weights)
     means = np.average(y, axis=0, weights=weights)
     return np.log(means) if loss.link == "log" else means

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convexreg import constraints, kernels
+from convexreg import kernels
 from convexreg._data.categories import CategoryReader
 from convexreg._data.cells import Context
 from convexreg._data.readers import infer_reader, why_unused
@@ -19,7 +19,7 @@ from convexreg._runtime.memory import require_memory
 from convexreg.constraints.base import Constraint
 from convexreg.errors import InputError
 from convexreg.estimators._table.categories import ScoredCategory, learn_category
-from convexreg.estimators._table.columns import Column, Encoded, Unused
+from convexreg.estimators._table.columns import SHAPES, Column, Encoded, Unused
 from convexreg.estimators._table.level_scores import level_scores
 from convexreg.estimators._table.numbers import FARTHEST, learn_number
 
@@ -120,9 +120,8 @@ class Inputs:
         return sum(parts[1:], parts[0])
 
     def shapes(self) -> list[Constraint]:
-        shapes = {1: constraints.Increasing, -1: constraints.Decreasing}
         pairs = zip(self.columns, self.spans, strict=True)
-        return [shapes[c.direction](span[0]) for c, span in pairs if c.direction]
+        return [SHAPES[c.direction](span[0]) for c, span in pairs if c.direction]
 
     def _blocks(self, positions: Iterable[int]) -> Iterator[tuple[str, list[int]]]:
         """The kind and the features of each block of these columns."""

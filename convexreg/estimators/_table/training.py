@@ -44,7 +44,7 @@ class Training:
         seconds = max(_SOLVING_SHARE * settings.seconds_left, _LEAST_SECONDS)
         started = time.monotonic()
         solution = table.problem().solve(time_limit=seconds if seconds < math.inf else None)
-        # A fold that is cut short still has to be judged, so half a solve's time is kept for that.
+        # A fold that is cut short must still be certified, which takes about half a solve's time.
         settings = replace(settings, deadline=settings.deadline - (time.monotonic() - started) / 2)
         if table.kernel is not None:  # It has its Nyström centres, which need not be drawn again.
             table = replace(table, kernel=solution.kernel)
