@@ -95,10 +95,13 @@ def of_the_rules(form: Form, model: Candidate, at: Evaluation, tol: float) -> It
 
 def _limit(rule: Rule, values: Array, error: Array, units: Array, tol: float) -> Array:
     """The largest computed breach of each condition that passes both tests."""
+    # Over a tiny range, a derivative's unit is huge. It must not swallow a stated rate.
+    ceiling = np.where(rule.least_rates > 0, CEILING * rule.least_rates, np.inf)
 
     @cache
     def allowed(share: float) -> Array:
-        return rule.allowance(values, allowed_breach(units, np.abs(values), share))
+        of_values = allowed_breach(units, np.abs(values), share)
+        return np.minimum(rule.allowance(values, of_values), ceiling)
 
     computed = allowed(min(tol, FEASIBILITY) if rule.finite else STRICT)
     if rule.finite and rule.linear:

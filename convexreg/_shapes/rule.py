@@ -73,6 +73,11 @@ class Rule:
         """Whether it is a shape on a cubic spline, whose rows must line up with the knots."""
         return False
 
+    @property
+    def least_rates(self) -> Array:
+        """For each line of a shape, the slope or curvature that it asks for ``by``; else 0."""
+        return np.zeros(())
+
     def ranges(self) -> Ranges:
         """The box on all of which the constraint holds, or nothing."""
         return ()

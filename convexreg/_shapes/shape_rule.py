@@ -105,6 +105,10 @@ class ShapeRule(Rule):
     def piecewise(self) -> bool:
         return self.shape.region.piecewise
 
+    @property
+    def least_rates(self) -> Array:
+        return np.abs(self.shape.limits) if self.partial.order else np.zeros(())
+
     def ranges(self) -> Ranges:
         return self.shape.region.ranges()
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from convexreg import constraints, kernels, load, networks, save
-from convexreg.errors import InputError, OutsideGuaranteeWarning
+from convexreg import Problem, constraints, kernels, load, losses, networks, save
+from convexreg.errors import InfeasibleError, InputError, OutsideGuaranteeWarning
 
 FRAME = pd.DataFrame({"noise": np.cos(np.arange(30.0)), "age": np.linspace(20, 60, 30)})
 
@@ -41,3 +41,22 @@ def test_predicting_outside_warns_once(solution):
 def test_bad_region_gets_a_message_about_over(over):
     with pytest.raises(InputError, match=r"^over"):
         constraints.Increasing(0, over=over)
+
+
+@pytest.mark.parametrize("as_program", [False, True])
+@pytest.mark.parametrize("loss", [losses.Square(), losses.Gamma()])
+def test_a_tiny_range_does_not_excuse_a_stated_curvature(loss, as_program):
+    X = np.column_stack([1 + 1e-9 * FRAME.age, FRAME.noise])
+    options = {"kernel": kernels.Linear(), "constraints": [constraints.Concave(0, by=0.1)]}
+    line = Problem(X, 2 + np.sin(FRAME.age), loss=loss, lam=1e-3, **options)
+    with pytest.raises(InfeasibleError):
+        (line.to_program() if as_program else line).solve()
+
+
+def test_a_tiny_range_does_not_excuse_a_stated_slope():
+    x, y = 1e-15 * FRAME[["age"]], np.sin(FRAME.age)
+    flat = networks.ls_svm(x, y, kernel=kernels.Linear(), lam=1.0).solve()
+    rising = [constraints.Increasing(0, by=0.1)]
+    problem = networks.ls_svm(x, y, kernel=kernels.Linear(), lam=1.0, constraints=rising)
+    assert not problem.certify(flat).optimal
+    assert problem.solve().derivative(x, 0).min() >= 0.1 * (1 - 1e-5)
