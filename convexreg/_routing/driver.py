@@ -20,6 +20,8 @@ _FEW_SITES = 600
 _QUICK_IN_CVXPY = 300
 # CVXPY's solvers see no gap below this share of the objective's scale.
 _CVXPY_RESOLUTION = 1e-13
+# A first attempt that ends at a larger relative gap is a worse start than none.
+_USEFUL_START = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,7 @@ def _best_outcome(form: Form, name: str, settings: Settings, start: Candidate | 
             chosen = chain.name if automatic else name
         if graded.certificate.optimal or settings.expired:
             break
-        if route.budget:
+        if route.budget and graded.certificate.relative_gap < _USEFUL_START:
             start = graded.candidate
     if best is None and not failures:
         reasons = why_not(form, name, settings)

@@ -53,7 +53,7 @@ class Route:
     #: For a general solver: the row is passed over if this holds, unless its name leaves no other.
     unless: Condition | None = None
     #: For a first attempt: the ``Settings.budget`` at which the solver gives up. The next row then
-    #: starts from its best point.
+    #: starts from its best point, if that is near the solution.
     budget: Callable[[Form], float] | None = None
     #: A name that selects the row, besides the solver's own.
     alias: str | None = None
@@ -94,6 +94,11 @@ def _is_tall(form: Form) -> bool:
 
 def _is_short(form: Form) -> bool:
     return not _is_tall(form)
+
+
+def _is_short_and_narrow(form: Form) -> bool:
+    """A loss with kinks takes hundreds of Newton steps, and each factors a rank × rank matrix."""
+    return _is_short(form) and (form.loss.smooth or form.gram.rank <= 1000)
 
 
 def _is_huge(form: Form) -> bool:
@@ -197,7 +202,7 @@ TABLE = [
     Route(Newton(), PLAIN, unless=_primal_only),
     # Explicit features again: they lose fewer digits than the Gram matrix when lam is tiny.
     Route(Squares(), ALL_OUTPUTS, when=_is_short, alias="native"),
-    Route(_LOW_RANK_NEWTON, ALL_OUTPUTS, when=_is_short),
+    Route(_LOW_RANK_NEWTON, ALL_OUTPUTS, when=_is_short_and_narrow),
     # Any loss and constraints.
     _cvxpy_route("clarabel", for_hulls=False, unless=_primal_only),
     _cvxpy_route("scs", for_hulls=False, unless=_primal_only),

@@ -158,6 +158,15 @@ def test_newton_takes_over_from_smo_when_its_budget_is_spent(monkeypatch):
     assert solution.predict(X) == pytest.approx(peer.decision_function(X), abs=1e-3)
 
 
+def test_newton_starts_afresh_if_smo_got_nowhere(monkeypatch):
+    monkeypatch.setattr(table, "TABLE", [spent(row) for row in table.TABLE])
+    starts, propose = [], SmoothedNewton.propose
+    monkeypatch.setattr(SmoothedNewton, "propose", lambda *a: starts.append(a[3]) or propose(*a))
+    X, y = labelled(2600)
+    assert networks.svm(X, y, kernel=kernels.Linear(), C=1).solve().certificate.optimal
+    assert starts == [None]
+
+
 def spent(row):
     return replace(row, budget=lambda form: 100) if row.budget else row
 
