@@ -358,3 +358,36 @@ def test_a_cost_that_is_not_coercive_proves_nothing_under_a_curved_constraint():
     bound = cp.sum(cp.exp(f(X) - v)) <= 1
     assert Program(cp.Minimize(fit + cp.exp(-v)), [bound]).existence().exists is not True
     assert Program(cp.Minimize(fit), [bound]).solve().uniqueness().unique is not True
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda v: 1e-20 * cp.square(v),
+        lambda v: 1e-16 * cp.abs(v),
+        lambda v: 1e-12 * v + cp.pos(cp.abs(v) - 1),
+        lambda v: cp.power(v, 12),
+        lambda v: cp.exp(v - 40) + cp.exp(-v - 40),
+    ],
+)
+def test_a_term_that_rises_by_less_than_the_gap_is_no_tie(term):
+    f, v = Function(KERNEL), cp.Variable()
+    program = Program(cp.Minimize(cp.norm(f(X) - Y) + f.norm_squared + term(v)))
+    found = program.solve().uniqueness()
+    assert found.unique is None and np.isnan(found.range(v)).all()
+
+
+def test_a_tie_is_found_beside_curved_terms():
+    f, v = Function(KERNEL, outputs=3), cp.Variable()
+    scores = f(X)
+    softmax = cp.sum(cp.log_sum_exp(scores, axis=1)) - cp.sum(scores) / 3
+    program = Program(cp.Minimize(softmax + f.norm_squared + cp.pos(cp.abs(v) - 1)))
+    found = program.solve().uniqueness()
+    assert found.unique is False and np.isinf(found.range(f)).all()
+    assert found.range(v) == pytest.approx((-1, 1), abs=1e-3)
+
+
+def test_a_coercive_cost_keeps_its_verdicts_beside_any_penalty():
+    f = Function(KERNEL)
+    program = Program(cp.Minimize(cp.sum_squares(f(X) - Y) + f.norm_squared + cp.pnorm(f(X), 3)))
+    assert program.existence().exists and program.solve().uniqueness().unique

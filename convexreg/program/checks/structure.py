@@ -11,8 +11,9 @@ from convexreg._compiler.affine import NotSeparable
 from convexreg._compiler.atoms import is_square
 from convexreg._compiler.compiler import Compiler
 from convexreg._compiler.penalties import has_kernel
+from convexreg._compiler.reader import Reader
 from convexreg._form.form import Form
-from convexreg._form.program.atoms import NormSquared, rewritten
+from convexreg._form.program.atoms import NormSquared, rewritten, terms
 from convexreg._form.program.conditions import is_linear
 from convexreg._form.program.form import ProgramForm, Unknown
 from convexreg.errors import TooLargeError
@@ -31,12 +32,15 @@ def has_free_part(program: ProgramForm) -> bool:
 
 
 def coercive_relaxation(program: ProgramForm) -> Form | None:
-    """The program with only its linear constraints, if that compiles and has bounded level sets.
+    """The part of the program that compiles, if its level sets are bounded.
 
-    Whatever closed constraints are added to it then leave a minimizer, if they leave any point.
+    Adding closed constraints and non-negative convex terms then leaves a minimizer, if any point
+    is left.
     """
     written = [each for each in program.constraints if each.id not in program.proved_elsewhere]
-    relaxed = replace(program, constraints=tuple(filter(is_linear, written)))
+    kept = [each for each in terms(program.cost) if not _is_dispensable(program, each)]
+    cost = sum(kept, cp.Constant(0.0))
+    relaxed = replace(program, cost=cost, constraints=tuple(filter(is_linear, written)))
     if program.has_continuum or len(relaxed.variables) < len(program.variables):
         return None
     try:
@@ -44,6 +48,18 @@ def coercive_relaxation(program: ProgramForm) -> Form | None:
     except (NotSeparable, TooLargeError):
         return None
     return form if is_coercive(form) else None
+
+
+def _is_dispensable(program: ProgramForm, term: cp.Expression) -> bool:
+    """Whether a term of the cost is never negative, and does not compile."""
+    # An offset's linear penalty makes norm_squared negative, which CVXPY does not know.
+    if not term.is_nonneg() or any(each.space.offset.linear.any() for each in program.unknowns):
+        return False
+    try:
+        Reader(replace(program, cost=term, constraints=()))
+    except NotSeparable:
+        return True
+    return False
 
 
 def _weight_of_square(cost: cp.Expression, unknown: Unknown) -> float:

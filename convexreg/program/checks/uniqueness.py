@@ -138,15 +138,20 @@ def of_general(answer: Answer, parameters: ParameterValues) -> ProgramUniqueness
                 found[number] = level_set.extent(row)
         return found
 
-    reason, unique = _general_verdict(function_unique, has_free_part(program), level_set, moves)
+    def has_second_solution() -> bool:
+        # If the solutions are more than a point, they have a width along almost every direction.
+        direction = np.random.default_rng(0).standard_normal(level_set.size)
+        with values_kept(program, parameters):
+            return bool(can_probe) and level_set.has_width(direction)
+
+    reason, unique = _general_verdict(function_unique, has_free_part(program), has_second_solution)
     return ProgramUniqueness(unique, function_unique, reason, own, moves)
 
 
 def _general_verdict(
     function_unique: bool | None,
     has_free: bool,
-    level_set: LevelSet,
-    moves: Callable[[Array], Array],
+    has_second_solution: Callable[[], bool],
 ) -> tuple[str, bool | None]:
     if not function_unique:
         return "f is known to be unique only for a fixed kernel, under lam·‖f‖² in the cost.", None
@@ -155,9 +160,7 @@ def _general_verdict(
             "Proposition 5: with no free offset or variable, the objective is strictly convex.",
             True,
         )
-    # If the solutions are more than a point, they have a width along almost every direction.
-    direction = np.random.default_rng(0).standard_normal((1, level_set.size))
-    if (np.abs(moves(direction)) > 0).any():
+    if has_second_solution():
         return "Proposition 8 makes f unique, but other offsets or variables do as well.", False
     return (
         "Proposition 8 makes f unique. No second solution was found, and none is ruled out.",
