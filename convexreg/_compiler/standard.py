@@ -17,6 +17,7 @@ from convexreg._compiler.grams import Grams, SiteColumns
 from convexreg._compiler.losses import weighted_loss
 from convexreg._compiler.penalties import Penalty
 from convexreg._compiler.rows import Rows, Separable
+from convexreg._compiler.scales import row_scales
 from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._form.observations import Observations
@@ -98,8 +99,9 @@ def standard_form(
     losses = np.flatnonzero(table.is_loss)
     losses = losses[np.argsort(table.curve[losses], kind="stable")]
     rows = np.concatenate([losses, np.flatnonzero(table.is_constraint)])
-    argument = table.argument.take(rows)
-    scales = _row_scales(argument.matrix, program.is_value)
+    chosen = table.take(rows)
+    argument = chosen.argument
+    scales = row_scales(chosen, program.linear, program.is_value)
     scales[len(losses) :] = np.abs(scales[len(losses) :])  # An inequality keeps its direction.
     matrix = argument.matrix.copy()
     matrix.data /= np.repeat(scales, argument.entry_counts)
@@ -170,21 +172,6 @@ def _with_linear_row(program: Separable, dropped: Array, penalty: Penalty) -> tu
         argument = Affine(sparse.csr_array(in_row[None]), np.zeros(1))
         table = Rows.stacked([table, Rows.of(argument, 1.0, slope, slope)])
     return table, program.linear - in_row
-
-
-def _row_scales(matrix: sparse.csr_array, is_value: Array) -> Array:
-    """Each row's largest coefficient of a value, or else of a variable, signed like its first.
-
-    So y·f(x) becomes f(x), and the intercept's column is constant, as the fastest SMO needs.
-    """
-    filled = np.flatnonzero(np.diff(matrix.indptr))
-    scales = np.ones(matrix.shape[0])
-    if filled.size:
-        starts, sizes = matrix.indptr[filled], np.abs(matrix.data)
-        of_values = np.maximum.reduceat(sizes * is_value[matrix.indices], starts)
-        largest = np.where(of_values > 0, of_values, np.maximum.reduceat(sizes, starts))
-        scales[filled] = np.copysign(largest, matrix.data[starts])
-    return scales
 
 
 def _offset_basis(

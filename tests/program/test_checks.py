@@ -391,3 +391,19 @@ def test_a_coercive_cost_keeps_its_verdicts_beside_any_penalty():
     f = Function(KERNEL)
     program = Program(cp.Minimize(cp.sum_squares(f(X) - Y) + f.norm_squared + cp.pnorm(f(X), 3)))
     assert program.existence().exists and program.solve().uniqueness().unique
+
+
+@pytest.mark.parametrize("units", [(1e12, 1e12), (1e-9, 1), (1e9, 1e-9)])
+def test_a_variables_units_change_no_range(units):
+    f, v = Function(KERNEL), cp.Variable(2)
+    w, ridge = cp.multiply(units, v), cp.sum_squares(f(X) - Y) + f.norm_squared
+    shared = cp.sum_squares(f(X) + cp.sum(w) * X[:, 0] - Y) + f.norm_squared + cp.norm1(w)
+    for cost, limits, ranges in [
+        (shared, [cp.sum(w) == 3], [[0, 0], [3, 3]]),
+        (ridge + cp.sum(w), [w >= 1, w <= 2], [[1, 1], [1, 1]]),
+        (ridge + cp.sum(w), [w >= 0, w <= [2, 1e30]], [[0, 0], [0, 0]]),
+        (ridge + cp.sum(cp.abs(w[0] - [1, 2])) + cp.square(w[1] - 1), [], [[1, 1], [2, 1]]),
+    ]:
+        found = Program(cp.Minimize(cost), limits).solve("native").uniqueness()
+        assert found.unique == (ranges[0] == ranges[1])
+        assert np.multiply(found.range(v), units) == pytest.approx(np.array(ranges), abs=1e-7)

@@ -72,7 +72,8 @@ def _of_compiled(routes: Routes) -> ProgramExistence:
         with suppress(ConvexRegError):
             solution = solving.solve(compiled.form, "auto", settings).graded
             verdict = existence_by_dual_point(solving.exact(solution)) or verdict
-    if verdict.exists and not _norm_holds_function(compiled):
+    has_no_clue = verdict.exists is None and verdict.direction is None
+    if has_no_clue or (verdict.exists and not _norm_holds_function(compiled)):
         return _by_solving(routes)
     if verdict.direction is None:
         return ProgramExistence(verdict.exists, verdict.reason)
