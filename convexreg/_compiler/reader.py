@@ -12,7 +12,7 @@ from convexreg._compiler.affine import Affine, AffineExpressions, NotSeparable
 from convexreg._compiler.atoms import CostReader, affine_pieces, is_square
 from convexreg._compiler.extremes import Extremes
 from convexreg._compiler.rows import Rows, Separable
-from convexreg._form.program.atoms import Norm, brief, rewritten
+from convexreg._form.program.atoms import Functional, Norm, brief, rewritten
 from convexreg._form.program.form import ProgramForm
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.spans import spans_of
@@ -72,7 +72,7 @@ class Reader:
         stand_ins = [term.value for term in self._terms]
         leaves = [*functionals, *variables, *norms, *stand_ins]
         spans = spans_of(leaf.size for leaf in leaves)
-        self._spans = dict(zip(map(id, leaves), spans, strict=True))
+        self._spans = dict(zip(map(_number, leaves), spans, strict=True))
         if not self._spans:
             raise NotSeparable("it has no unknowns")
         x = cp.Variable(max(span.stop for span in self._spans.values()))
@@ -83,7 +83,7 @@ class Reader:
 
     def span(self, leaf: cp.Expression) -> slice:
         """Where a variable, or a function's values, lie in x."""
-        return self._spans[id(leaf)]
+        return self._spans[_number(leaf)]
 
     def read(self) -> tuple[Separable, list[NormTerms]]:
         """The program at its Parameters' values, constraints' rows first; and its norms' terms."""
@@ -132,7 +132,7 @@ class Reader:
     def _part_of(self, x: cp.Variable, node: cp.Expression) -> cp.Expression | None:
         if node.is_zero():  # CVXPY calls 0·|x| affine, and still gives |x| its cone.
             return cp.Constant(np.zeros(node.shape))
-        if id(node) not in self._spans:
+        if _number(node) not in self._spans:
             return None
         part = x[self.span(node)]
         return part if node.ndim == 1 else cp.reshape(part, node.shape, order="F")
@@ -162,6 +162,12 @@ class Reader:
         is_value = np.arange(self.size) < self._values
         program = Separable(kept, coefficients[: self.size], constant, is_value, ~is_value)
         return program.plus(own, weights) if linear.any() else program
+
+
+def _number(node: cp.Expression) -> int | None:
+    """CVXPY's id of a variable or of a function's values, which survives pickling."""
+    leaf = node.args[0] if isinstance(node, Functional) else node
+    return leaf.id if isinstance(leaf, cp.Variable) else None
 
 
 def _finite(affine: Affine) -> Affine:

@@ -40,8 +40,19 @@ def require_well_formed(objective: Any, constraints: Sequence[Any]) -> None:
                 _require_no_hidden_function(node)
 
 
+def require_finite_cost(cost: cp.Expression) -> None:
+    """For a solve that has failed. Until then, an infinity may be harmless, as in a maximum."""
+    for term in terms(cost):
+        if any(np.isinf(_entries(each.value)).any() for each in term.constants()):
+            raise InputError(f"The data of {brief(term)} holds an infinity. Drop or replace it.")
+
+
+def _entries(data: Any) -> Any:
+    return data.tocoo().data if sparse.issparse(data) else data
+
+
 def _require_no_nan(data: Any, tree: Any) -> None:
-    if np.isnan(data.tocoo().data if sparse.issparse(data) else data).any():
+    if np.isnan(_entries(data)).any():
         raise InputError(f"The data of {brief(tree)} holds NaN. Drop or fill those rows.")
 
 

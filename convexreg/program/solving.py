@@ -29,6 +29,7 @@ from convexreg.errors import (
     InputError,
     NoMinimizerError,
 )
+from convexreg.program.convexity import require_finite_cost
 from convexreg.program.function import Function
 
 # The solver is asked for this share of tol, and of the constraints' own tolerance.
@@ -129,6 +130,7 @@ class _Attempts:
         if not self._has_feasible_point() and not self.expired and self._infeasible:
             raise _infeasible()
         if not self.answers:
+            require_finite_cost(self.primal.form.cost)
             raise _no_answer(status, self.expired)
         regraded = [
             replace(each, graded=self.judge.grade(each.graded.measured)) for each in self.answers

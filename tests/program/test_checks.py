@@ -253,7 +253,7 @@ def test_a_proof_covers_several_functions_variables_and_a_hull():
     [
         (lambda f: (0, [f(X[:1]) >= 5]), "constraints"),
         (lambda f: (cp.sum_squares(f.derivative(X, 0)), []), "derivatives"),
-        (lambda f: (cp.norm(f(X)), []), "Pnorm"),
+        (lambda f: (cp.norm(f(X)), []), r"norm\(f\(X\)\)"),
     ],
 )
 def test_what_a_proof_does_not_cover_is_named(term, message):

@@ -361,3 +361,17 @@ def test_unusual_variables_are_handed_over_and_graded():
     assert result.objective == pytest.approx(LEAST + 2, rel=1e-7)
     assert program.certify({F: result[F], diagonal: np.eye(2), z: 1j}).optimal
     assert not program.certify({F: result[F], diagonal: np.eye(2), z: 0}).optimal
+
+
+def test_an_infinite_target_is_named():
+    with pytest.raises(InputError, match="holds an infinity"):
+        optimum(cp.sum_squares(F(X) - np.append(Y[1:], np.inf)) + F.norm_squared, solver="auto")
+
+
+@pytest.mark.parametrize("loss", [cp.sum_squares, cp.norm])
+def test_a_pickled_result_can_still_be_checked(loss):
+    v = cp.Variable()
+    result = Program(cp.Minimize(loss(F(X) - Y) + F.norm_squared), [cp.abs(v) <= 1]).solve()
+    v, result = pickle.loads(pickle.dumps((v, result)))
+    v, found = pickle.loads(pickle.dumps((v, result.uniqueness())))
+    assert found.unique is False and found.range(v) == pytest.approx((-1, 1))

@@ -13,6 +13,7 @@ from cvxpy.atoms.affine.index import special_index
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.power import Power
+from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from convexreg._runtime.arrays import dense
@@ -166,12 +167,14 @@ def _respelled(node: Any) -> cp.Expression | None:
     """A leaf that prints as the node should, or None if the node prints well."""
     if isinstance(node, cp.Constant | Promote) and not (node.variables() or node.parameters()):
         return cp.Constant(node.value, name=_constant_name(node))
-    if isinstance(node, Promote):
+    if isinstance(node, Promote | cp.broadcast_to):
         name = spelled(node.args[0])
     elif isinstance(node, special_index):
         name = f"{spelled(node.args[0])}[<{_sizes(node)}>]"
     elif isinstance(node, Power) and node.p.value == 2:
         name = f"square({spelled(node.args[0])})"
+    elif isinstance(node, Pnorm) and node.p == 2 and not node.ndim:
+        name = f"norm({spelled(node.args[0])})"
     elif isinstance(node, cp.quad_over_lin) and spelled(node.args[1]) == "1" and not node.ndim:
         name = f"sum_squares({spelled(node.args[0])})"
     else:

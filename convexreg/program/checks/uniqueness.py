@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -13,6 +14,7 @@ from convexreg._analysis.uniqueness import (
     optimal_moves,
     pinned_by_rows,
 )
+from convexreg._certify.judge import Graded
 from convexreg._certify.program_values import ProgramValues
 from convexreg._routing.solving import exact
 from convexreg._runtime.arrays import Array
@@ -100,11 +102,7 @@ def of_compiled(answer: CompiledAnswer) -> ProgramUniqueness:
     )
     verdict = function_verdict(solution, exists=existence_by_dual_point(solution) is not None)
 
-    def moves(matrix: Array) -> Array:
-        if not verdict.ranges_hold:
-            return np.full((len(matrix), 2), np.nan)
-        return optimal_moves(solution, matrix)[:, :, 0]
-
+    moves = partial(_offset_moves, solution) if verdict.ranges_hold else partial(_all, np.nan)
     # The slacks follow from the rest, whose rows span theirs.
     everything = np.vstack([identity[:0], *(readout.matrix for readout in own)])
     if len(everything) > len(identity):
@@ -126,43 +124,34 @@ def of_general(answer: Answer, parameters: ParameterValues) -> ProgramUniqueness
     optimal = answer.graded.certificate.optimal
     if optimal and relaxation and pinned_by_rows(relaxation):
         reason = "Proposition 8: the objective is strictly convex in f, the offsets and variables."
-        return ProgramUniqueness(True, True, reason, own, lambda rows: np.zeros((len(rows), 2)))
-    can_probe = function_unique and optimal and not answer.guarantees
-
-    def moves(matrix: Array) -> Array:
-        found = np.full((len(matrix), 2), np.nan)
-        if not can_probe:
-            return found
-        with values_kept(program, parameters):
-            for number, row in enumerate(matrix):
-                found[number] = level_set.extent(row)
-        return found
-
-    def has_second_solution() -> bool:
-        # If the solutions are more than a point, they have a width along almost every direction.
-        direction = np.random.default_rng(0).standard_normal(level_set.size)
-        with values_kept(program, parameters):
-            return bool(can_probe) and level_set.has_width(direction)
-
-    reason, unique = _general_verdict(function_unique, has_free_part(program), has_second_solution)
-    return ProgramUniqueness(unique, function_unique, reason, own, moves)
-
-
-def _general_verdict(
-    function_unique: bool | None,
-    has_free: bool,
-    has_second_solution: Callable[[], bool],
-) -> tuple[str, bool | None]:
+        return ProgramUniqueness(True, True, reason, own, partial(_all, 0.0))
+    undecided = partial(_all, np.nan)
     if not function_unique:
-        return "f is known to be unique only for a fixed kernel, under lam·‖f‖² in the cost.", None
-    if not has_free:
-        return (
-            "Proposition 5: with no free offset or variable, the objective is strictly convex.",
-            True,
-        )
-    if has_second_solution():
-        return "Proposition 8 makes f unique, but other offsets or variables do as well.", False
-    return (
-        "Proposition 8 makes f unique. No second solution was found, and none is ruled out.",
-        None,
-    )
+        reason = "f is known to be unique only for a fixed kernel, under lam·‖f‖² in the cost."
+        return ProgramUniqueness(None, None, reason, own, undecided)
+    if not has_free_part(program):
+        reason = "Proposition 5: with no free offset or variable, the objective is strictly convex."
+        return ProgramUniqueness(True, True, reason, own, partial(_all, 0.0 if optimal else np.nan))
+    reason = "Proposition 8 makes f unique. No second solution was found, and none is ruled out."
+    if not optimal or answer.guarantees:
+        return ProgramUniqueness(None, True, reason, own, undecided)
+    # If the solutions are more than a point, they have a width along almost every direction.
+    direction = np.random.default_rng(0).standard_normal(level_set.size)
+    with values_kept(program, parameters):
+        unique = False if level_set.has_width(direction) else None
+    if unique is False:
+        reason = "Proposition 8 makes f unique, but other offsets or variables do as well."
+    return ProgramUniqueness(unique, True, reason, own, partial(_extents, level_set, parameters))
+
+
+def _all(move: float, matrix: Array) -> Array:
+    return np.full((len(matrix), 2), move)
+
+
+def _offset_moves(solution: Graded, matrix: Array) -> Array:
+    return optimal_moves(solution, matrix)[:, :, 0]
+
+
+def _extents(level_set: LevelSet, parameters: ParameterValues, matrix: Array) -> Array:
+    with values_kept(level_set.at.form, parameters):
+        return np.reshape([level_set.extent(row) for row in matrix], (-1, 2))
