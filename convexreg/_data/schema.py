@@ -243,6 +243,8 @@ def in_step(*inputs: Any) -> tuple[Any, ...]:
 
 def as_pandas(X: Any) -> Any:
     """A polars frame or an Arrow table as a pandas frame, and anything else as it is."""
+    if type(X).__name__ == "LazyFrame":
+        raise InputError("X is a lazy frame, which has no rows yet. Give X.collect().")
     if not (hasattr(type(X), "to_pandas") and hasattr(type(X), "schema")):
         return X
     import pandas as pd

@@ -17,6 +17,7 @@ from convexreg._data.cells import Context
 from convexreg._data.frames import as_frame
 from convexreg._data.readers import infer_reader, why_unused
 from convexreg.errors import InputError
+from convexreg.estimators import TableRegressor
 
 pytestmark = pytest.mark.filterwarnings("error")
 DAYS = pd.date_range("2023-12-28", periods=25, freq="11D")
@@ -261,6 +262,13 @@ def test_only_text_that_is_lost_is_warned_of():
     assert reason([1, None]) is reason(["a", "a", None]) is None
     with pytest.warns(UserWarning, match="'x' is not used"):
         assert reason(["a", "b", "c"]) == "no value occurs twice"
+
+
+def test_a_lazy_frame_is_refused_with_the_way_out():
+    lazy, y = pl.LazyFrame({"x": np.arange(9.0)}), np.arange(9.0)
+    with pytest.raises(InputError, match=r"X\.collect\(\)"):
+        TableRegressor().fit(lazy, y)
+    assert TableRegressor().fit(lazy.collect(), y).score(lazy.collect(), y) > 0.99
 
 
 def test_categories_of_arrow_and_polars_are_those_of_pandas():
