@@ -24,11 +24,14 @@ _WEIGHT_POWERS = 1.0, 0.5, 0.0
 # exp of this is still far from overflowing when it is squared.
 LARGEST_LOG = 300.0
 _LARGEST_COUNT = 1e15
+# At most this many features get a size profile, each if chance would show as much this seldom.
+_MOST_PROFILES, _SIGNIFICANCE = 3, 0.001
 
 
 class Predicted(NamedTuple):
     """What a model says of some rows. Values and variances are on the scale of its link."""
 
+    features: Array
     values: Array
     #: The posterior's variance of each value.
     variances: Array
@@ -67,10 +70,23 @@ class Intervals(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class FeatureProfile:
+    """A factor on the errors' size that is linear in one feature, between knots."""
+
+    feature: int
+    knots: Array
+    sizes: Array
+
+    def at(self, features: Array) -> Array:
+        return np.interp(features[:, self.feature], self.knots, self.sizes)
+
+
+@dataclass(frozen=True, eq=False)
 class ResidualIntervals(Intervals):
     """For an identity link. An error's expected size is s(prediction)·√(noise/w^power + variance).
 
-    The profile s is linear between knots, and is learned from the errors.
+    The profile s is linear between knots, and is learned from the errors. So are further factors,
+    for any features with which the noise varies.
     """
 
     noise: float
@@ -81,6 +97,7 @@ class ResidualIntervals(Intervals):
     sign: int
     #: Whether the targets were counts.
     whole: bool
+    profiles: tuple[FeatureProfile, ...]
 
     @classmethod
     def calibrated(cls, y: Array, held_out: Predicted, fitted: Array, noise: float) -> Self:
@@ -110,6 +127,13 @@ class ResidualIntervals(Intervals):
         blurred = held_out.values + jitter * np.random.default_rng(0).normal(size=len(y))
         knots, sizes = _size_profile(blurred, np.abs(ratios - np.median(ratios)))
         scores = ratios / np.interp(held_out.values, knots, sizes)
+        profiles: list[FeatureProfile] = []
+        for _ in range(_MOST_PROFILES):
+            profile = _feature_profile(held_out.features, np.abs(scores - np.median(scores)))
+            if profile is None:
+                break
+            profiles.append(profile)
+            scores = scores / profile.at(held_out.features)
         return cls(
             _quantiles(scores),
             len(y),
@@ -121,12 +145,15 @@ class ResidualIntervals(Intervals):
             sizes,
             sign=0,
             whole=False,
+            profiles=tuple(profiles),
         )
 
     def ends(self, new: Predicted, level: float) -> tuple[Array, Array]:
         noises = self.noise * (self.usual_weight / new.weights) ** self.weight_power
         sizes = np.interp(new.values, self.knots, self.sizes)
         sizes *= self._deviations(new.values, noises, new.variances)
+        for profile in self.profiles:
+            sizes *= profile.at(new.features)
         novelty = self._novelty(new, level) * self._deviations(new.values, 0.0, 1.0)
         centres = self._signed(self._centres(new.values))
         low, high = self._score_range(level)
@@ -243,12 +270,32 @@ def _quantiles(scores: Array) -> Array:
     return np.quantile(scores, special.ndtr(NORMAL_SCORES), method="weibull")
 
 
+def _bins(values: Array) -> Array:
+    """Each value's number among bins of about equal counts. Equal values share a bin."""
+    count = min(max(round(math.sqrt(len(values)) / 3), 1), 15)
+    shares = (stats.rankdata(values) - 0.5) / len(values)
+    return np.unique((count * shares).astype(int), return_inverse=True)[1]
+
+
+def _feature_profile(features: Array, sizes: Array) -> FeatureProfile | None:
+    """The profile of the feature with which the sizes vary most surely, by Kruskal and Wallis."""
+    ranks = stats.rankdata(sizes)
+    ranks = (ranks - ranks.mean()) / (ranks.std() or 1.0)
+    log_chances = []
+    for column in features.T:
+        labels = _bins(column)
+        statistic = (np.bincount(labels, ranks) ** 2 / np.bincount(labels)).sum()
+        log_chances.append(stats.chi2.logsf(statistic, labels.max() or 1))
+    if not log_chances or min(log_chances) > math.log(_SIGNIFICANCE / len(log_chances)):
+        return None
+    feature = int(np.argmin(log_chances))
+    return FeatureProfile(feature, *_size_profile(features[:, feature], sizes))
+
+
 def _size_profile(predictions: Array, sizes: Array) -> tuple[Array, Array]:
     """Knots, and the mean size of an error at each: bin means, shrunk toward a trend."""
     overall = float(sizes.mean())
-    bins = min(round(math.sqrt(len(sizes)) / 3), 15)
-    edges = np.quantile(predictions, np.linspace(0, 1, max(bins, 1) + 1)[1:-1])
-    labels = np.unique(np.searchsorted(edges, predictions), return_inverse=True)[1]
+    labels = _bins(predictions)
     counts = np.bincount(labels)
     if len(counts) < 2 or not overall:
         return np.zeros(1), np.ones(1)

@@ -19,7 +19,16 @@ def specimens():
         "table_amounts": ("X", TableRegressor(loss="gamma").fit(X, np.exp(Y))),
         "table_quantiles": ("X", TableRegressor(loss="quantile", quantile=[0.2, 0.8]).fit(X, Y)),
         "table_sales": ("sales", sales()),
+        "table_uneven_noise": ("X", uneven_noise("square")),
+        "table_uneven_rates": ("X", uneven_noise("poisson")),
+        "table_uneven_amounts": ("X", uneven_noise("gamma")),
     }
+
+
+def uneven_noise(loss):
+    inputs = np.column_stack([np.linspace(0, 1, 90), np.cos(np.arange(90)), np.arange(90) % 2])
+    noise = np.cos(np.arange(90) ** 2) * (0.02 + inputs[:, 2])
+    return TableRegressor(loss=loss, terms=[0, 2]).fit(inputs, 2 + 5 * inputs[:, 0] + noise)
 
 
 def sales():

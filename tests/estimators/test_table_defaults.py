@@ -35,6 +35,20 @@ def test_intervals_follow_the_level_and_keep_the_sign(loss, sign):
     assert (sign * np.array(model.predict_interval(x))).min() >= 0
 
 
+@pytest.mark.parametrize("cause", ["nothing", "a number", "a category"])
+def test_intervals_follow_noise_that_varies_with_an_idle_column(cause):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.uniform(size=(4600, 3)), columns=["a", "b", "c"])
+    X["site"] = random.choice(["north", "south", "west"], 4600, p=[0.5, 0.3, 0.2])
+    by_cause = {"nothing": 0.3, "a number": 0.05 + X.b, "a category": 0.2 + (X.site == "west")}
+    y = (np.sin(5 * X.a) + by_cause[cause] * random.normal(size=4600)).to_numpy()
+    model = TableRegressor().fit(X[:600], y[:600])
+    inside, new = covered(model, X[600:], y[600:]), X[600:]
+    for part in (new.b < 0.2, new.b > 0.8, new.site == "north", new.site == "west"):
+        assert inside[part].mean() == pytest.approx(0.9, abs=0.06)
+    assert bool(model._fitted.intervals.profiles) == (cause != "nothing")
+
+
 @pytest.mark.parametrize("terms", ["joint", "additive"])
 def test_a_forecast_carries_on_the_trend_and_the_season(terms):
     t = np.arange(120)

@@ -63,6 +63,7 @@ _RESIDUALS = _INTERVALS | {
     "sizes": floats(1),
     "sign": whole(-1, 1),
     "whole": FLAG,
+    "profiles": several(instance(intervals.FeatureProfile, "a profile")).since(3, before=()),
 }
 
 
@@ -94,6 +95,10 @@ def _check_intervals(found: intervals.Intervals) -> None:
 
 def _check_residuals(found: intervals.ResidualIntervals) -> None:
     _check_intervals(found)
+    _check_profile(found)
+
+
+def _check_profile(found: intervals.ResidualIntervals | intervals.FeatureProfile) -> None:
     require(0 < len(found.knots) == len(found.sizes), "knots and sizes differ in number")
 
 
@@ -130,6 +135,9 @@ def _check_fit(fit: FittedTable) -> None:
     require(len(fit.centres) == contents(fit.model).function.offset.shape[1], "outputs ≠ centres")
     if fit.loss.targets == "real":
         require(fit.intervals is not None and fit.posterior is not None, "it lacks its intervals")
+    if isinstance(fit.intervals, intervals.ResidualIntervals):
+        features = [each.feature for each in fit.intervals.profiles]
+        require(max(features, default=-1) < fit.inputs.width, "a profile is of no feature")
     if fit.posterior is not None:
         fit.posterior.kernel.diagonal(np.zeros((1, fit.inputs.width)))
 
@@ -172,6 +180,8 @@ KINDS = [
     Kind("estimator.table.residuals", intervals.ResidualIntervals, _check_residuals, **_RESIDUALS),
     Kind("estimator.table.amounts", intervals.AmountIntervals, _check_residuals, **_RESIDUALS),
     Kind("estimator.table.rates", intervals.RateIntervals, _check_residuals, **_RESIDUALS),
+    Kind("estimator.table.profile", intervals.FeatureProfile, _check_profile, feature=POSITION,
+         knots=floats(1), sizes=floats(1)),
     Kind("estimator.table.counts", intervals.CountIntervals, _check_intervals, **_INTERVALS,
          linear=POSITIVE, quadratic=POSITIVE),
     Kind("estimator.table.inputs", Inputs, _check_inputs,

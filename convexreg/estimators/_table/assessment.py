@@ -212,6 +212,7 @@ class Assessment:
         variances = self._left_out_variances + self._leverages.remainders
         weights = table.weights / table.copies
         predicted = intervals.Predicted(
+            table.X[rows],
             centre + table.scale * values[:, output],
             table.scale**2 * self._variance_scale * variances,
             weights[rows],

@@ -323,8 +323,8 @@ class TableRegressor(RegressorMixin, TableEstimator):
     ) -> tuple[Array, Array]:
         """The range that is to hold a new y, calibrated on rows that a fit did not see.
 
-        Its width follows the row: the size of the errors at similar predictions, its weight, its
-        distance from the training rows, and any level or gap that training did not see. If no
+        Its width follows the row: the size of the errors at similar predictions and inputs, its
+        weight, its distance from the training rows, and any level or gap that is new. If no
         target was negative, no end is; and for counts the ends are whole, so that they cover
         somewhat more than ``level``. Coverage is measured and not guaranteed, since tuning and
         calibration share their rows.

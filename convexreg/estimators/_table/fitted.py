@@ -92,6 +92,7 @@ class FittedTable:
         if weights is None:
             weights = np.full(len(values), self.intervals.usual_weight)
         new = Predicted(
+            rows.features,
             values[:, central_output(self.loss)],
             self._variances(rows.features),
             weights,
