@@ -1,5 +1,6 @@
 """Existence, uniqueness, duals, grades and proofs of programs, against ``Problem`` and by hand."""
 
+import warnings
 from dataclasses import replace
 from fractions import Fraction
 
@@ -407,3 +408,11 @@ def test_a_variables_units_change_no_range(units):
         found = Program(cp.Minimize(cost), limits).solve("native").uniqueness()
         assert found.unique == (ranges[0] == ranges[1])
         assert np.multiply(found.range(v), units) == pytest.approx(np.array(ranges), abs=1e-7)
+
+
+def test_a_tie_under_parameters_is_found_without_a_warning():
+    f, v, width = Function(KERNEL), cp.Variable(), cp.Parameter(nonneg=True, value=2.0)
+    band = width * width * cp.pos(cp.abs(v) - width)
+    result = Program(cp.Minimize(cp.norm(f(X) - Y) + f.norm_squared + band)).solve()
+    with warnings.catch_warnings(action="error"):
+        assert result.uniqueness().range(v) == pytest.approx((-2, 2), abs=1e-7)

@@ -20,8 +20,7 @@ from convexreg._runtime.arrays import EPS, Array, dense
 from convexreg._runtime.cvxpy_call import run
 from convexreg._runtime.spans import spans_of
 
-# The search admits costs this many gaps above the answer's. Halfway to its end, a cost that rises
-# at all is still far more than one gap above.
+# Where the cost rises at all, a search within this many gaps goes far beyond one within 1.
 _GAPS = 1e3
 # It looks this many times the size of the answer's numbers away, and calls that unbounded.
 _REACH = 1e3
@@ -61,7 +60,8 @@ class LevelSet:
             return math.nan, math.nan
         cost, conditions = self._moved
         limits = [
-            self._size_of(self._farthest(each, cost, conditions), each) for each in (-row, row)
+            self._size_of(self._farthest(each, cost, conditions, _GAPS), each)
+            for each in (-row, row)
         ]
         margin = _SAME_END * (reached[np.isfinite(reached)].sum() or self._unit * np.abs(row).max())
         fall, rise = np.where(
@@ -88,10 +88,12 @@ class LevelSet:
         self._move.value = np.zeros(self.size)
         holds: list[cp.Constraint] = []
         cost = _with_curved_terms_held(cost, holds)
-        move = self._farthest(row, cost, conditions + holds)
+        move = self._farthest(row, cost, conditions + holds, 1.0)
         if move is None or row @ move < _LEAST_MOVE * self._unit * np.abs(row).max():
             return 0.0
-        return self._size_of(move, row) if self._is_solution(move / 2) else 0.0
+        further = self._farthest(row, cost, conditions + holds, _GAPS)
+        is_level = further is not None and row @ further < 2 * (row @ move)
+        return self._size_of(move, row) if is_level and self._is_solution(move / 2) else 0.0
 
     def _is_solution(self, move: Array) -> bool:
         """Whether the cost stays within the gap, and the changes of its terms cancel."""
@@ -107,10 +109,10 @@ class LevelSet:
         return bool(abs(changes.sum()) <= np.abs(changes).sum() / 2)
 
     def _farthest(
-        self, row: Array, cost: cp.Expression, conditions: list[cp.Constraint]
+        self, row: Array, cost: cp.Expression, conditions: list[cp.Constraint], gaps: float
     ) -> Array | None:
-        """The move that raises row @ coordinates most, at nearly the answer's cost."""
-        move, level = self._move, self.graded.measured.cost + _GAPS * self._gap
+        """The move that raises row @ coordinates most, at a cost this many gaps higher."""
+        move, level = self._move, self.graded.measured.cost + gaps * self._gap
         within = [cost <= level, cp.abs(move) <= _REACH * self._unit]
         search = cp.Problem(cp.Maximize(row @ move), conditions + within)
         return None if run(search, "CLARABEL", 1e-9) else move.value
@@ -154,6 +156,7 @@ class LevelSet:
         for variable, own in zip(program.variables, variables, strict=True):
             value = dense(self.at.candidate.variables[variable.id])
             links.append(variable == value + cp.reshape(own, variable.shape, order="F"))
+        stand_ins |= {id(each): cp.Constant(each.value) for each in program.declared.parameters()}
         trees = [program.cost, *program.constraints]
         cost, *conditions = rewritten(trees, lambda node: stand_ins.get(id(node)))
         # A constraint on f alone holds as well as the judge asked, which a solver may not accept.

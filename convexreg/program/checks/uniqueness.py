@@ -140,7 +140,7 @@ def of_general(answer: Answer, parameters: ParameterValues) -> ProgramUniqueness
     with values_kept(program, parameters):
         unique = False if level_set.has_width(direction) else None
     if unique is False:
-        reason = "Proposition 8 makes f unique, but other offsets or variables do as well."
+        reason = "f is unique, but other offsets or variables do as well, to within the gap."
     return ProgramUniqueness(unique, True, reason, own, partial(_extents, level_set, parameters))
 
 
