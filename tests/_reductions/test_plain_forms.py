@@ -111,7 +111,7 @@ def test_a_row_with_a_budget_hands_its_point_to_the_next(monkeypatch):
         def propose(self, form, settings, start):
             assert settings.budget == 7
             solved = next(super().propose(form, Settings(settings.tol), start))
-            yield replace(solved, coef=solved.coef / 2)
+            yield replace(solved, coef=0.99 * solved.coef)
 
     class Next(Native):
         def propose(self, form, settings, start):
@@ -123,4 +123,4 @@ def test_a_row_with_a_budget_hands_its_point_to_the_next(monkeypatch):
     monkeypatch.setattr(table, "TABLE", rows)
     solution = declare().solve()
     assert solution.certificate.optimal
-    np.testing.assert_allclose(starts[0].coef[:, 0], solution.coef / 2, atol=1e-6)
+    np.testing.assert_allclose(starts[0].coef[:, 0], 0.99 * solution.coef, atol=1e-6)
