@@ -86,7 +86,7 @@ def optimum(case):
     """The referee's optimum, or None if its solver does not reach its accuracy."""
     cost, conditions = model(case, Explicit(case), lambda *shape: cp.Variable(shape))
     problem = cp.Problem(cp.Minimize(cost), conditions)
-    for accuracy in 1e-10, 1e-9:
+    for accuracy in 1e-12, 1e-11, 1e-10, 1e-9:
         try:
             problem.solve(
                 "CLARABEL", tol_gap_abs=accuracy / 100, tol_gap_rel=accuracy, tol_feas=accuracy
