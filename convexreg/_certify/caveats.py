@@ -2,14 +2,27 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from convexreg._form.dependence import named
 from convexreg._form.form import Form
+from convexreg._form.offset_frame import OffsetFrame
 from convexreg._hulls.subsets import is_searched
-from convexreg._runtime.arrays import EPS
+from convexreg._runtime.arrays import EPS, Array
 
 #: An error in the offset's functions moves min P by about as large a share. Above this, it is added
 #: to the gap.
 BASIS_NOISE = 1e-11
+
+
+def basis_errors(frame: OffsetFrame, offset: Array, spreads: Array | float) -> Array | None:
+    """How far the errors of the offset's functions can move each value; None if negligible.
+
+    The optimum may use a function that this model does not, so no coefficient counts as less than
+    the values' spread. A larger one, as under a large constant in the targets, magnifies the error.
+    """
+    errors = frame.bound.noise * np.maximum(np.abs(offset), spreads)
+    return abs(frame.basis) @ errors if (errors > BASIS_NOISE * spreads).any() else None
 
 
 def assumptions(form: Form) -> Iterator[str]:

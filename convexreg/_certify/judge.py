@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexreg._certify import conditions
-from convexreg._certify.caveats import BASIS_NOISE, assumptions, inexact_objective, on_the_floor
+from convexreg._certify.caveats import assumptions, basis_errors, inexact_objective, on_the_floor
 from convexreg._certify.conditions import Breaches
 from convexreg._certify.evaluation import ONE_PROBLEM, Evaluation, Sums
 from convexreg._certify.far_rows import far_rows_gap
@@ -85,9 +85,11 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
         *conditions.of_the_rows(form, at),
         *conditions.of_the_norm(form, candidate.coef, at),
     )
-    has_noisy_basis = form.offset.bound.noise > BASIS_NOISE
-    if has_noisy_basis:
-        at = replace(at, rounding=at.rounding + _basis_errors(form, given.offset))
+    of_basis = None
+    if form.offset.bound.noise:
+        of_basis = basis_errors(form.offset, given.offset, conditions.target_spreads(form))
+    if of_basis is not None:
+        at = replace(at, rounding=at.rounding + of_basis)
 
     rows = _row_terms(form, at, candidate.dual, given.offset, dual_coef)
     distance = _distance(form, candidate.coef - dual_coef, at.objective)
@@ -100,7 +102,7 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     rounding_gap = float((form.weights * (rows.padded_slack - rows.slack)).sum())
     error = _objective_error(form, at, given.coef, rows.subgradients)
     # In these two cases rounding changes the space of functions, and so min P, to first order.
-    moves_optimum = has_noisy_basis or _is_off_the_centres(form, given.coef)
+    moves_optimum = of_basis is not None or _is_off_the_centres(form, given.coef)
     if gap < math.inf and (moves_optimum or not is_known(at.objective, error)):
         gap += error
         rounding_gap += error
@@ -257,15 +259,6 @@ def _objective_error(
     of_risk = sums.over_rows(form.weights * in_rows)
     of_square = sums.over_rows(np.abs(coef) * at.rounding) + RESOLUTION * at.norm**2
     return of_risk + form.regularizer.value(of_square) + RESOLUTION * abs(at.objective)
-
-
-def _basis_errors(form: Form, offset: Array) -> Array:
-    """How far the errors of the offset's functions can move each value.
-
-    The optimum may use a function that this model does not, so each has the targets' size at least.
-    """
-    sizes = np.maximum(np.abs(offset), conditions.target_spreads(form))
-    return form.offset.bound.noise * (abs(form.offset.basis) @ sizes)
 
 
 def _is_off_the_centres(form: Form, coef: Array) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from convexreg._certify.caveats import BASIS_NOISE
+from convexreg._certify.caveats import basis_errors
 from convexreg._certify.relaxation import square_rounding
 from convexreg._certify.tolerances import (
     CEILING,
@@ -66,10 +66,9 @@ class FunctionValues:
         norms = np.sqrt(np.sum([share * gram.norms**2 for share, gram in members], axis=0))
         offset = basis @ guess.offset
         rounding = EPS * (norms * (norms @ np.abs(coef)) + np.abs(basis) @ np.abs(guess.offset))
-        if bound.noise > BASIS_NOISE:
-            # The optimum may use an offset function that this answer does not.
-            sizes = np.maximum(np.abs(guess.offset), usual_spread(own + offset))
-            rounding += bound.noise * (np.abs(basis) @ sizes)
+        if bound.noise:
+            of_basis = basis_errors(unknown.frame, guess.offset, usual_spread(own + offset))
+            rounding += 0.0 if of_basis is None else of_basis
         return cls(
             own + offset,
             offset,

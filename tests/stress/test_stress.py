@@ -106,6 +106,10 @@ def test_a_basis_of_two_correct_digits_does_not_certify():
     assert judge(FAMILIES["small"](38000542), time_limit=1) == "warned"
 
 
+def test_a_large_constant_in_the_targets_magnifies_small_errors_of_a_basis():
+    assert judge(draw(130000845), time_limit=1) == "warned"
+
+
 def test_a_continuum_lost_in_rounding_warns():
     assert draw(40985).kernel == "widths"
     assert judge(draw(40985)) in ("certified", "warned")
