@@ -32,6 +32,8 @@ _MOST_ROUNDS, _MOST_CANDIDATES = 60, 3
 # After so many rounds with no progress, the margin is widened until the shape holds.
 _PATIENCE = 3
 _FIRST_KNOTS = 48
+# With this many more knots than rows, a gap that does not fall is rounding error.
+_SPARE_KNOTS = 2000
 # With a shape, one round aims no lower than this share of the gap: the active set will still move.
 _LEAST_GAP_SHARE = 1e-3
 # The shares of the tolerance that go to the shapes' margins, the knots and the interior point.
@@ -178,6 +180,7 @@ class Refinement:
             stalls = 0 if cost < 0.8 * least else stalls + 1
             least = min(least, cost)
             stalled = stalls > (_PATIENCE if holds else 3 * _PATIENCE)
+            stalled = stalled or (stalls > 0 and self._spare_knots() > _SPARE_KNOTS)
             if offered == _MOST_CANDIDATES or self.settings.expired or stalled:
                 break
             self.margins = self._affordable_margins(solved.outer)
@@ -190,6 +193,10 @@ class Refinement:
             yield solved.candidate if solved else Candidate.zero(self.form)
         elif best[1]:
             yield best[1].candidate
+
+    def _spare_knots(self) -> int:
+        pairs = zip(self.bases, self.cells, strict=True)
+        return max((len(basis.knots) - len(cells) for basis, cells in pairs), default=0)
 
     def _solved(self) -> RefinementRound | None:
         """The next round, or None if the conditions seem to leave no model."""
