@@ -143,7 +143,7 @@ class Form:
         )
 
     def with_kernel(self, kernel: Kernel) -> "Form":
-        return self.observing(gram=Gram.of(kernel, self.gram.X))
+        return self.observing(gram=self.gram.with_kernel(kernel))
 
     def with_constraints(self, rules: tuple[Rule, ...]) -> "Form":
         bound = self.offset.bound

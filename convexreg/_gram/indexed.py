@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from convexreg._gram.operator import Gram
 from convexreg._runtime.arrays import Array
+from convexreg.kernels.base import Kernel
 
 
 class IndexedGram(Gram):
@@ -22,6 +23,9 @@ class IndexedGram(Gram):
 
     def on_rows(self, rows: Array) -> Gram:
         return self.source.on_rows(self.origin[rows])
+
+    def with_kernel(self, kernel: Kernel) -> Gram:
+        return indexed(self.source.with_kernel(kernel), self.origin)
 
     def holding(self, matrix: Array) -> Gram:
         return Gram(self.kernel, self.X).holding(matrix)
@@ -47,3 +51,8 @@ class IndexedGram(Gram):
 
     def _origins(self, rows: Array | None) -> Array:
         return self.origin if rows is None else self.origin[rows]
+
+
+def indexed(source: Gram, origin: Array) -> Gram:
+    """An ``IndexedGram``, except under Nyström's kernel, whose solver reads the tiles itself."""
+    return source.on_rows(origin) if source.kernel.has_centres else IndexedGram(source, origin)

@@ -62,6 +62,9 @@ class Gram:
     def on_rows(self, rows: Array) -> "Gram":
         return type(self)(self.kernel, self.X[rows])
 
+    def with_kernel(self, kernel: Kernel) -> "Gram":
+        return Gram.of(kernel, self.X)
+
     def holding(self, matrix: Array) -> "Gram":
         """A copy that uses this matrix unchecked. It is for solvers, and never for the judge."""
         other = type(self)(self.kernel, self.X)

@@ -23,7 +23,7 @@ from convexreg._form.candidate import Candidate
 from convexreg._form.form import Form
 from convexreg._form.offset_frame import OffsetFrame
 from convexreg._form.stack import Stack
-from convexreg._gram.indexed import IndexedGram
+from convexreg._gram.indexed import indexed
 from convexreg._gram.sites import Sites
 from convexreg._reductions.base import Reduction
 from convexreg._runtime.arrays import EPS, Array
@@ -127,8 +127,7 @@ class NuTube(VariableWidth):
         sides = np.repeat([[-1.0], [1.0]], form.rows, axis=0)
         weights = form.weights[rows] / 2
         frame = _widened(form, basis, weights, sides, 1 - self.nu)
-        # Nyström's solver reads the tiles themselves.
-        gram = form.gram.on_rows(rows) if form.kernel.has_centres else IndexedGram(form.gram, rows)
+        gram = indexed(form.gram, rows)
         doubled = form.observing(y=form.y[rows], weights=weights, gram=gram, offset=frame)
         return replace(doubled, loss=Absolute())
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convexreg._solvers.basis import rounds
 from convexreg.errors import ConvergenceWarning, InputError
 from tests.stress import checks, oracle, units
 from tests.stress.cases import draw
@@ -107,7 +108,24 @@ def test_a_basis_of_two_correct_digits_does_not_certify():
 
 
 def test_a_large_constant_in_the_targets_magnifies_small_errors_of_a_basis():
-    assert judge(draw(130000845), time_limit=1) == "warned"
+    assert judge(FAMILIES["small"](130000845), time_limit=1) == "warned"
+
+
+def test_a_spline_lost_in_rounding_stops_adding_knots(monkeypatch):
+    finer_knots = rounds.finer_knots
+
+    def few_knots(*arguments):
+        knots = finer_knots(*arguments)
+        assert len(knots) < 20_000
+        return knots
+
+    monkeypatch.setattr(rounds, "finer_knots", few_knots)
+    with pytest.warns(ConvergenceWarning):
+        FAMILIES["small"](130001235).problem().solve()
+
+
+def test_a_nu_svr_on_a_hull_adds_up_the_two_copies_of_a_row_before_the_kernel():
+    assert judge(FAMILIES["small"](130001664)) in ("certified", "warned")
 
 
 def test_a_continuum_lost_in_rounding_warns():
