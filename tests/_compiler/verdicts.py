@@ -68,6 +68,8 @@ def subjects(ours, plain, program):
 
 
 def check_escape(found, ours, plain, best):
+    if "no minimizer" in found.reason and found.direction is None:
+        return check_unattained(plain)
     if found.direction is None:
         assert best == np.inf, f"called infeasible, with the optimum {best}"
         return "infeasible"
@@ -90,6 +92,15 @@ def check_escape(found, ours, plain, best):
         # No constraint may tighten at all, whatever room it has, or lacks, at the solver's point.
         rise = np.max(excesses[2] - excesses[1])
         assert rise < 1e-8, f"a constraint tightens by {rise}"
+    return "no minimizer"
+
+
+def check_unattained(plain):
+    """The general route shows no direction, so the best point in a box must lie on its edge."""
+    cost = cp.Minimize(plain.sign * plain.objective.expr)
+    free = cp.hstack([plain.w, *plain.variables, *(f.b for f in plain.functions)])
+    near, far = (least(cost, [*plain.constraints, cp.abs(free) <= side]) for side in (5, 10))
+    assert far < near - SLACK, f"the least costs in two boxes are {near} and {far}"
     return "no minimizer"
 
 

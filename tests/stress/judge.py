@@ -38,6 +38,8 @@ def judge(case, time_limit=None, notes=None, *, twin=False):
     notes = [] if notes is None else notes
     answer = _answer(case, time_limit, notes)
     other, factor = units.twin_of(case) if twin else (None, None)
+    if other and other.far and answer[0] == "NoMinimizerError":
+        factor = np.nan  # An escape reaches any bound, so the far point's is not idle.
     if other:
         try:
             other_answer = _answer(other, time_limit, [])
