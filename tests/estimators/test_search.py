@@ -140,6 +140,16 @@ def test_approximate_path_is_near_the_certified_one(loss, units):
         assert values == pytest.approx(exact.predict(points), abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*past that edge")
+@pytest.mark.parametrize("loss", ["absolute", "huber", "square"])
+@pytest.mark.parametrize("offset", ["none", "square", "polynomial"])
+def test_a_search_scores_every_offset_as_separate_fits_do(loss, offset):
+    network = {"loss": loss, "offset": offset}
+    ours = KernelRegressorCV(Cs=CS, gammas=GAMMAS, cv=3, **network).fit(X, Y)
+    theirs = GridSearchCV(KernelRegressor(**network), {"C": CS, "gamma": GAMMAS}, cv=3).fit(X, Y)
+    same_scores(ours, theirs, 1e-6)
+
+
 @pytest.mark.parametrize("loss", ["square", "huber"])
 def test_search_with_no_time_takes_the_middle_of_the_grid(loss):
     search = KernelRegressorCV(loss=loss, Cs=[0.1, 1, 10], gammas=[1, 2, 3], time_limit=1e-9)

@@ -24,7 +24,8 @@ _MOST_ROWS = 4096
 def has_approximate_path(form: Form) -> bool:
     """Whether pair steps alone can solve the form, with its Gram matrix held."""
     small = form.rows <= _MOST_ROWS and fits(32.0 * form.rows**2)
-    return small and form.loss.piecewise_quadratic and can_stack(form) and not form.offset.rhs.any()
+    keeps_zero_sum = form.offset.is_intercept and not form.offset.rhs.any()
+    return small and form.loss.piecewise_quadratic and keeps_zero_sum and can_stack(form)
 
 
 def approximate_path(form: Form, lams: Array, settings: Settings) -> Iterator[Candidate]:
