@@ -19,7 +19,7 @@ from convexreg._certify.conditions import Breaches
 from convexreg._certify.evaluation import ONE_PROBLEM, Evaluation, Sums
 from convexreg._certify.far_rows import far_rows_gap
 from convexreg._certify.floor import rounding_floor
-from convexreg._certify.tolerances import STRICT, is_known
+from convexreg._certify.tolerances import STRICT, is_known, relative_gap
 from convexreg._form.candidate import Candidate
 from convexreg._form.dual_set import feasible_dual
 from convexreg._form.form import Form
@@ -96,6 +96,7 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     norm_gap, growth = form.regularizer.gap(_Pairing(form, at, dual_coef, at.norm, distance, tol))
     gap = rows.gap + _rules_gap(form, at, candidate.multipliers) + norm_gap
     gap += far_rows_gap(form, dual_coef, at.objective)
+    gap *= 1 + STRICT  # Its own terms are rounded too, which shows where it is far above P.
     residue = form.offset.residue
     if not repaired or math.isnan(gap) or (residue and not residue.is_noise_to(dual_coef)):
         gap = math.inf
@@ -109,10 +110,10 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
 
     assumed = list(assumptions(form))
     notes = [*assumed, form.regularizer.note]
-    relative = _relative(gap, at.objective)
+    relative = relative_gap(gap, at.objective)
     if relative > tol:
         gap = min(gap, _gap_to_zero_dual(form, given, at))
-        relative = _relative(gap, at.objective)
+        relative = relative_gap(gap, at.objective)
     if relative > tol:
         floor = rounding_floor(form, given, at, dual_coef, tol)
         if gap <= floor:
@@ -258,7 +259,8 @@ def _objective_error(
     in_rows = np.abs(subgradients) * at.rounding[: form.rows] + RESOLUTION * np.abs(at.losses)
     of_risk = sums.over_rows(form.weights * in_rows)
     of_square = sums.over_rows(np.abs(coef) * at.rounding) + RESOLUTION * at.norm**2
-    return of_risk + form.regularizer.value(of_square) + RESOLUTION * abs(at.objective)
+    of_penalty = form.regularizer.value_error(at.norm**2, of_square)
+    return of_risk + of_penalty + RESOLUTION * abs(at.objective)
 
 
 def _is_off_the_centres(form: Form, coef: Array) -> bool:
@@ -368,9 +370,3 @@ def _gap_to_zero_dual(form: Form, model: Candidate, at: Evaluation) -> float:
     )
     gap = float((form.weights * slack).sum()) + max(penalty, 0.0)
     return math.inf if math.isnan(gap) else gap
-
-
-def _relative(gap: float, primal: float) -> float:
-    if gap == 0 or gap == math.inf:
-        return gap
-    return gap / max(abs(primal), abs(primal - gap))

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexreg._certify.program_values import Breach, ProgramValues
 from convexreg._certify.relaxation import relaxations
-from convexreg._certify.tolerances import FEASIBILITY
+from convexreg._certify.tolerances import FEASIBILITY, relative_gap
 from convexreg._form.program.form import ProgramCandidate, ProgramForm
 from convexreg.certificate import Certificate
 
@@ -110,7 +110,7 @@ class ProgramJudge:
         """Decide from ``evidence``, whose ``dual`` and ``gap`` are those of the cost."""
         cost, sign, tol = measured.cost, self.form.sign, self.tol
         bound, gap, notes = evidence.dual, evidence.gap, [evidence.note]
-        relative = gap / max(abs(cost), abs(bound)) if 0 < gap < math.inf else gap
+        relative = relative_gap(gap, cost)
         if tol < relative < math.inf:
             floor = measured.at.allowed_gap(tol)
             if gap <= floor:

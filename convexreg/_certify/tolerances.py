@@ -38,6 +38,13 @@ def is_met(breach: Array | float, error: Array | float, allowed: Array | float) 
     return np.less_equal(breach + error, allowed)
 
 
+def relative_gap(gap: float, primal: float) -> float:
+    """The gap as a share of the objective or of its lower bound, whichever is larger in size."""
+    if gap == 0 or gap == np.inf:
+        return gap
+    return gap / max(abs(primal), abs(primal - gap))
+
+
 def allowed_gap(floor: float, baseline: float, tol: float) -> float:
     """The gap that counts as 0, for an optimum so near 0 that no gap is small relative to it.
 

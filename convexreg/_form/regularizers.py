@@ -98,6 +98,10 @@ class Regularizer(ABC):
         value.
         """
 
+    def value_error(self, square: float, error: float) -> float:
+        """The most by which ``value(square)`` is off, if the square is off by ``error``."""
+        return self.value(error)
+
     def as_bound(self, lam: float, radius: float) -> "Regularizer":
         """The constraint ‖f‖ ≤ radius in the place of this regularizer, with the multiplier lam."""
         return Ivanov(lam, radius)
@@ -231,6 +235,11 @@ class NormPenalty(Regularizer):
     def value(self, penalty: float) -> float:
         return self.norm_weight * math.sqrt(penalty)
 
+    def value_error(self, square: float, error: float) -> float:
+        if square <= error:
+            return self.value(error)
+        return self.norm_weight * error / math.sqrt(square)
+
     def gap(self, pairing: Measurements) -> tuple[float, float]:
         return self._gap(pairing, pairing.square()), 0.0
 
@@ -283,6 +292,9 @@ class Learned(Regularizer):
 
     def value(self, penalty: float) -> float:
         return self.inner.value(penalty)
+
+    def value_error(self, square: float, error: float) -> float:
+        return self.inner.value_error(square, error)
 
     def gap(self, pairing: Measurements) -> tuple[float, float]:
         return self.inner.gap_in(self.hull, pairing), 0.0

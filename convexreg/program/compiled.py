@@ -133,7 +133,8 @@ def certified(compiled: Compiled, solution: Graded, tol: float) -> GradedProgram
 
     gap = unit * own.gap + difference + 2 * EPS * abs(compiled.standard.constant)
     if math.isfinite(gap):
-        evidence = replace(own, dual=cost - gap, gap=gap)
+        evaluation_error = unit * max(own.primal - own.gap - own.dual, 0.0)
+        evidence = replace(own, dual=cost - gap - evaluation_error, gap=gap)
     else:
         evidence = replace(own, dual=-math.inf, gap=math.inf)
     graded = judge.verdict(measured, evidence)

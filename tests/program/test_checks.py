@@ -417,3 +417,12 @@ def test_a_tie_under_parameters_is_found_without_a_warning():
     result = Program(cp.Minimize(cp.norm(f(X) - Y) + f.norm_squared + band)).solve()
     with warnings.catch_warnings(action="error"):
         assert result.uniqueness().range(v) == pytest.approx((-2, 2), abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_compiled_programs_dual_allows_for_the_rounding_of_its_cost(seed):
+    y = 1e6 * X[:, 0] + np.random.default_rng(seed).normal(size=len(X))
+    f = Function(KERNEL, offset=offsets.Polynomial(1))
+    result = Program(cp.Minimize(cp.mean(cp.square(f(X) - y)) + 0.01 * f.norm_squared)).solve()
+    assert result.certificate.optimal and result.certificate.rigorous
+    assert result.certificate.dual <= result.prove().upper

@@ -111,6 +111,10 @@ def test_a_large_constant_in_the_targets_magnifies_small_errors_of_a_basis():
     assert judge(FAMILIES["small"](130000845), time_limit=1) == "warned"
 
 
+def test_dual_allows_for_the_rounding_of_a_gap_far_above_the_objective():
+    assert judge(FAMILIES["small"](190011655), time_limit=1) == "warned"
+
+
 def test_a_spline_lost_in_rounding_stops_adding_knots(monkeypatch):
     finer_knots = rounds.finer_knots
 
