@@ -54,8 +54,8 @@ def on_the_floor(floor: float, objective: float) -> str:
     return f"the gap is within the rounding floor of P, which is {floor:.1e}{share}"
 
 
-def inexact_objective(error: float) -> str:
+def inexact_objective(share: float) -> str:
     return (
-        f"primal may be off by {error:.1e} in float64; dual allows for that, and the gap is "
-        "computed without either"
+        f"primal may be off by {share:.1e} of its size in float64; dual allows for that, and the "
+        "gap is computed without either"
     )

@@ -24,7 +24,16 @@ class _OneProblem:
     over_offset = over_rows
 
 
+class _InQuadrature:
+    def over_rows(self, values: Array) -> float:
+        return float(np.linalg.norm(values))
+
+    over_offset = over_rows
+
+
 ONE_PROBLEM = _OneProblem()
+#: Adds up independent errors, as the root of their sum of squares.
+IN_QUADRATURE = _InQuadrature()
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ import numpy as np
 from convexreg._certify import conditions
 from convexreg._certify.caveats import assumptions, basis_errors, inexact_objective, on_the_floor
 from convexreg._certify.conditions import Breaches
-from convexreg._certify.evaluation import ONE_PROBLEM, Evaluation, Sums
+from convexreg._certify.evaluation import IN_QUADRATURE, ONE_PROBLEM, Evaluation, Sums
 from convexreg._certify.far_rows import far_rows_gap
 from convexreg._certify.floor import rounding_floor
 from convexreg._certify.tolerances import STRICT, is_known, relative_gap
@@ -104,7 +104,10 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
     error = _objective_error(form, at, given.coef, rows.subgradients)
     # In these two cases rounding changes the space of functions, and so min P, to first order.
     moves_optimum = of_basis is not None or _is_off_the_centres(form, given.coef)
-    if gap < math.inf and (moves_optimum or not is_known(at.objective, error)):
+    is_precise = is_known(at.objective, error)
+    if not is_precise:
+        is_precise = is_known(at.objective, _likely_error(form, at, given.coef, rows.subgradients))
+    if gap < math.inf and (moves_optimum or not is_precise):
         gap += error
         rounding_gap += error
 
@@ -120,7 +123,7 @@ def grade(declared: Form, given: Candidate, tol: float) -> Graded:
             relative = 0.0
             notes.append(on_the_floor(floor, at.objective))
     elif error > tol * abs(at.objective) > 0:
-        notes.append(inexact_objective(error))
+        notes.append(inexact_objective(error / abs(at.objective)))
 
     feasible = all(each.met for each in breaches)
     if form.hard and form.loss.targets == "real":
@@ -261,6 +264,15 @@ def _objective_error(
     of_square = sums.over_rows(np.abs(coef) * at.rounding) + RESOLUTION * at.norm**2
     of_penalty = form.regularizer.value_error(at.norm**2, of_square)
     return of_risk + of_penalty + RESOLUTION * abs(at.objective)
+
+
+def _likely_error(form: Form, at: Evaluation, coef: Array, subgradients: Array) -> float:
+    """The error of P if those of the rows are independent, apart from each value's last digit.
+
+    ``_objective_error`` gives them all one sign, which can overstate their sum √rows times.
+    """
+    last_digits = EPS / 2 * form.weights * np.abs(subgradients * at.fitted)
+    return _objective_error(form, at, coef, subgradients, IN_QUADRATURE) + float(last_digits.sum())
 
 
 def _is_off_the_centres(form: Form, coef: Array) -> bool:

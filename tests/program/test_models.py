@@ -181,6 +181,28 @@ def test_boundary_value_problem_has_its_exact_solution(kernel, points, error):
     np.testing.assert_allclose(result[u].predict(grid), exact(grid), atol=error)
 
 
+def test_collocation_on_a_thousand_points_is_certified_despite_large_coefficients():
+    gamma, lam = 12.5, 1e-6
+    grid = np.dstack(np.meshgrid(*[np.linspace(0, 1, 32)] * 2)).reshape(-1, 2)
+    on_edge = ((grid == 0) | (grid == 1)).any(axis=1)
+    inside, edge = grid[~on_edge], grid[on_edge]
+    source = -128 * np.pi**2 * np.sin(4 * np.pi * inside).prod(axis=1)
+    u = Function(kernels.Gaussian(gamma), offset=None)
+    errors = cp.hstack([u.laplacian(inside) - source, u(edge)])
+    result = Program(cp.Minimize(cp.sum_squares(errors) + lam * u.norm_squared)).solve(tol=1e-7)
+    assert result.certificate.optimal and "primal may be off" in result.certificate.note
+
+    points, n = np.vstack([inside, edge]), len(inside)
+    t = gamma * ((points[:, None] - points) ** 2).sum(axis=2)
+    factors = np.ones(t.shape)
+    factors[:n] = 4 * gamma * (t[:n] - 1)
+    factors[:, :n] = 4 * gamma * (t[:, :n] - 1)
+    factors[:n, :n] = 16 * gamma**2 * (t**2 - 4 * t + 2)[:n, :n]
+    targets = np.append(source, np.zeros(len(edge)))
+    coef = np.linalg.solve(factors * np.exp(-t) + lam * np.eye(len(t)), targets)
+    assert result.objective == pytest.approx(lam * coef @ targets, rel=1e-7)
+
+
 def test_least_curvature_through_points_and_slopes_is_the_clamped_spline():
     x, f = np.sort(X[:8, 0]), Function(kernels.Spline(), offset=offsets.Polynomial(1))
     conditions = [f(x) == SCORE[:8], f.derivative(x[[0, -1]], 0) == [1, 2]]
