@@ -169,8 +169,9 @@ class NewtonSystem:
         while sketch.rank < most:
             rank = sketch.rank
             size, root_condition = rank * outputs, self._root_condition(hessian)
-            # Few setups are still to come, since each serves until the curvature drifts.
-            setups = (1 + digits / 6) * (rows * size**2 / min(outputs, 2) + size**3)
+            # A setup serves until some curvature drifts, which is sooner with several outputs.
+            setups_left = (1 + digits / 6) * min(outputs, 3)
+            setups = setups_left * (rows * size**2 / min(outputs, 2) + size**3)
             saved = (
                 digits * self._steps_per_digit * root_condition * (1 - self._decay**_DECAY_EXPONENT)
             )
