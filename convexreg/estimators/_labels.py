@@ -6,6 +6,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from convexreg._runtime.arrays import Array
 
 
+def is_discrete(y: Array) -> bool:
+    """Whether an array holds booleans, integers, strings, or floats that are small integers."""
+    if y.dtype.kind == "f":
+        return bool((np.abs(y) < 2**15).all() and (np.rint(y) == y).all())
+    return y.dtype.kind in "biuU"
+
+
 def find_classes(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them.
 
@@ -14,7 +21,7 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     """
     labels = y.tolist() if y.dtype == object else []
     texts = set(map(type, labels)) == {str}
-    discrete = texts or y.dtype.kind in "biuU"
+    discrete = texts or is_discrete(y)
     if not discrete:
         check_classification_targets(y)
     if texts:

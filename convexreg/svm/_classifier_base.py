@@ -26,7 +26,7 @@ from convexreg._runtime.docstrings import shares_parameters
 from convexreg._runtime.spans import split_into
 from convexreg._solvers.base import Settings
 from convexreg.errors import InputError
-from convexreg.estimators._labels import find_classes
+from convexreg.estimators._labels import find_classes, is_discrete
 from convexreg.kernels import Kernel
 from convexreg.problem import Problem, standard_form
 from convexreg.svm._base import PARAMETERS, SupportVectorMachine
@@ -113,7 +113,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         require_unmasked("y", y)
-        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+        if not (type(y) is np.ndarray and y.ndim == 1 and is_discrete(y)):
             y = column_or_1d(y, warn=True)
             assert_all_finite(y, input_name="y")
         return y
