@@ -110,10 +110,11 @@ class DualSet:
             return goal - float(direction @ self.clip(start + t * direction))
 
         at_start = shortfall(0.0)
-        if at_start <= 0 or abs(shortfall(1.0)) <= 1e-6 * at_start:
+        # An overflow can make it NaN, which brentq refuses.
+        if not 0 < at_start < np.inf or abs(shortfall(1.0)) <= 1e-6 * at_start:
             return 1.0
         for end in 16.0 ** np.arange(11):
-            if shortfall(end) <= 0:
+            if -np.inf < shortfall(end) <= 0:
                 return float(brentq(shortfall, 0.0, end, xtol=1e-300, rtol=1e-13, disp=False))
         return None
 
