@@ -26,6 +26,13 @@ def _gram(kernel, left, right):
     return np.block([[kernel(a, b) for b in right] for a in left])
 
 
+def _in_blocks(sites):
+    """A shape can add so many sites that their whole Gram matrix would not fit in memory."""
+    for each in sites:
+        for start in range(0, len(each.points), 1000):
+            yield each._replace(points=each.points[start : start + 1000])
+
+
 @dataclass
 class Model:
     """A function for each kernel, expanded on a list of sites, plus an offset."""
@@ -52,9 +59,14 @@ class Model:
         """‖f‖, with its rounding error taken off and added. In a hull, the parts' norms add up."""
         total = np.zeros(2, WIDE)
         for kernel, coef in zip(self.kernels, self.coefs, strict=True):
-            K = _gram(kernel, self.sites, self.sites)
-            noise = _NOISE * (np.abs(coef) * (np.abs(K) @ np.abs(coef))).sum()
-            total += np.sqrt(np.maximum((coef * (K @ coef)).sum() + np.array([-noise, noise]), 0))
+            values, terms = [], []
+            for block in _in_blocks(self.sites):
+                K = _gram(kernel, [block], self.sites)
+                values.append(K @ coef)
+                terms.append(np.abs(K) @ np.abs(coef))
+            square = (coef * np.vstack(values)).sum()
+            noise = _NOISE * (np.abs(coef) * np.vstack(terms)).sum()
+            total += np.sqrt(np.maximum(square + np.array([-noise, noise]), 0))
         return total
 
     def objective(self):
@@ -149,7 +161,9 @@ class _Program:
         values, self.parts = basis @ self.d, []
         for kernel in self.kernels:
             K = _gram(kernel, self.sites, self.sites)
-            to_coef = _whitening(K.astype(float))
+            # Next to a spline's anchor, K(x, x) is the rounding error of a difference of cubes.
+            noise = 1e-12 * float(K.diagonal().max()) if case.kernel == "spline" else 0.0
+            to_coef = _whitening(K.astype(float), noise)
             if len(case.X) > _MOST_FUNCTIONS:
                 to_coef = to_coef[:, -_MOST_FUNCTIONS:]
             theta = self._variable(to_coef.shape[1])
@@ -174,9 +188,9 @@ class _Program:
         return Model(case, self.sites, self.kernels, coefs, self.d.value.astype(WIDE), end=1)
 
 
-def _whitening(K):
+def _whitening(K, noise):
     """Coefficients of orthonormal functions that span all of K but its rounding errors."""
-    lengths = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), np.inf))[:, None]
+    lengths = np.sqrt(np.where(K.diagonal() > noise, K.diagonal(), np.inf))[:, None]
     values, vectors = np.linalg.eigh(K / lengths / lengths.T)
     kept = values > 1e-14 * values[-1]
     return vectors[:, kept] / np.sqrt(values[kept]) / lengths if kept.any() else 0 / lengths
