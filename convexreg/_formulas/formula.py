@@ -12,6 +12,7 @@ import numpy as np
 from convexreg._formulas.integrals import Functionals
 from convexreg._formulas.partials import Partial
 from convexreg._linalg.geometry import is_nearly_dense
+from convexreg._linalg.summation import transposed_product
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense
 from convexreg._runtime.threads import parallel_map
 from convexreg._tiles.recipe import Recipe
@@ -107,7 +108,7 @@ class Formula(ABC):
         """Φ(X)' @ coef: a function's coordinates in the features."""
         total = np.zeros((int(self.feature_count(X.shape[1])), *coef.shape[1:]))
         for part in blocks(X.shape[0], _FEATURE_ROWS):
-            total += self.feature_map(X[part]).T @ coef[part]
+            total += transposed_product(self.feature_map(X[part]), coef[part])
         return total
 
     def cancelled_norm(self, X: Matrix, coef: Array, partial: Partial) -> float:

@@ -14,6 +14,7 @@ from convexreg._formulas.formula import BLOCK_ENTRIES
 from convexreg._gram.sites import Sites
 from convexreg._gram.summands import summands
 from convexreg._linalg.geometry import column_means, is_nearly_dense
+from convexreg._linalg.summation import transposed_product
 from convexreg._runtime.arrays import Array, Matrix, blocks, dense, read_only
 from convexreg._runtime.memory import counted, fits, require_memory
 from convexreg._runtime.threads import parallel_map, serial_blas
@@ -199,7 +200,7 @@ class Gram:
         if self.held is None:
             return self._stream(rows, columns, coef, dtype)
         if 4 * len(columns) < self.size:
-            values = self.held[columns].T @ coef
+            values = transposed_product(self.held[columns], coef)
         else:
             spread = np.zeros((self.size, *coef.shape[1:]))
             spread[columns] = coef

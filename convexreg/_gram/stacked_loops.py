@@ -6,7 +6,10 @@ Its ``arrays`` are (cache, locations, group bounds, each problem's two groups, p
 import numpy as np
 
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
+from convexreg._runtime.compilation import compiled, inner, inner_in_order, prefer_wide_vectors
+
+# The rows of K that are added up plainly, between two compensated additions.
+_PLAIN_ROWS = 16
 
 
 @inner
@@ -59,9 +62,24 @@ def list_support(
     return count
 
 
+@inner_in_order
+def _add_compensated(total: Array, excess: Array, terms: Array) -> None:
+    """A step of Kahan's summation, where ``excess`` is what rounding added. It clears ``terms``."""
+    prefer_wide_vectors()
+    for j in range(len(total)):
+        corrected = terms[j] - excess[j]
+        added = total[j] + corrected
+        excess[j] = (added - total[j]) - corrected
+        total[j] = added
+        terms[j] = 0.0
+
+
 @compiled
 def multiply(arrays: tuple[Array, ...], first: int, last: int, coef: Array, out: Array) -> None:
-    """Add K @ coef to ``out`` in a range of the problems, or NaN if a row is not in the cache."""
+    """Add K @ coef to ``out`` in a range of the problems, or NaN if a row is not in the cache.
+
+    The sums are compensated, since the judge allows for errors that do not grow with the rows.
+    """
     for problem in range(first, last):
         own = slice(arrays[4][problem], arrays[4][problem + 1])
         size = len(out[own])
@@ -71,7 +89,11 @@ def multiply(arrays: tuple[Array, ...], first: int, last: int, coef: Array, out:
         is_cached = True
         for k in rows:
             is_cached &= min(starts[0, k], starts[1, k]) >= 0
-        if is_cached:
-            add_rows(arrays[0], starts, split, rows, weights, out[own])
-        else:
+        if not is_cached:
             out[own] = np.nan
+            continue
+        terms, excess = np.zeros(size), np.zeros(size)
+        for start in range(0, len(rows), _PLAIN_ROWS):
+            some = slice(start, start + _PLAIN_ROWS)
+            add_rows(arrays[0], starts, split, rows[some], weights[some], terms)
+            _add_compensated(out[own], excess, terms)

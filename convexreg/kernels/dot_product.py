@@ -10,6 +10,7 @@ import numpy as np
 from convexreg._formulas import integrals
 from convexreg._formulas.partials import Partial
 from convexreg._linalg.geometry import inner_products, scale_columns, squared_norms
+from convexreg._linalg.summation import transposed_product
 from convexreg._runtime.arrays import Array, Matrix, dense, require_count, require_number
 from convexreg._tiles.measures import InnerProduct, Measure
 from convexreg._tiles.profiles import Profile, WholePower
@@ -46,7 +47,7 @@ class Linear(BaseKernel):
         return np.asarray(X @ self.feature_weights(Z, coef))
 
     def feature_weights(self, X: Matrix, coef: Array) -> Array:
-        return np.asarray(X.T @ coef)
+        return transposed_product(X, coef)
 
     def feature_count(self, width: int) -> float:
         return width

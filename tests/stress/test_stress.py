@@ -115,6 +115,15 @@ def test_dual_allows_for_the_rounding_of_a_gap_far_above_the_objective():
     assert judge(FAMILIES["small"](190011655), time_limit=1) == "warned"
 
 
+def test_a_dual_point_that_overflows_is_no_crash():
+    assert judge(FAMILIES["small"](300019154), time_limit=1) in ("certified", "warned")
+
+
+@pytest.mark.parametrize("seed", [320000687, 320000902], ids=["sentinels", "nearly equal knots"])
+def test_tied_rows_do_not_make_the_gap_understate(seed):
+    assert judge(FAMILIES["large"](seed)) == "certified"
+
+
 def test_a_spline_lost_in_rounding_stops_adding_knots(monkeypatch):
     finer_knots = rounds.finer_knots
 
