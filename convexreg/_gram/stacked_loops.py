@@ -5,11 +5,14 @@ Its ``arrays`` are (cache, locations, group bounds, each problem's two groups, p
 
 import numpy as np
 
+from convexreg._linalg.summation import kahan_step
 from convexreg._runtime.arrays import Array
 from convexreg._runtime.compilation import compiled, inner, inner_in_order, prefer_wide_vectors
 
 # The rows of K that are added up plainly, between two compensated additions.
 _PLAIN_ROWS = 16
+
+_kahan_step = inner_in_order(kahan_step)
 
 
 @inner
@@ -62,18 +65,6 @@ def list_support(
     return count
 
 
-@inner_in_order
-def _add_compensated(total: Array, excess: Array, terms: Array) -> None:
-    """A step of Kahan's summation, where ``excess`` is what rounding added. It clears ``terms``."""
-    prefer_wide_vectors()
-    for j in range(len(total)):
-        corrected = terms[j] - excess[j]
-        added = total[j] + corrected
-        excess[j] = (added - total[j]) - corrected
-        total[j] = added
-        terms[j] = 0.0
-
-
 @compiled
 def multiply(arrays: tuple[Array, ...], first: int, last: int, coef: Array, out: Array) -> None:
     """Add K @ coef to ``out`` in a range of the problems, or NaN if a row is not in the cache.
@@ -92,8 +83,10 @@ def multiply(arrays: tuple[Array, ...], first: int, last: int, coef: Array, out:
         if not is_cached:
             out[own] = np.nan
             continue
-        terms, excess = np.zeros(size), np.zeros(size)
+        total, terms, excess = out[own], np.zeros(size), np.zeros(size)
         for start in range(0, len(rows), _PLAIN_ROWS):
             some = slice(start, start + _PLAIN_ROWS)
             add_rows(arrays[0], starts, split, rows[some], weights[some], terms)
-            _add_compensated(out[own], excess, terms)
+            for j in range(size):
+                total[j], excess[j] = _kahan_step(total[j], excess[j], terms[j])
+                terms[j] = 0.0

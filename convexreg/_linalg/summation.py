@@ -5,6 +5,7 @@ a hundred times worse, since tied rows all round the same way and sorted rows do
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +13,13 @@ from scipy import sparse
 from convexreg._runtime.arrays import Array, Matrix
 
 _BLOCK_ROWS = 64
+
+
+def kahan_step(total: Any, excess: Any, term: Any) -> tuple[Any, Any]:
+    """Add a term to a running sum, for numbers or arrays. ``excess`` is what rounding has added."""
+    corrected = term - excess
+    added = total + corrected
+    return added, (added - total) - corrected
 
 
 def transposed_product(matrix: Matrix, coef: Array) -> Array:

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import DTypeLike
 
+from convexreg._linalg.summation import kahan_step
 from convexreg._runtime.addresses import address_of
 from convexreg._runtime.arrays import Array, blocks, read_only
 from convexreg._runtime.threads import parallel_map, serial_blas
@@ -147,7 +148,8 @@ class Tiles:
         """``product`` for a vector, from half of the tiles. The panels must be of the same rows."""
         right, program, real = self.right.arrays, self.left.steps, self.left.rows.dtype
         (panels, _, width), size = right[0].shape, len(self)
-        own, total, nothing = coef.astype(real), np.zeros(size), np.empty((0, 0), real)
+        own, nothing = coef.astype(real), np.empty((0, 0), real)
+        total, excess = np.zeros(size), np.zeros(size)
 
         def strip(panel: int) -> Array:
             rows, part = slice(panel * width, (panel + 1) * width), np.zeros(size)
@@ -159,7 +161,8 @@ class Tiles:
 
         with serial_blas() as threads:
             for wave in blocks(panels, 4 * threads):
-                total = sum(parallel_map(strip, range(wave.start, wave.stop)), total)
+                for part in parallel_map(strip, range(wave.start, wave.stop)):
+                    total, excess = kahan_step(total, excess, part)
         return total
 
     def _side(self, part: slice) -> Side:
