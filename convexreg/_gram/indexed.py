@@ -37,6 +37,18 @@ class IndexedGram(Gram):
     def between_products(self) -> AbstractContextManager[object]:
         return self.source.between_products()
 
+    def product(
+        self, rows: Array | None, columns: Array, coef: Array, dtype: DTypeLike = np.float64
+    ) -> Array:
+        if self.held is not None and self.size > self.source.size:
+            # A held matrix has a column for each copy, so the first copy takes their sum.
+            origins = self.origin[columns]
+            _, first, group = np.unique(origins, return_index=True, return_inverse=True)
+            merged = np.zeros((len(first), *coef.shape[1:]))
+            np.add.at(merged, group, coef)
+            columns, coef = columns[first], merged
+        return super().product(rows, columns, coef, dtype)
+
     def _compute(self, rows: Array | None, columns: Array | None, dtype: DTypeLike) -> Array:
         return self.source.block(self._origins(rows), self._origins(columns), dtype)
 

@@ -124,6 +124,10 @@ def test_tied_rows_do_not_make_the_gap_understate(seed):
     assert judge(FAMILIES["large"](seed)) == "certified"
 
 
+def test_a_held_gram_matrix_lets_the_copies_of_a_far_row_cancel():
+    assert judge(FAMILIES["small"](330004649), time_limit=0.3) in ("certified", "warned")
+
+
 def test_a_spline_lost_in_rounding_stops_adding_knots(monkeypatch):
     finer_knots = rounds.finer_knots
 
