@@ -31,8 +31,11 @@ def losses(case, ops, u):
         return cp.huber(error, 0.5) if ops is cp else np.where(size < 0.5, size**2, size - 0.25)
 
     def excess(t):
-        """exp(t) − t − 1."""
-        return cp.exp(t) - t - 1 if ops is cp else np.expm1(t) - t
+        """exp(t) − t − 1, by its series where the difference would lose its digits."""
+        if ops is cp:
+            return cp.exp(t) - t - 1
+        series = t**2 / 2 * (1 + t / 3 * (1 + t / 4 * (1 + t / 5)))
+        return np.where(np.abs(t) < 1e-4, series, np.expm1(t) - t)
 
     def poisson():
         logs = np.log(np.where(y > 0, y, 1))
