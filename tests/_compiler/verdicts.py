@@ -51,6 +51,8 @@ def check(seed):
             value = theirs.flatten("C")[entry]
             for side, end in (-1, low[entry]), (1, high[entry]):
                 reach = least(cp.Maximize(side * value), [*near, side * value <= FAR], 1e-9)
+                if reach == -np.inf:  # Clarabel calls empty a set that holds its own optimum.
+                    return "no referee"
                 expected = min(side * end, FAR)
                 assert not abs(reach - expected) > WIDENING, f"{mine} ends at {reach}, not {end}"
     assert uniqueness.unique == (widest == 0)

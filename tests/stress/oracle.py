@@ -156,6 +156,8 @@ class _Program:
         units = np.abs(basis).max(axis=0)
         self.d = np.diag(1 / np.where(units > 0, units, 1)) @ self._variable(len(units))
         centres = np.unique(rows.points[:, 0]) / case.x_scale**2
+        # Sections at rows that differ in their last bits alone are redundant, as the manual says.
+        centres = centres[np.append(True, np.diff(centres) > 1e-14 * np.abs(centres[1:]))]
         if case.offset == "kernel" and len(centres) < 3:  # Their sections span a smaller space.
             self.d = np.array([centres**0, 2 * centres, centres**2]) @ self._variable(len(centres))
         values, self.parts = basis @ self.d, []

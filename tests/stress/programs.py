@@ -86,11 +86,15 @@ def optimum(case):
     """The referee's optimum, or None if its solver does not reach its accuracy."""
     cost, conditions = model(case, Explicit(case), lambda *shape: cp.Variable(shape))
     problem = cp.Problem(cp.Minimize(cost), conditions)
-    for accuracy in 1e-12, 1e-11, 1e-10, 1e-9:
+    attempts = [
+        ("CLARABEL", {"tol_gap_abs": each / 100, "tol_gap_rel": each, "tol_feas": each})
+        for each in (1e-12, 1e-11, 1e-10, 1e-9)
+    ]
+    # Clarabel's last accuracy can miss a small optimum by more than _SLACK, so ECOS comes before.
+    attempts.insert(-1, ("ECOS", {"abstol": 1e-12, "reltol": 1e-11, "feastol": 1e-11}))
+    for solver, options in attempts:
         try:
-            problem.solve(
-                "CLARABEL", tol_gap_abs=accuracy / 100, tol_gap_rel=accuracy, tol_feas=accuracy
-            )
+            problem.solve(solver, **options)
         except cp.SolverError:
             continue
         if problem.status == cp.OPTIMAL:
