@@ -1,6 +1,6 @@
 """All the steps in order, from a program to a form, and back from the form's solution."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -98,6 +98,15 @@ class Compiler:
 
 
 @dataclass(frozen=True, eq=False)
+class Subprogram:
+    """Some of a program's functions, by number, and the form of the terms that read them."""
+
+    numbers: Array
+    standard: Standard
+    grams: Grams
+
+
+@dataclass(frozen=True, eq=False)
 class Compiled:
     """A program at some values of its Parameters."""
 
@@ -115,26 +124,36 @@ class Compiled:
         """The program's cost, given the form's objective."""
         return self.standard.unit * objective + self.standard.constant
 
-    def by_blocks(self, solve: Callable[[int, Form], Graded]) -> Candidate | None:
-        """The solutions of the independent blocks side by side, or None if there is only one."""
-        compiler, whole = self.compiler, self.standard
-        functions = compiler.functions
+    def blocks(self) -> Iterator[Subprogram]:
+        """The independent blocks of the program. There are none unless there are several."""
+        compiler, functions = self.compiler, self.compiler.functions
         all_penalized = self.penalty.shares.all()
         if len(functions) < 2 or self.form.regularizer.learns_kernel or not all_penalized:
-            return None
-        slopes, x = np.zeros(len(whole.program.rows)), np.zeros(len(whole.program.linear))
-        offsets: dict[int, Array] = {}
-        for numbers, program in independent_blocks(whole.program, functions):
+            return
+        for numbers, program in independent_blocks(self.standard.program, functions):
             own = [functions[number] for number in numbers]
             unknowns = [function.unknown for function in own]
             key = tuple(id(unknown.grams) for unknown in unknowns)
             grams = compiler.block_grams.setdefault(key, Grams(unknowns))
-            block = standard_form(program, own, self.penalty.of_functions(numbers), grams)
-            grams.prepare()
-            candidate = solve(numbers[0], block.form).candidate
-            x += block.variable_values(candidate.offset[:, 0])
-            slopes += block.slopes(candidate, x)
-            offsets |= zip(numbers, _split_offset(unknowns, candidate.offset[:, 0]), strict=True)
+            standard = standard_form(program, own, self.penalty.of_functions(numbers), grams)
+            yield Subprogram(numbers, standard, grams)
+
+    def as_one_block(self) -> Subprogram:
+        return Subprogram(
+            np.arange(len(self.compiler.functions)), self.standard, self.compiler.grams
+        )
+
+    def by_blocks(self, solve: Callable[[int, Form], Graded]) -> Candidate | None:
+        """The solutions of the independent blocks side by side, or None if there is only one."""
+        whole = self.standard
+        slopes, x = np.zeros(len(whole.program.rows)), np.zeros(len(whole.program.linear))
+        offsets: dict[int, Array] = {}
+        for block in self.blocks():
+            block.grams.prepare()
+            candidate = solve(block.numbers[0], block.standard.form).candidate
+            x += block.standard.variable_values(candidate.offset[:, 0])
+            slopes += block.standard.slopes(candidate, x)
+            offsets |= self._offsets_by_number(block, candidate.offset[:, 0])
         if not offsets:
             return None
         return whole.candidate(slopes, [offsets[number] for number in sorted(offsets)], x)
@@ -173,12 +192,19 @@ class Compiled:
             x = step.invert_moves(point, x)
         return x
 
-    def direction(self, move: Array) -> Array:
-        """The direction in which x runs off, when the form's offset runs off along ``move``."""
-        x = self._with_offsets(self.standard.variable_values(move), self.offset_moves(move))
+    def direction(self, block: Subprogram, move: Array) -> tuple[list[Array], Array]:
+        """The moves of each function's offset and of x, when a block's offset makes ``move``."""
+        offsets = [np.zeros(each.frame.basis.shape[1]) for each in self.compiler.program.unknowns]
+        for number, own in self._offsets_by_number(block, move).items():
+            offsets[number] = own
+        x = self._with_offsets(block.standard.variable_values(move), offsets)
         for step in reversed(self.steps):
             x = step.invert_moves(Point(x, step.reduced.rows.argument.matrix @ x), x)
-        return x
+        return offsets, x
+
+    def _offsets_by_number(self, block: Subprogram, offset: Array) -> dict[int, Array]:
+        unknowns = [self.compiler.program.unknowns[number] for number in block.numbers]
+        return dict(zip(block.numbers, _split_offset(unknowns, offset), strict=True))
 
     def _functions(self, graded: Graded) -> list[Guess]:
         """Each function, with a coefficient for each distinct site."""

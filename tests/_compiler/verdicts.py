@@ -73,7 +73,9 @@ def check_escape(found, ours, plain, best):
     if "no minimizer" in found.reason and found.direction is None:
         return check_unattained(plain)
     if found.direction is None:
-        assert best == np.inf, f"called infeasible, with the optimum {best}"
+        # Clarabel's "unbounded" shows only that the dual is infeasible, so the cost is left out.
+        is_empty = least(cp.Minimize(0), plain.constraints) == np.inf
+        assert is_empty, f"called infeasible, with the optimum {best}"
         return "infeasible"
     if not np.isinf(best):
         # A smooth loss has an infimum. From any feasible point, the direction must lower the cost.

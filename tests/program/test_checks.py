@@ -312,6 +312,8 @@ def test_a_term_with_the_weight_zero_is_dropped():
         pytest.param(20875, "no minimizer", id="an escape from a point that is barely feasible"),
         pytest.param(40199, "no minimizer", id="an escape that eliminating a slack hides"),
         pytest.param(161760, "no minimizer", id="an escape that only the general route proves"),
+        pytest.param(27060693, "no minimizer", id="an escape that only its own block shows"),
+        pytest.param(27060801, "infeasible", id="contradictory constraints beside an endless fall"),
         pytest.param(60107, "not unique", id="a penalized variable's bound holds no intercept"),
         pytest.param(60858, "not unique", id="slopes that are all noise beside the multipliers"),
         pytest.param(20010, "not unique", id="a level direction of a quadratic program"),

@@ -9,7 +9,7 @@ import numpy as np
 
 from convexreg._analysis.existence import Existence, existence_by_dual_point, is_coercive
 from convexreg._compiler.affine import NotSeparable
-from convexreg._compiler.compiler import Compiled
+from convexreg._compiler.compiler import Compiled, Subprogram
 from convexreg._compiler.escape import escape_as_written
 from convexreg._compiler.standard import standard_form
 from convexreg._routing import solving
@@ -69,17 +69,27 @@ def _of_compiled(routes: Routes) -> ProgramExistence:
         reason = "Recession test: a smooth term falls forever along a direction that raises none."
         return ProgramExistence(False, reason, _named_moves(compiled, *escape))
     if verdict.exists is None:
+        # Rounding in one block's terms can hide an escape that another block has by itself.
+        for block in compiled.blocks():
+            own = decide_existence(block.standard.form)
+            if own.exists is False:
+                return _in_program_terms(compiled, block, own)
         with suppress(ConvexRegError):
             solution = solving.solve(compiled.form, "auto", settings).graded
             verdict = existence_by_dual_point(solving.exact(solution)) or verdict
     has_no_clue = verdict.exists is None and verdict.direction is None
     if has_no_clue or (verdict.exists and not _norm_holds_function(compiled)):
         return _by_solving(routes)
+    return _in_program_terms(compiled, compiled.as_one_block(), verdict)
+
+
+def _in_program_terms(
+    compiled: Compiled, block: Subprogram, verdict: Existence
+) -> ProgramExistence:
     if verdict.direction is None:
         return ProgramExistence(verdict.exists, verdict.reason)
-    move = verdict.direction[:, 0]
-    direction = _named_moves(compiled, compiled.offset_moves(move), compiled.direction(move))
-    return ProgramExistence(verdict.exists, verdict.reason, direction)
+    offsets, x = compiled.direction(block, verdict.direction[:, 0])
+    return ProgramExistence(verdict.exists, verdict.reason, _named_moves(compiled, offsets, x))
 
 
 def _norm_holds_function(compiled: Compiled) -> bool:
