@@ -56,6 +56,7 @@ def gaussian(data):
     rows, ratios = [], []
     for name in ("spambase", "magic"):
         X, y = sample(data, name)
+        KernelClassifier(loss="logistic").fit(X, y)  # So that compilation is not timed.
         for C in (1, 100):
             ours = fit_time(KernelClassifier(loss="logistic", C=C), X, y)
             peer = fit_time(SVC(C=C), X, y)
