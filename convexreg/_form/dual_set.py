@@ -110,7 +110,7 @@ class DualSet:
             return goal - float(direction @ self.clip(start + t * direction))
 
         at_start = shortfall(0.0)
-        # An overflow can make it NaN, which brentq refuses.
+        # An overflow can make the shortfall NaN, which brentq refuses.
         if not 0 < at_start < np.inf or abs(shortfall(1.0)) <= 1e-6 * at_start:
             return 1.0
         for end in 16.0 ** np.arange(11):

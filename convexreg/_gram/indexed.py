@@ -42,24 +42,27 @@ class IndexedGram(Gram):
     ) -> Array:
         if self.held is not None and self.size > self.source.size:
             # A held matrix has a column for each copy, so the first copy takes their sum.
-            origins = self.origin[columns]
-            _, first, group = np.unique(origins, return_index=True, return_inverse=True)
-            merged = np.zeros((len(first), *coef.shape[1:]))
-            np.add.at(merged, group, coef)
-            columns, coef = columns[first], merged
+            origins, first = np.unique(self.origin[columns], return_index=True)
+            coef = self._summed_by_origin(columns, coef)[origins]
+            columns = columns[first]
         return super().product(rows, columns, coef, dtype)
 
     def _compute(self, rows: Array | None, columns: Array | None, dtype: DTypeLike) -> Array:
         return self.source.block(self._origins(rows), self._origins(columns), dtype)
 
     def _stream(self, rows: Array | None, columns: Array, coef: Array, dtype: DTypeLike) -> Array:
-        merged = np.zeros((self.source.size, *coef.shape[1:]))
-        np.add.at(merged, self.origin[columns], coef)
+        merged = self._summed_by_origin(columns, coef)
         support = np.flatnonzero(merged.reshape(len(merged), -1).any(axis=1))
         wanted = self._origins(rows)
         if len(wanted) < self.source.size:
             return self.source.product(wanted, support, merged[support], dtype)
         return self.source.product(None, support, merged[support], dtype)[wanted]
+
+    def _summed_by_origin(self, columns: Array, coef: Array) -> Array:
+        """For each row of ``source``, the sum of its copies' coefficients."""
+        merged = np.zeros((self.source.size, *coef.shape[1:]))
+        np.add.at(merged, self.origin[columns], coef)
+        return merged
 
     def _origins(self, rows: Array | None) -> Array:
         return self.origin if rows is None else self.origin[rows]

@@ -5,14 +5,12 @@ Its ``arrays`` are (cache, locations, group bounds, each problem's two groups, p
 
 import numpy as np
 
-from convexreg._linalg.summation import kahan_step
+from convexreg._linalg.summation_loops import kahan_step
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.compilation import compiled, inner, inner_in_order, prefer_wide_vectors
+from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 
 # The rows of K that are added up plainly, between two compensated additions.
 _PLAIN_ROWS = 16
-
-_kahan_step = inner_in_order(kahan_step)
 
 
 @inner
@@ -88,5 +86,5 @@ def multiply(arrays: tuple[Array, ...], first: int, last: int, coef: Array, out:
             some = slice(start, start + _PLAIN_ROWS)
             add_rows(arrays[0], starts, split, rows[some], weights[some], terms)
             for j in range(size):
-                total[j], excess[j] = _kahan_step(total[j], excess[j], terms[j])
+                total[j], excess[j] = kahan_step(total[j], excess[j], terms[j])
                 terms[j] = 0.0

@@ -6,10 +6,10 @@ Each step of the recipe pushes a tile on a stack, changes the top one, or joins 
 
 import numpy as np
 
-from convexreg._linalg.summation import kahan_step
+from convexreg._linalg.summation_loops import kahan_step
 from convexreg._runtime.addresses import call_at
 from convexreg._runtime.arrays import Array
-from convexreg._runtime.compilation import compiled, inner, inner_in_order, prefer_wide_vectors
+from convexreg._runtime.compilation import compiled, inner, prefer_wide_vectors
 from convexreg._runtime.fortran import PLAIN, TRANSPOSED, gemm, gemv
 from convexreg._tiles.recipe import CHANGE, CORRECTED, DIFFERENCES, JOIN
 from convexreg._tiles.short_product import BLOCK_ROWS, MOST_BYTES, short_product
@@ -24,8 +24,6 @@ _STRIP_BYTES = 2**20
 PlanArrays = tuple[Array, Array, int]
 #: (lifted rows or panels, the original points, row numbers).
 Side = tuple[Array, Array, Array]
-
-_kahan_step = inner_in_order(kahan_step)
 
 
 @inner
@@ -134,8 +132,9 @@ def fill(
                 gemm(TRANSPOSED, PLAIN, m, count, used, 1, own, stride, tile, width, 0, sums, m)
             for i in range(count):
                 for output in range(outputs):
-                    step = _kahan_step(product[top + i, output], excess[i, output], sums[i, output])
-                    product[top + i, output], excess[i, output] = step
+                    product[top + i, output], excess[i, output] = kahan_step(
+                        product[top + i, output], excess[i, output], sums[i, output]
+                    )
             if len(back) and panel > panels[0]:
                 gemv(PLAIN, used, count, 1, tile, width, back[top:], 1, 0, sums, 1)
                 for j in range(used):

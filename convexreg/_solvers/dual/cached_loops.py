@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexreg._gram.stacked_loops import add_rows, list_support, locate
+from convexreg._linalg.summation_loops import kahan_step
 from convexreg._runtime.addresses import call_at
 from convexreg._runtime.arrays import EPS, Array
 from convexreg._runtime.compilation import compiled, inner, inner_in_order, prefer_wide_vectors
@@ -396,12 +397,9 @@ def _largest_diagonal(v: _Variables, chosen: Array) -> float:
 @inner_in_order
 def _missing(w: Array, total: float) -> float:
     """total − Σ w by Kahan's summation, since the errors of many equal terms all lean one way."""
-    lost = 0.0
+    excess = 0.0
     for k in range(len(w)):
-        term = w[k] + lost
-        rest = total - term
-        lost = (rest - total) + term
-        total = rest
+        total, excess = kahan_step(total, excess, -w[k])
     return total
 
 
